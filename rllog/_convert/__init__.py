@@ -1,0 +1,1 @@
+"""Users' values to clean ones. Errors here say what came and what is accepted."""

@@ -1,0 +1,67 @@
+"""Recognising and masking secrets."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+MASK = "***"
+_PASSWORD_ENDINGS = ("password", "passwd")
+_ENDINGS = (
+    *_PASSWORD_ENDINGS,
+    *("secret", "api_key", "apikey", "secret_key", "access_key"),
+    *("access_token", "auth_token", "api_token", "hf_token"),
+)
+# A shorter secret turns up by chance inside other words, or as a whole ordinary value.
+_SHORTEST_INSIDE, _SHORTEST_WHOLE = 8, 6
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
+_ASSIGNMENT = re.compile(
+    rf"""((?:{"|".join(_ENDINGS).replace("_", "[-_]")})["']?\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}}\s)]+)""",
+    re.IGNORECASE,
+)
+
+
+def is_secret_key(key: str) -> bool:
+    return key.lower().replace("-", "_").endswith(_ENDINGS)
+
+
+def holds_secret(key: str, value: object) -> bool:
+    """Strings do under any secret key. So does a password that YAML or Hydra read as a number."""
+    if isinstance(value, str):
+        return value not in ("", "???") and is_secret_key(key)
+    return type(value) in (int, float) and key.lower().endswith(_PASSWORD_ENDINGS)
+
+
+def from_environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.copy().items()
+        if value and (is_secret_key(name) or name.upper().endswith("_TOKEN"))
+    }
+
+
+def mask(text: str, secrets: Iterable[str], *, however_short: bool = False) -> str:
+    """Mask known secrets, and passwords in URLs."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        whole = secret == text and len(secret) >= _SHORTEST_WHOLE
+        if however_short or whole or len(secret) >= _SHORTEST_INSIDE:
+            text = text.replace(secret, MASK)
+    return _URL_PASSWORD.sub(rf"\g<1>{MASK}", text) if "@" in text else text
+
+
+def mask_assignments(text: str) -> str:
+    """Mask `password=...` inside an object's repr or a command-line argument."""
+    return _ASSIGNMENT.sub(rf"\g<1>{MASK}", text)
+
+
+def mask_command(arguments: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:
+    known = [*secrets, *from_environment().values()]
+    masked = []
+    for previous, argument in zip(["", *arguments], arguments):
+        key, equals, _ = argument.partition("=")
+        if previous.startswith("-") and "=" not in previous and is_secret_key(previous):
+            masked.append(MASK)
+        elif equals and is_secret_key(key):
+            masked.append(f"{key}={MASK}")
+        else:
+            masked.append(mask_assignments(mask(argument, known)))
+    return masked

@@ -1,0 +1,119 @@
+"""Turning values into bins."""
+
+import math
+import threading
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bins: TypeAlias = int | str | list[float]
+Floats: TypeAlias = NDArray[np.float64]
+
+MAX_BINS = 10_000
+DEFAULT_BINS = 64
+RULES = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges", "tensorflow")
+_MAX_REBUILT_VALUES = 10_000_000
+
+
+class Binned(NamedTuple):
+    min: float
+    max: float
+    sum: float
+    sum_squares: float
+    edges: list[float]
+    counts: list[int]
+
+
+class Distribution:
+    """Finite values and how to bin them; or, read from a file, the bins alone."""
+
+    def __init__(self, source: NDArray[Any] | Binned, bins: Bins | None = None) -> None:
+        self.source = source
+        self.bins: Bins = source.edges if isinstance(source, Binned) else bins or DEFAULT_BINS
+        self.nbytes = 64 * len(source.edges) if isinstance(source, Binned) else source.nbytes
+        self._binned = source if isinstance(source, Binned) else None
+        self._lock = threading.Lock()
+
+    def binned(self) -> Binned:
+        """Computed once, for all backends."""
+        with self._lock:
+            if self._binned is None:
+                with np.errstate(all="ignore"):
+                    self._binned = _bin(np.asarray(self.source), self.bins)
+            return self._binned
+
+    def values(self) -> Floats:
+        """A copy of the values. Where only the bins are left, their centres stand in."""
+        if not isinstance(self.source, Binned):
+            return self.source.astype(np.float64)
+        counts = np.array(self.source.counts)
+        shrink = max(1.0, counts.sum() / _MAX_REBUILT_VALUES)
+        return np.repeat(centres(self.source), np.ceil(counts / shrink).astype(np.int64))
+
+
+def centres(binned: Binned) -> list[float]:
+    return [left / 2 + right / 2 for left, right in pairwise(binned.edges)]
+
+
+def _bin(values: NDArray[Any], bins: Bins) -> Binned:
+    # Sorting in the original precision and then searching beats np.histogram, and suits any edges.
+    ordered = np.sort(values).astype(np.float64, copy=False)
+    low, high = float(ordered[0]), float(ordered[-1])
+    edges = _edges(ordered, bins)
+    # Values beyond the given edges get a bin of their own instead of vanishing.
+    if low < edges[0]:
+        edges = np.insert(edges, 0, low)
+    if high > edges[-1]:
+        edges = np.append(edges, high)
+    starts = np.searchsorted(ordered, edges)
+    starts[-1] = len(ordered)
+    squares = float(np.einsum("i,i", ordered, ordered))
+    return Binned(low, high, float(ordered.sum()), squares, edges.tolist(), np.diff(starts).tolist())
+
+
+def _edges(ordered: Floats, bins: Bins) -> Floats:
+    low, high = float(ordered[0]), float(ordered[-1])
+    if isinstance(bins, list):
+        return np.array(bins)
+    if bins == "tensorflow":
+        edges = _tensorflow_edges()
+        first, last = np.searchsorted(edges, [low, high], side="right")
+        trimmed = edges[max(first - 1, 0) : last + 1]
+        return trimmed if len(trimmed) > 1 else _even_edges(low, high, 1)
+    return _even_edges(low, high, bins if isinstance(bins, int) else _count(ordered, bins))
+
+
+def _even_edges(low: float, high: float, count: int) -> Floats:
+    if low == high:
+        margin, largest = max(0.5, abs(low) * 1e-9), float(np.finfo(np.float64).max)
+        low, high = max(low - margin, -largest), min(high + margin, largest)
+    if math.isfinite(high - low):
+        edges = np.linspace(low, high, count + 1)
+    else:
+        edges = np.linspace(low / 2, high / 2, count + 1) * 2
+    # A range of a few ulps has fewer distinct edges than were asked for.
+    return edges if (edges[1:] > edges[:-1]).all() else np.array(sorted(set(edges.tolist())))
+
+
+def _count(ordered: Floats, rule: str) -> int:
+    if rule in ("auto", "fd"):
+        # These divide by the interquartile range: one outlier can ask for billions of bins.
+        spread = ordered[(len(ordered) - 1) * 3 // 4] - ordered[(len(ordered) + 2) // 4]
+        width = 2 * spread / len(ordered) ** (1 / 3)
+        if spread > 0 and not (ordered[-1] - ordered[0]) / width < MAX_BINS:
+            return MAX_BINS
+    try:
+        return min(len(np.histogram_bin_edges(ordered, rule)) - 1, MAX_BINS)  # type: ignore[arg-type]
+    except (ValueError, OverflowError, MemoryError, IndexError):
+        return DEFAULT_BINS
+
+
+@cache
+def _tensorflow_edges() -> Floats:
+    positive = [1e-12]
+    while positive[-1] * 1.1 < 1e20:
+        positive.append(positive[-1] * 1.1)
+    return np.array([*(-edge for edge in reversed(positive)), 0.0, *positive])

@@ -1,0 +1,171 @@
+"""The abstract base of every backend."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar
+
+from ._convert import records
+from ._convert.scalars import to_name
+from ._errors import WarnOnce
+
+_Self = TypeVar("_Self", bound="Logger")
+
+
+class Logger(ABC):
+    """A backend. Override the four abstract methods; the rest has defaults.
+
+    Under `set_adapter` a subclass is built, called and closed on one thread, in order, and gets
+    the clean values that each method describes. When it fails, it just raises.
+    """
+
+    def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "logs") -> None:
+        self.exp_name = exp_name
+        self.log_dir = Path(os.path.abspath(os.path.expanduser(log_dir)), exp_name)
+
+    @abstractmethod
+    def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
+        """Log one number. A backend gets a `str`, a `float` and an `int`."""
+
+    @abstractmethod
+    def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
+        """Log a clip. A backend gets a `uint8` array `(T, H, W, 3)`, and `fps` as a keyword."""
+
+    @abstractmethod
+    def log_hparams(self, cfg: Any) -> None:
+        """Log a config. A backend gets all of it so far, as a nested dict that JSON can hold."""
+
+    @abstractmethod
+    def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
+        """Log a distribution. A backend gets flat finite `float64`, and `bins` as a keyword."""
+
+    def log_metrics(self, mapping: Mapping[Any, Any], step: Any = None) -> None:
+        """Log several scalars at one step. Nested keys are joined with `/`."""
+        block = records.metrics(mapping, step, time.time())
+        for name, value, whole_step in zip(block.names, block.values, block.steps):
+            self.log_scalar(name, value, whole_step)
+
+    def log_text(self, name: str, text: str, step: Any = None) -> None:
+        """Log text, to be shown as it is."""
+        self._lacks("text")
+
+    def log_image(self, name: str, image: Any, step: Any = None) -> None:
+        """Log a picture. A backend gets a `uint8` array `(H, W, 3)`."""
+        self._lacks("images")
+
+    def log_graph(self, model: Any, inputs: Any) -> None:
+        """Log the graph of a torch module, traced on `inputs`."""
+        self._lacks("graphs")
+
+    def rewind(self, step: Any) -> None:
+        """Take back every point after `step`."""
+        self._warn_once(
+            "rewind", f"rllog: {type(self).__name__} can't take points back; its curves may double."
+        )
+
+    def with_prefix(self, prefix: str) -> "Logger":
+        """A view of this logger that puts `prefix/` before every name."""
+        return Prefixed(self, prefix)
+
+    def flush(self) -> None:  # noqa: B027
+        """Make everything logged so far readable by others."""
+
+    def close(self) -> None:
+        """Flush, and let go of the backend."""
+        self.flush()
+
+    @property
+    def experiment(self) -> Any:
+        """The backend's native handle, made by `_create_experiment` on first use."""
+        if "_experiment" not in self.__dict__:
+            self._experiment = self._create_experiment()
+        return self._experiment
+
+    @experiment.setter
+    def experiment(self, handle: Any) -> None:
+        self._experiment = handle
+
+    def _create_experiment(self) -> Any:
+        return None
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        name, folder = getattr(self, "exp_name", ""), getattr(self, "log_dir", "")
+        return f"{type(self).__name__}(exp_name={name!r}, log_dir={str(folder)!r})"
+
+    def _warn_once(self, key: object, message: str) -> None:
+        # Made here and not in __init__, which a subclass may not call.
+        self.__dict__.setdefault("_warnings", WarnOnce())(key, message)
+
+    def _lacks(self, what: str) -> None:
+        self._warn_once(what, f"rllog: {type(self).__name__} does not store {what}.")
+
+
+class Prefixed(Logger):
+    """Closing the view leaves its logger open."""
+
+    def __init__(self, logger: Logger, prefix: str) -> None:
+        try:
+            self._prefix = to_name(prefix).removesuffix("/") + "/"
+        except (TypeError, ValueError) as error:
+            raise records.blame("with_prefix", prefix, error) from None
+        self._logger = logger
+
+    def _name(self, name: str) -> str:
+        # A bad name goes on unchanged, for the logger to refuse.
+        return self._prefix + name if name and isinstance(name, str) else name
+
+    def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
+        self._logger.log_scalar(self._name(name), value, step)
+
+    def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
+        self._logger.log_video(self._name(name), video, step, **kwargs)
+
+    def log_hparams(self, cfg: Any) -> None:
+        self._logger.log_hparams(cfg)
+
+    def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
+        self._logger.log_histogram(self._name(name), data, step, **kwargs)
+
+    def log_metrics(self, mapping: Mapping[Any, Any], step: Any = None) -> None:
+        nested = {self._prefix[:-1]: mapping} if isinstance(mapping, Mapping) else mapping
+        self._logger.log_metrics(nested, step)
+
+    def log_text(self, name: str, text: str, step: Any = None) -> None:
+        self._logger.log_text(self._name(name), text, step)
+
+    def log_image(self, name: str, image: Any, step: Any = None) -> None:
+        self._logger.log_image(self._name(name), image, step)
+
+    def log_graph(self, model: Any, inputs: Any) -> None:
+        self._logger.log_graph(model, inputs)
+
+    def rewind(self, step: Any) -> None:
+        self._logger.rewind(step)
+
+    def flush(self) -> None:
+        self._logger.flush()
+
+    def close(self) -> None:
+        pass
+
+    def _create_experiment(self) -> Any:
+        return self._logger.experiment
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute in ("exp_name", "log_dir"):
+            return getattr(self._logger, attribute)
+        raise AttributeError(f"a logger made by with_prefix has no attribute {attribute!r}")

@@ -1,0 +1,59 @@
+"""Merging, flattening and printing plain nested dicts."""
+
+import json
+import re
+from collections.abc import Container, Iterator
+from typing import Any
+
+
+def merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
+    """A new dict with `update` laid over `base`, at every depth."""
+    merged = dict(base)
+    for key, value in update.items():
+        old = merged.get(key)
+        both_dicts = isinstance(old, dict) and isinstance(value, dict)
+        merged[key] = merge(merged[key], value) if both_dicts else value
+    return merged
+
+
+def flatten(config: dict[str, Any]) -> dict[str, Any]:
+    """Leaves by dotted key. Where `{"a.b": 1, "a": {"b": 2}}` collide, the later is `a.b_2`."""
+    flat: dict[str, Any] = {}
+    for key, value in _leaves(config, ""):
+        flat[unused(key, flat)] = value
+    return flat
+
+
+def _leaves(config: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """The first of `name`, `name_2`, `name_3`... that is not taken."""
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a terminal does not act on them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def tree_lines(config: dict[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield f"{indent}{printable(key)}:"
+            yield from tree_lines(value, indent + "  ")
+        else:
+            yield f"{indent}{printable(key)}: {printable(as_text(value))}"

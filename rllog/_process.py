@@ -1,0 +1,84 @@
+"""Per-process and per-thread state that the rest of the package shares."""
+
+import importlib
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Switch:
+    """Set by `rllog.disable()` and `rllog.enable()`."""
+
+    on = True
+
+
+class _Delivery(threading.local):
+    """What a backend's thread tells the code that runs on it."""
+
+    wall_time: float | None = None
+    """When the record in hand was logged, while it passes through a subclass's override."""
+
+    def beat(self) -> None:
+        """Long work calls this, so that it is not taken for a hung backend."""
+
+
+delivery = _Delivery()
+
+
+def at_fork(**hooks: Callable[[], Any]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
+def fork_guard() -> threading.RLock:
+    """A lock that holds off `fork` while a thread is at a point that a child must not inherit."""
+    lock = threading.RLock()
+    at_fork(before=lock.acquire, after_in_parent=lock.release)
+    at_fork(after_in_child=lock._at_fork_reinit if hasattr(os, "fork") else lock.release)  # type: ignore[attr-defined]
+    return lock
+
+
+class _Closable(Protocol):
+    def close(self) -> object: ...
+
+
+private_files: set[_Closable] = set()
+"""Unbuffered files and sockets that a forked child closes. Open them under `opening`."""
+
+opening = fork_guard()
+importing = fork_guard()
+
+
+def close_private(file: _Closable) -> None:
+    with opening:
+        private_files.discard(file)
+        file.close()
+
+
+def _close_inherited() -> None:
+    while private_files:
+        private_files.pop().close()
+
+
+at_fork(after_in_child=_close_inherited)
+
+
+def load(module: str) -> Any:
+    """Import from any thread. A child forked in mid-import would hang on that module's lock."""
+    with importing:
+        return importlib.import_module(module)
+
+
+def require(module: str, purpose: str, extra: str | None = None) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return load(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        target = f'"rllog[{extra}]"' if extra else package.replace("_", "-")
+        raise ImportError(
+            f"{purpose} needs {package}. Install it with: pip install {target}"
+        ) from None

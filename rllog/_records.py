@@ -1,0 +1,137 @@
+"""Clean records: what passes from a log call to the backends."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+from ._histogram import Distribution
+from ._media import Clip, Picture
+
+Key: TypeAlias = tuple[str, str]
+"""A series: its kind and its name."""
+
+Step: TypeAlias = Any
+"""An int; or None until `Ledger` has numbered the record."""
+
+_OVERHEAD_BYTES = 500
+
+
+@dataclass(slots=True)
+class Scalars:
+    """A block of scalars in columns, so that writers can loop over them in C."""
+
+    names: list[str]
+    values: list[float]
+    steps: list[Step]
+    times: list[float]
+    relative: bool = False
+    """Whether `steps` still holds durations, each to be added to its name's last step."""
+
+    kind: ClassVar[str] = "scalar"
+
+    @property
+    def count(self) -> int:
+        return len(self.names)
+
+    @property
+    def size(self) -> int:
+        return _OVERHEAD_BYTES + 110 * len(self.names)
+
+    @classmethod
+    def from_flat(cls, flat: list[Any]) -> "Scalars":
+        """From `[name, value, step, time, name, value, ...]`."""
+        return cls(flat[0::4], flat[1::4], flat[2::4], flat[3::4])
+
+
+class _Single:
+    kind: ClassVar[str]
+    count: ClassVar[int] = 1
+
+    @property
+    def size(self) -> int:
+        return _OVERHEAD_BYTES + self.payload_bytes()
+
+    def payload_bytes(self) -> int:
+        return 0
+
+
+@dataclass
+class Entry(_Single):
+    """A record of a named series other than scalars."""
+
+    name: str
+    step: Step
+    wall_time: float
+
+
+@dataclass
+class Histogram(Entry):
+    distribution: Distribution
+    options: dict[str, Any] = field(default_factory=dict)
+    kind: ClassVar[str] = "histogram"
+
+    def payload_bytes(self) -> int:
+        return self.distribution.nbytes
+
+
+@dataclass
+class Video(Entry):
+    clip: Clip
+    options: dict[str, Any] = field(default_factory=dict)
+    kind: ClassVar[str] = "video"
+
+    def payload_bytes(self) -> int:
+        return self.clip.nbytes
+
+
+@dataclass
+class Image(Entry):
+    picture: Picture
+    kind: ClassVar[str] = "image"
+
+    def payload_bytes(self) -> int:
+        return self.picture.nbytes
+
+
+@dataclass
+class Text(Entry):
+    text: str
+    markdown: bool = False
+    kind: ClassVar[str] = "text"
+
+    def payload_bytes(self) -> int:
+        return len(self.text)
+
+
+@dataclass
+class Hparams(_Single):
+    config: dict[str, Any]
+    wall_time: float
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    """What was masked in `config`, to be masked in the command line too."""
+
+    kind: ClassVar[str] = "hparams"
+
+
+@dataclass
+class Graph(_Single):
+    definition: bytes
+    """A serialized GraphDef."""
+
+    wall_time: float
+    source: tuple[Any, Any] | None = None
+    """The model and its inputs, which only the process that logged them has."""
+
+    kind: ClassVar[str] = "graph"
+
+    def payload_bytes(self) -> int:
+        return len(self.definition)
+
+
+Record: TypeAlias = Scalars | Histogram | Video | Image | Text | Hparams | Graph
+
+
+def keys_of(record: Record) -> list[Key]:
+    """The series of each point in a record."""
+    if isinstance(record, Scalars):
+        return [(record.kind, name) for name in record.names]
+    return [(record.kind, record.name)] if isinstance(record, Entry) else []
