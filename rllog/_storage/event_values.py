@@ -1,0 +1,145 @@
+"""Records to TensorBoard's `Event` messages, and their values back."""
+
+import json
+import re
+import struct
+from collections.abc import Callable
+from itertools import compress, pairwise
+from operator import ne
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.event_pb2 import Event
+
+from .._histogram import Binned
+from .._media import dimensions
+from .._media.gif import is_gif
+from .._nested import as_text, flatten
+from .._process import load
+from .._records import Scalars
+from .event_file import frame
+from .tables import Cache
+
+HPARAMS_PREFIX = "_hparams_/"
+HPARAMS_TABLE_TAG = HPARAMS_PREFIX + "session_start_info"
+HPARAMS_TEXT_TAG = HPARAMS_PREFIX + "config"
+
+_SAME_MOMENT = 0.01
+_TIME_FIELD = struct.Struct("<cd")
+_FENCED = re.compile(r"(`{3,})\n(.*)\n\1", re.DOTALL)
+
+
+def _varint(number: int) -> bytes:
+    number &= 0xFFFF_FFFF_FFFF_FFFF
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+_summary_heads = Cache(lambda length: b"\x2a" + _varint(length))
+
+
+def scalar_prefix(tag: str) -> bytes:
+    """A serialized `Summary.Value` up to its last four bytes, the float."""
+    name = tag.encode()
+    field = b"\x0a" + _varint(len(name)) + name + b"\x15"
+    return b"\x0a" + _varint(len(field) + 4) + field
+
+
+def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
+    """Framed events, one per run of equal steps. By hand: building protos takes most of the time."""
+    steps, times = block.steps, block.times
+    parts = [b""] * (2 * len(steps))
+    parts[0::2] = map(prefix_of, block.names)
+    with np.errstate(over="ignore"):
+        parts[1::2] = np.array(block.values, "<f4").view("V4").tolist()
+    starts = [0, *compress(range(1, len(steps)), map(ne, steps, steps[1:])), len(steps)]
+    events, join, pack_time = [], b"".join, _TIME_FIELD.pack
+    for first, end in pairwise(starts):
+        step = b"\x10" + _varint(steps[first])
+        # An event has one time, so points that were logged apart get one each.
+        stride = end - first if abs(times[end - 1] - times[first]) < _SAME_MOMENT else 1
+        for index in range(first, end, stride):
+            summary = join(parts[2 * index : 2 * (index + stride)])
+            head = _summary_heads[len(summary)]
+            events.append(frame(join((pack_time(b"\x09", times[index]), step, head, summary))))
+    return join(events)
+
+
+def wall_time_of(payload: bytes) -> float | None:
+    return _TIME_FIELD.unpack_from(payload)[1] if payload[:1] == b"\x09" else None
+
+
+def event(wall_time: float, step: int = 0, **fields: Any) -> bytes:
+    return frame(Event(wall_time=wall_time, step=step, **fields).SerializeToString())
+
+
+def value_event(wall_time: float, step: int, tag: str, **fields: Any) -> bytes:
+    return event(wall_time, step, summary={"value": [{"tag": tag, **fields}]})
+
+
+def histogram_fields(binned: Binned) -> dict[str, Any]:
+    low, high, total, squares, edges, counts = binned
+    moments = {"min": low, "max": high, "num": sum(counts), "sum": total, "sum_squares": squares}
+    # TensorBoard stores right edges. An empty first bucket keeps the leftmost one too.
+    return {"histo": {**moments, "bucket_limit": edges, "bucket": [0, *counts]}}
+
+
+def image_fields(data: bytes) -> dict[str, Any]:
+    width, height = dimensions(data)
+    size = {"width": width, "height": height, "colorspace": 3}
+    return {"image": {**size, "encoded_image_string": data}}
+
+
+def text_fields(text: str, markdown: bool) -> dict[str, Any]:
+    if not markdown:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        text = f"{fence}\n{text}\n{fence}"
+    return {
+        "metadata": {"plugin_data": {"plugin_name": "text"}},
+        "tensor": {"dtype": types_pb2.DT_STRING, "tensor_shape": {}, "string_val": [text.encode()]},
+    }
+
+
+def unfence(text: str) -> tuple[str, bool]:
+    """Undo `text_fields`: the text, and whether it is Markdown."""
+    match = _FENCED.fullmatch(text)
+    return (match[2], False) if match else (text, True)
+
+
+def config_text_fields(config: dict[str, Any]) -> dict[str, Any]:
+    return text_fields(json.dumps(config, indent=2, ensure_ascii=False), markdown=False)
+
+
+def hparams_plugin_data() -> Any:
+    return load("tensorboard.plugins.hparams.plugin_data_pb2").HParamsPluginData
+
+
+def hparams_fields(config: dict[str, Any], wall_time: float) -> dict[str, Any]:
+    """No `_hparams_/experiment` record goes with it: one would fix every other run's columns."""
+    data = hparams_plugin_data()(version=0)
+    data.session_start_info.start_time_secs = wall_time
+    for key, value in flatten(config).items():
+        cell = data.session_start_info.hparams[key]
+        if isinstance(value, bool):
+            cell.bool_value = value
+        elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+            cell.number_value = value
+        else:  # Lists and nulls get a column only as text.
+            cell.string_value = as_text(value)
+    plugin = {"plugin_name": "hparams", "content": data.SerializeToString()}
+    return {"metadata": {"plugin_data": plugin}}
+
+
+def kind_of(value: Any) -> str | None:
+    """A `Summary.Value`'s kind. None for a tensor whose plugin only its tag's first event names."""
+    field = value.WhichOneof("value")
+    if field == "image":
+        return "video" if is_gif(value.image.encoded_image_string) else "image"
+    kinds = {"scalars": "scalar", "histograms": "histogram", "images": "image", "text": "text"}
+    plain = {"simple_value": "scalar", "histo": "histogram"}
+    return plain.get(field) or kinds.get(value.metadata.plugin_data.plugin_name)

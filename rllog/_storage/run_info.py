@@ -1,0 +1,102 @@
+"""run.json: where a run came from and how it ended."""
+
+import os
+import platform
+import socket
+import subprocess
+import sys
+from collections.abc import Iterable
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from .._convert.secrets import mask_command
+from .._version import __version__
+from .files import read_json, write_json
+from .folder import RUN_INFO
+
+FORMAT = 1
+_NOTED_PACKAGES = (
+    *("numpy", "torch", "jax", "gymnasium", "hydra", "ray"),
+    *("stable_baselines3", "torchrl", "lightning"),
+)
+_PER_ATTEMPT = ("start", "end", "status", "error", "lost", "host", "pid", "command", "git_commit")
+
+
+def read_info(folder: Path) -> dict[str, Any]:
+    info = read_json(folder / RUN_INFO)
+    number = info.get("format", FORMAT)
+    if isinstance(number, int) and number > FORMAT:
+        raise ValueError(
+            f"The run in {folder} has format {number}, and rllog {__version__} knows formats up "
+            f"to {FORMAT}. Upgrade rllog to open it."
+        )
+    return info
+
+
+class RunInfo:
+    """The file describes the latest attempt; earlier ones are listed under `earlier`."""
+
+    def __init__(self, folder: Path) -> None:
+        before = read_info(folder)
+        earlier = before.get("earlier", [])
+        if "start" in before:
+            earlier = [*earlier, {key: before[key] for key in _PER_ATTEMPT if key in before}]
+        self._path = folder / RUN_INFO
+        self.run_id: str = before.get("id") or os.urandom(8).hex()
+        self._content: dict[str, Any] = {
+            **{key: value for key, value in before.items() if key not in _PER_ATTEMPT},
+            "format": FORMAT,
+            "id": self.run_id,
+            "start": _now(),
+            "status": "running",
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "command": mask_command(sys.argv),
+            "git_commit": _git_commit(),
+            "versions": _versions(),
+            "earlier": earlier,
+        }
+
+    def save(self) -> None:
+        write_json(self._path, self._content)
+
+    def mask(self, secrets: Iterable[str]) -> None:
+        """Take out of the command line what a config has shown to be secret."""
+        command = mask_command(self._content["command"], secrets)
+        if command != self._content["command"]:
+            self._content["command"] = command
+            self.save()
+
+    def finish(self, error: str | None, lost: dict[str, int]) -> None:
+        self._content.update(
+            status="failed" if error else "finished", end=_now(), error=error, lost=lost
+        )
+        self.save()
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def _git_commit() -> str | None:
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    beside_script = script and "site-packages" not in script and os.path.isfile(script)
+    try:
+        result = subprocess.run(
+            ["git", "rev-parse", "--verify", "--quiet", "HEAD"],
+            cwd=os.path.dirname(os.path.abspath(str(script))) if beside_script else None,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=2,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return result.stdout.strip() or None
+
+
+def _versions() -> dict[str, str]:
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in _NOTED_PACKAGES}
+    imported = {name: str(version) for name, version in found.items() if version}
+    return {"python": platform.python_version(), "rllog": __version__, **imported}
