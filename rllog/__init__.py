@@ -1,0 +1,74 @@
+"""An experiment logger for reinforcement learning. Start with `set_adapter`."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._version import __version__ as __version__
+
+if _TYPE_CHECKING:
+    from ._buffer import LogBuffer as LogBuffer
+    from ._current import current as current
+    from ._current import disable as disable
+    from ._current import enable as enable
+    from ._current import log_metric as log_metric
+    from ._current import log_parameters as log_parameters
+    from ._current import save_model as save_model
+    from ._current import set_experiment_name as set_experiment_name
+    from ._current import set_model_graph as set_model_graph
+    from ._current import set_verbose as set_verbose
+    from ._logger import Logger as Logger
+    from ._registry import available_adapters as available_adapters
+    from ._registry import register_adapter as register_adapter
+    from ._run import Run as Run
+    from ._setup import from_config as from_config
+    from ._setup import set_adapter as set_adapter
+    from .adapters.csv import CSVLogger as CSVLogger
+    from .adapters.tensorboard import TensorboardLogger as TensorboardLogger
+    from .adapters.visdom import VisdomLogger as VisdomLogger
+    from .analysis._compare import compare as compare
+    from .analysis._read import read_run as read_run
+    from .analysis._read import read_runs as read_runs
+    from .integrations._summary_writer import SummaryWriter as SummaryWriter
+    from .training._queue_writer import QueueWriter as QueueWriter
+
+# Each name is imported on first use, so `import rllog` costs next to nothing.
+_HOMES = {
+    "CSVLogger": "adapters.csv",
+    "LogBuffer": "_buffer",
+    "Logger": "_logger",
+    "QueueWriter": "training._queue_writer",
+    "Run": "_run",
+    "SummaryWriter": "integrations._summary_writer",
+    "TensorboardLogger": "adapters.tensorboard",
+    "VisdomLogger": "adapters.visdom",
+    "available_adapters": "_registry",
+    "compare": "analysis._compare",
+    "current": "_current",
+    "disable": "_current",
+    "enable": "_current",
+    "from_config": "_setup",
+    "log_metric": "_current",
+    "log_parameters": "_current",
+    "read_run": "analysis._read",
+    "read_runs": "analysis._read",
+    "register_adapter": "_registry",
+    "save_model": "_current",
+    "set_adapter": "_setup",
+    "set_experiment_name": "_current",
+    "set_model_graph": "_current",
+    "set_verbose": "_current",
+}
+
+if not _TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in ("integrations", "testing", "training"):
+            return _import_module(f".{name}", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rllog' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

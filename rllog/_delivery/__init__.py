@@ -1,0 +1,1 @@
+"""From the log call to the backends: backlogs, threads, workers and shutdown."""

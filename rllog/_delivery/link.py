@@ -1,0 +1,98 @@
+"""A worker's connection to the process that owns the run."""
+
+import os
+import socket
+import threading
+from multiprocessing.util import Finalize
+
+from .._errors import explain, plural, warn
+from .._process import close_private, opening, private_files
+from . import wire
+
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_SEND_BUFFER_BYTES = 1 << 18
+
+
+class Link:
+    """Buffers nothing: workers are often ended by a signal, and then run no exit handlers."""
+
+    def __init__(self, address: str, confirm: bool) -> None:
+        self._address = address
+        self._confirm = confirm
+        """Whether to wait until each record is in the files."""
+        self._socket: socket.socket | None = None
+        self._lock = threading.RLock()
+        self._lost = [0]
+        self._gone = False
+
+    def send(self, frames: bytes, count: int) -> None:
+        if not self._exchange(frames, self._confirm, None):
+            self._lost[0] += count
+
+    def flush(self, timeout: float | None) -> None:
+        if self._socket:
+            self._exchange(b"", True, timeout)
+
+    def _exchange(self, frames: bytes, confirm: bool, timeout: float | None) -> bool:
+        with self._lock:
+            if self._gone:
+                return False
+            try:
+                connection = self._socket or self._connect()
+                if frames:
+                    connection.sendall(frames, _NO_SIGPIPE)
+            except BaseException as error:
+                # After half a frame the stream is of no use. The owner discards that half.
+                self._disconnect()
+                if not isinstance(error, OSError):
+                    raise
+                self._give_up(error)
+                return False
+            if confirm:
+                self._await_flush(connection, timeout)
+            return True
+
+    def _await_flush(self, connection: socket.socket, timeout: float | None) -> None:
+        answered = False
+        try:
+            connection.settimeout(timeout)
+            connection.sendall(wire.FLUSH_FRAME, _NO_SIGPIPE)
+            answered = bool(connection.recv(1))
+            connection.settimeout(None)
+        except OSError:
+            pass
+        finally:
+            if not answered:  # A late answer would be taken for the next one.
+                self._disconnect()
+
+    def _connect(self) -> socket.socket:
+        with opening:
+            self._socket = socket.socket(socket.AF_UNIX)
+            private_files.add(self._socket)
+        self._socket.settimeout(None)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        self._socket.connect(self._address)
+        return self._socket
+
+    def _disconnect(self) -> None:
+        connection, self._socket = self._socket, None
+        if connection:
+            close_private(connection)
+
+    def _give_up(self, error: OSError) -> None:
+        self._gone = True
+        warn(
+            f"rllog: process {os.getpid()} can't reach the run's owner, so what it logs is dropped "
+            f"({explain(error)}). The run is closed, its process has ended, or it is on another "
+            f"machine (see rllog.integrations.ray)."
+        )
+        Finalize(None, _report, (self._lost,), exitpriority=-100)
+
+    def __del__(self) -> None:
+        if self._socket:
+            private_files.discard(self._socket)
+            self._socket.close()
+
+
+def _report(lost: list[int]) -> None:
+    warn(f"rllog: {plural(lost[0], 'record')} of process {os.getpid()} not delivered.")

@@ -1,0 +1,144 @@
+"""Resuming and rewinding: keeping the record, the step counters and every viewer in agreement."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from ._delivery.driver import Driver
+from ._delivery.fanout import Fanout, local_failure, wait_for
+from ._delivery.lane import Lane
+from ._delivery.latch import Latch
+from ._errors import describe, plural, warn
+from ._ledger import Ledger
+from ._records import Hparams, keys_of
+from ._registry import find_adapter
+from ._storage import rewind
+from ._storage.files import PARTIAL, read_json, sync
+from ._storage.folder import HPARAMS, Claim, event_files
+from ._storage.snapshot import Snapshot
+from ._storage.tables import TABLES
+from .adapters.csv import CSVLogger
+
+_STATE_VERSION = 1
+
+
+def plan_from_state(state: object) -> rewind.Plan:
+    version = state.get("version") if isinstance(state, Mapping) else None
+    if isinstance(version, int) and version > _STATE_VERSION:
+        raise ValueError(f"This logger state has version {version}. Upgrade rllog to load it.")
+    try:
+        assert isinstance(state, Mapping) and version == _STATE_VERSION
+        counts = {
+            str(kind): {str(name): int(count) for name, count in names.items()}
+            for kind, names in state["counts"].items()
+        }
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError):
+        raise ValueError(
+            f"load_state_dict: got {describe(state)}. Pass what state_dict() returned."
+        ) from None
+    return rewind.Plan(counts=counts)
+
+
+def as_state(counts: Mapping[tuple[str, str], int]) -> dict[str, Any]:
+    by_kind: dict[str, dict[str, int]] = {}
+    for (kind, name), count in counts.items():
+        if count:
+            by_kind.setdefault(kind, {})[name] = count
+    return {"version": _STATE_VERSION, "counts": by_kind}
+
+
+class History:
+    """`reopen` and `rewind` need the lanes to themselves: run them on the pump, or before it."""
+
+    def __init__(self, claim: Claim, fanout: Fanout, record: CSVLogger | None) -> None:
+        self._claim, self._folder, self._fanout = claim, claim.path, fanout
+        self.record = record
+        self.inherited = False
+        """Whether the record holds anything that an earlier process wrote."""
+
+    def require_record(self, method: str) -> CSVLogger:
+        if self.record is None:
+            raise RuntimeError(f"{method} needs the CSV record, and this run has csv_copy=False.")
+        return self.record
+
+    def record_lanes(self) -> list[Lane]:
+        return [lane for lane in self._fanout.lanes if lane.driver.adapter is self.record]
+
+    def reopen(self) -> None:
+        for leftover in self._folder.glob(f"**/.*{PARTIAL}"):
+            leftover.unlink()
+        self._fanout.ledger = Ledger(config=read_json(self._folder / HPARAMS))
+        if self.record is None:
+            for lane in self._fanout.main_lanes():
+                if lane.driver.local and lane.driver.built_in:
+                    self._fanout.ledger = lane.driver.built_in._recall()
+        elif plan := rewind.unfinished(self._folder):
+            self.rewind(plan)
+        else:
+            tally = Snapshot(self._folder).tally()
+            self.record._reset(tally.counts)
+            self._fanout.ledger = Ledger(tally.last_steps, self._fanout.ledger.config)
+            for lane in self._fanout.main_lanes():
+                if lane.driver.built_in and lane.driver.built_in._forgets:
+                    lane.put_calls(lane.driver.rebuild(Snapshot(self._folder), self._hparams()))
+        self.inherited = bool(self.record and self.record._counts())
+
+    def state(self, late: list[Lane]) -> dict[str, Any]:
+        """`late` are the record's lanes that could not be flushed; their backlog counts too."""
+        counts = self.require_record("state_dict")._counts()
+        counts.update(k for lane in late for r in lane.waiting_records() for k in keys_of(r))
+        if not late:
+            # The checkpoint that holds this state must not outlive the rows that it counts.
+            for table in TABLES:
+                sync(self._folder / table.file)
+        return as_state(counts)
+
+    def rewind(self, plan: rewind.Plan) -> None:
+        record = self.require_record("Rewinding")
+        self._settle([lane for lane in self._fanout.lanes if lane.driver.local])
+        with self._claim.alone():
+            try:
+                outcome = rewind.cut_record(self._folder, plan)
+            except Exception:
+                record._reset(Snapshot(self._folder).tally().counts)
+                raise
+            record._reset(outcome.counts)
+            self._fanout.ledger = Ledger(outcome.last_steps, self._fanout.ledger.config)
+            self._update_viewers(outcome.first_removed_step)
+            rewind.finish(self._folder)
+        self.inherited = False
+        wanted = Counter({(k, n): c for k, by in (plan.counts or {}).items() for n, c in by.items()})
+        if missing := (wanted - outcome.counts).total():
+            warn(
+                f"rllog: the state counts {plural(missing, 'record')} more than {self._folder} "
+                f"holds, so curves have a gap. Is it from another run, or from before a rewind?"
+            )
+
+    def _update_viewers(self, first_removed_step: int | None) -> None:
+        viewers = [lane for lane in self._fanout.main_lanes() if lane not in self.record_lanes()]
+        for lane in viewers:
+            driver = lane.driver
+            if driver.built_in and driver.built_in._rebuilds:
+                lane.put_calls(driver.rebuild(Snapshot(self._folder), self._hparams()))
+            elif first_removed_step is not None:
+                lane.put_calls(driver.take_back(Snapshot(self._folder), first_removed_step - 1))
+        local = [lane for lane in viewers if lane.driver.local]
+        self._settle(local)
+        if event_files(self._folder) and all(x.driver.adapter.log_dir != self._folder for x in local):
+            # An earlier attempt used TensorBoard, and this one does not.
+            writer = find_adapter("tensorboard")(self._folder.name, self._folder.parent)
+            for _, call in Driver(writer, False).rebuild(Snapshot(self._folder), self._hparams()):
+                call()
+            writer.close()
+
+    def _hparams(self) -> Hparams | None:
+        config = self._fanout.ledger.config
+        return Hparams(config, time.time()) if config else None
+
+    def _settle(self, lanes: list[Lane]) -> None:
+        barriers = [(lane, Latch()) for lane in lanes]
+        for lane, barrier in barriers:
+            lane.put_barrier(barrier)
+        if late := wait_for(barriers, None):
+            raise local_failure(late) or TimeoutError(f"{late[0].label} is not responding.")

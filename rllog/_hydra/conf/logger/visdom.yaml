@@ -1,0 +1,5 @@
+defaults:
+  - /rllog/run@_here_
+  - _self_
+
+adapter: visdom

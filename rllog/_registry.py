@@ -1,0 +1,101 @@
+"""Finding backends by name."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from ._errors import UnknownName, choices, describe, explain
+from ._logger import Logger
+from ._process import importing
+
+_GROUP = "rllog.adapters"
+_registered: dict[str, type[Logger]] = {}
+
+
+@dataclass
+class Backend:
+    """A backend that was asked for."""
+
+    label: str
+    source: type[Logger] | Logger
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def build(self, exp_name: str, log_dir: str) -> Logger:
+        if isinstance(self.source, Logger):
+            return self.source
+        return self.source(exp_name, log_dir, **self.options)
+
+    def check_options(self) -> None:
+        if isinstance(self.source, Logger):
+            if self.options:
+                raise TypeError(f"{self.source!r} is built already, so it takes no options.")
+            return
+        known = _option_names(self.source)
+        for option in self.options:
+            if known is not None and option not in known:
+                raise TypeError(f"{self.label} has no option {option!r}. {choices(option, known)}")
+
+
+def _option_names(cls: type[Logger]) -> list[str] | None:
+    """None if the class takes any keyword."""
+    parameters = list(inspect.signature(cls.__init__).parameters.values())
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return [p.name for i, p in enumerate(parameters) if i > 2 or p.kind is p.KEYWORD_ONLY]
+
+
+def register_adapter(name: str, cls: type[Logger]) -> None:
+    """Make `cls` available under `name` in this process. It wins over an installed one."""
+    if not (isinstance(name, str) and name):
+        raise TypeError(f"register_adapter: the name is {describe(name)}. Pass a string.")
+    _registered[name] = check_class(cls)
+
+
+def available_adapters() -> dict[str, str | None]:
+    """Every adapter's name, with the reason why it can't be loaded, or None if it can."""
+    problems: dict[str, str | None] = {}
+    for name in sorted(adapter_names()):
+        try:
+            find_adapter(name)
+            problems[name] = None
+        except ImportError as error:
+            problems[name] = str(error)
+    return problems
+
+
+def adapter_names() -> set[str]:
+    return {*_registered, *entry_points(group=_GROUP).names}
+
+
+def find_adapter(name: str) -> type[Logger]:
+    if name in _registered:
+        return _registered[name]
+    claims = list(entry_points(group=_GROUP, name=name))
+    if not claims:
+        raise UnknownName(f"There is no adapter {name!r}. {choices(name, adapter_names())}")
+    if len({claim.value for claim in claims}) > 1:
+        rivals = " and ".join(sorted(map(_origin, claims)))
+        raise ImportError(
+            f"The adapter name {name!r} is claimed by {rivals}. Uninstall one, or pass the class."
+        )
+    try:
+        with importing:
+            return check_class(claims[0].load())
+    except (Exception, SystemExit) as error:
+        raise ImportError(
+            f"The adapter {name!r} of {_origin(claims[0])} can't be loaded: {explain(error)}"
+        ) from error
+
+
+def check_class(cls: object) -> type[Logger]:
+    if not (isinstance(cls, type) and issubclass(cls, Logger)):
+        raise TypeError(f"An adapter must be a subclass of rllog.Logger, and {cls!r} is not.")
+    if inspect.isabstract(cls):
+        raise TypeError(f"{cls.__name__} must define {', '.join(sorted(cls.__abstractmethods__))}.")
+    return cls
+
+
+def _origin(claim: EntryPoint) -> str:
+    return f"{claim.dist.name if claim.dist else 'an unknown package'} ({claim.value})"
