@@ -10,7 +10,7 @@ Key: TypeAlias = tuple[str, str]
 """A series: its kind and its name."""
 
 Step: TypeAlias = Any
-"""An int; or None until `Ledger` has numbered the record."""
+"""An int once `Ledger` has seen the record. Before, also None or a scalar's name, for its step."""
 
 _OVERHEAD_BYTES = 500
 
@@ -82,6 +82,10 @@ class Video(Entry):
     def payload_bytes(self) -> int:
         return self.clip.nbytes
 
+    def as_file(self) -> tuple[bytes, str]:
+        """The bytes and the extension."""
+        return self.clip.as_file()
+
 
 @dataclass
 class Image(Entry):
@@ -90,6 +94,9 @@ class Image(Entry):
 
     def payload_bytes(self) -> int:
         return self.picture.nbytes
+
+    def as_file(self) -> tuple[bytes, str]:
+        return self.picture.as_png(), "png"
 
 
 @dataclass
@@ -100,6 +107,9 @@ class Text(Entry):
 
     def payload_bytes(self) -> int:
         return len(self.text)
+
+    def as_file(self) -> tuple[bytes, str]:
+        return self.text.encode(), "md" if self.markdown else "txt"
 
 
 @dataclass

@@ -15,7 +15,7 @@ from .._storage.folder import ABANDONED, event_files
 
 
 class EventRebuild:
-    """TensorBoard's two loaders hide abandoned points differently, so none may stay in its files."""
+    """TensorBoard's two loaders hide abandoned points differently, so its files keep none."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / f".rebuild{PARTIAL}"

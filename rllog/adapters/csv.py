@@ -82,7 +82,7 @@ class CSVLogger(Adapter):
 
     def _encode(self, record: Record) -> None:
         if isinstance(record, Video | Image | Text):
-            _media_bytes(record)
+            record.as_file()
 
     def _write(self, record: Record) -> None:
         if isinstance(record, Scalars):
@@ -103,7 +103,7 @@ class CSVLogger(Adapter):
     def _write_media(self, record: Video | Image | Text) -> None:
         index = self._files[tables.MEDIA_TABLE]
         index.make_room()
-        data, extension = _media_bytes(record)
+        data, extension = record.as_file()
         # The name only helps people find the file. The random part is what keeps files apart.
         hint = re.sub(r"[^A-Za-z0-9]+", "_", record.name)[:60].strip("_") or record.kind
         relative = f"{MEDIA}/{hint}_{record.step}_{os.urandom(4).hex()}.{extension}"
@@ -117,11 +117,3 @@ class CSVLogger(Adapter):
 
     def _unflushed(self) -> int:
         return sum(file.pending_records for file in self._files.values())
-
-
-def _media_bytes(record: Video | Image | Text) -> tuple[bytes, str]:
-    if isinstance(record, Video):
-        return record.clip.as_file()
-    if isinstance(record, Image):
-        return record.picture.as_png(), "png"
-    return record.text.encode(), "md" if record.markdown else "txt"

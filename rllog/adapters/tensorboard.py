@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from .._adapter import Adapter
 from .._ledger import Ledger
@@ -40,8 +39,11 @@ class TensorboardLogger(Adapter):
         self._tags: dict[Key, str] = {_CONFIG_TEXT: values.HPARAMS_TEXT_TAG}
         self._taken = {values.HPARAMS_TEXT_TAG, values.HPARAMS_TABLE_TAG}
         self._last_steps: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        self._prefixes = Cache(lambda name: values.scalar_prefix(self._tag("scalar", name)))
+        self._prefixes: Cache[str, bytes] = Cache(
+            lambda name: values.scalar_prefix(self._tag("scalar", name))
+        )
         self._rebuild: EventRebuild | None = None
+        self._suffix = ""
         self._learn_earlier_tags()
         # TensorBoard stops reading at a torn record, so a resumed run starts a new file.
         self._file = self._start_file(self._new_path())
@@ -54,7 +56,12 @@ class TensorboardLogger(Adapter):
         stamps = (re.search(r"tfevents\.(\d{10})", path.name) for path in event_files(self.log_dir))
         seconds = max([int(time.time()), *(int(stamp[1]) + 1 for stamp in stamps if stamp)])
         writer = f"{socket.gethostname()}.{os.getpid()}.{next(_file_numbers)}"
-        return self.log_dir / f"events.out.tfevents.{seconds:010d}.{writer}"
+        return self.log_dir / f"events.out.tfevents.{seconds:010d}.{writer}{self._suffix}"
+
+    def _use_suffix(self, suffix: str) -> None:
+        """Before anything is written."""
+        self._suffix = suffix
+        self._file = self._start_file(self._new_path())
 
     def _start_file(self, path: Path) -> AppendFile:
         return AppendFile(path, values.event(time.time(), file_version="brain.Event:2"))
@@ -145,7 +152,7 @@ class TensorboardLogger(Adapter):
             last[name] = step
 
     def _purge_from(self, step: int) -> None:
-        """Ask TensorBoard to hide earlier points from `step` on, where there is no record to cut."""
+        """Ask TensorBoard to hide earlier points from `step` on, without a record to cut."""
         # Its Python loader ignores a run's first such marker.
         marker = values.event(time.time(), step, session_log={"status": "START"})
         with self._mutex:

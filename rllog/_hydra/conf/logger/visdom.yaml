@@ -3,3 +3,6 @@ defaults:
   - _self_
 
 adapter: visdom
+host: localhost
+port: 8097
+environment: main

@@ -1,0 +1,132 @@
+"""The latest values, the config and the progress, on standard output."""
+
+import logging
+import math
+import os
+import sys
+from collections.abc import Iterable
+from datetime import timedelta
+from time import monotonic
+from typing import Any
+
+from .._adapter import Adapter
+from .._convert.scalars import to_float, to_step
+from .._nested import printable, tree_lines
+from .._process import load
+from .._records import Entry, Hparams, Record, Scalars
+
+_MAX_ROWS = 200
+_log = logging.getLogger("rllog.console")
+
+
+class ConsoleLogger(Adapter):
+    """Prints at most one table per `interval` seconds, and a last one on closing."""
+
+    _polls = True
+
+    def __init__(
+        self,
+        exp_name: str,
+        log_dir: str | os.PathLike[str] = "logs",
+        *,
+        total_steps: int | None = None,
+        interval: float = 5.0,
+    ) -> None:
+        super().__init__(exp_name, log_dir)
+        self._total = None if total_steps is None else max(1, to_step(total_steps, "total_steps"))
+        self._interval = to_float(interval)
+        self._latest: dict[str, tuple[int, float | str]] = {}
+        self._first: tuple[int, float] | None = None
+        """The furthest step and its time when the first values came."""
+        self._furthest = (0, 0.0)
+        self._changed, self._next_table = False, 0.0
+
+    def rewind(self, step: Any) -> None:
+        with self._mutex:
+            last = to_step(step)
+            self._latest = {name: row for name, row in self._latest.items() if row[0] <= last}
+            self._first = None
+
+    def close(self) -> None:
+        self._next_table = 0.0
+        super().close()
+
+    def _write(self, record: Record) -> None:
+        if isinstance(record, Scalars):
+            self._latest.update(zip(record.names, zip(record.steps, record.values)))
+            moment = max(record.steps), record.times[-1]
+            self._furthest = max(self._furthest, moment) if self._first else moment
+            self._first = self._first or (record.steps[0], record.times[0])
+            self._changed = True
+        elif isinstance(record, Entry):
+            self._latest[f"{record.name} ({record.kind})"] = record.step, ""
+            self._changed = True
+        elif isinstance(record, Hparams):
+            lines = [f"{printable(self.exp_name)} config:", *tree_lines(record.config, "  ")]
+            if _on_terminal():
+                print("\n".join(lines), flush=True)
+            else:
+                _log_lines(lines)
+
+    def _flush(self) -> None:
+        if not self._changed or monotonic() < self._next_table:
+            return
+        self._changed, self._next_table = False, monotonic() + self._interval
+        rows = [
+            (printable(name), value if isinstance(value, str) else f"{value:.6g}", f"{step:,}")
+            for name, (step, value) in sorted(self._latest.items())[:_MAX_ROWS]
+        ]
+        if len(self._latest) > _MAX_ROWS:
+            rows.append((f"and {len(self._latest) - _MAX_ROWS:,} more", "", ""))
+        if _on_terminal():
+            self._draw(rows)
+        else:
+            cells = (f"{name}={value}" if value else name for name, value, _ in rows)
+            _log_lines([f"{printable(self.exp_name)}: {self._progress()} | {' | '.join(cells)}"])
+
+    def _draw(self, rows: list[tuple[str, str, str]]) -> None:
+        # One table after another: a live display would garble whatever training prints.
+        literal, tables = load("rich.text").Text, load("rich.table")
+        console = load("rich.console").Console(file=sys.stdout, highlight=False)
+        table = tables.Table(box=load("rich.box").ROUNDED, header_style="bold")
+        table.add_column(literal(printable(self.exp_name)), overflow="fold", style="cyan")
+        table.add_column("value", justify="right", no_wrap=True)
+        table.add_column("step", justify="right", no_wrap=True, style="dim")
+        for row in rows:
+            table.add_row(*map(literal, row))
+        footer = [literal(self._progress())]
+        if self._total:
+            bar = load("rich.progress_bar").ProgressBar(self._total, self._furthest[0], width=24)
+            footer.insert(0, bar)
+        line = tables.Table.grid(padding=(0, 1))
+        line.add_row(*footer)
+        console.print(table, line)
+
+    def _progress(self) -> str:
+        step, now = self._furthest
+        first_step, start = self._first or self._furthest
+        rate = (step - first_step) / (now - start) if now - start > 0.1 else 0.0
+        parts = [f"step {step:,}"]
+        if self._total:
+            parts = [f"step {step:,} of {self._total:,} ({100 * step // self._total}%)"]
+        if rate > 0:
+            parts.append(f"{rate:,.{0 if rate >= 100 else 2}f} steps/s")
+        if rate > 0 and self._total and step < self._total:
+            seconds = min(math.ceil((self._total - step) / rate), 10**9)
+            parts.append(f"{timedelta(seconds=seconds)} left")
+        return ", ".join(parts)
+
+
+def _on_terminal() -> bool:
+    return sys.stdout is not None and sys.stdout.isatty()
+
+
+def _log_lines(lines: Iterable[str]) -> None:
+    # Whoever asks for this adapter wants to see it, even with logging at its default level.
+    if _log.level == logging.NOTSET:
+        _log.setLevel(logging.INFO)
+    for line in lines:
+        if _log.hasHandlers():
+            _log.info("%s", line)
+        elif _log.isEnabledFor(logging.INFO):
+            logging.StreamHandler(sys.stdout).handle(logging.makeLogRecord({"msg": line}))

@@ -1,0 +1,130 @@
+"""The tests that every backend should pass. They run under pytest."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._logger import Logger
+from .._run import Run
+from .._setup import set_adapter
+from .._storage.run_info import read_info
+
+_AWKWARD_NAMES = (
+    *("train/reward", "train_reward", "Train/Reward", "=1+1", "<b>x</b>", "[red]x", "../up"),
+    *("a, \"b\"; 'c'", "two\nlines", "récompense 報酬", "%s {0}", "n" * 1024),
+)
+
+
+class LoggerContract:
+    """Subclass it as `Test...`, set `adapter`, and say how to read your backend's data back.
+
+    The `read_*` methods get the backend after it was closed.
+    """
+
+    adapter: str | type[Logger]
+
+    def options(self) -> dict[str, Any]:
+        """Keywords for the backend's constructor."""
+        return {}
+
+    def read_scalars(self, logger: Any, name: str) -> Sequence[tuple[int, float | None]]:
+        """The `(step, value)` pairs stored under `name`, in order."""
+        raise NotImplementedError("Define read_scalars in your subclass of LoggerContract.")
+
+    def read_hparams(self, logger: Any) -> dict[str, Any]:
+        """The stored config, nested."""
+        raise NotImplementedError("Define read_hparams in your subclass of LoggerContract.")
+
+    def read_last_step(self, logger: Any, kind: str, name: str) -> int:
+        """The step of the last "histogram" or "video" stored under `name`."""
+        raise NotImplementedError("Define read_last_step in your subclass of LoggerContract.")
+
+    @contextmanager
+    def _open(self, folder: Path) -> Iterator[tuple[Run, Logger]]:
+        name = f"contract-{os.urandom(4).hex()}"  # A server may outlive the test.
+        with set_adapter(self.adapter, name, log_dir=folder, **self.options()) as run:
+            yield run, next(iter(run.adapters.values()))
+        lost = read_info(run.log_dir)["lost"]
+        assert not lost, f"the backend failed on records, {lost}; see the captured log"
+
+    def _expect(self, logger: Logger, name: str, expected: Sequence[tuple[int, float]]) -> None:
+        stored = [(step, value) for step, value in self.read_scalars(logger, name)]
+        assert stored == list(expected), f"{name!r}: stored {stored[:9]}, logged {expected[:9]}"
+
+    def test_scalars_keep_their_steps_and_order(self, tmp_path: Path) -> None:
+        points = [(0, 0.5), (7, -2.25), (7, 3.0), (2**40, 0.0)]
+        with self._open(tmp_path) as (run, logger):
+            for step, value in points:
+                run.log_scalar("a", value, step)
+        self._expect(logger, "a", points)
+
+    def test_metrics_prefixes_and_missing_steps(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            run.log_metrics({"train": {"loss": np.float32(0.25)}, "done": True}, step=4)
+            run.flush()
+            run.with_prefix("train").log_scalar("loss", 2)
+        self._expect(logger, "train/loss", [(4, 0.25), (5, 2.0)])
+        self._expect(logger, "done", [(4, 1.0)])
+
+    def test_awkward_names_stay_apart(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            for index, name in enumerate(_AWKWARD_NAMES):
+                run.log_scalar(name, index, 0)
+        for index, name in enumerate(_AWKWARD_NAMES):
+            self._expect(logger, name, [(0, index)])
+
+    def test_non_finite_values_harm_no_other(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            for value in (math.inf, math.nan, 1.0):
+                run.log_scalar("a", value)
+        stored = self.read_scalars(logger, "a")
+        finite = [(s, value) for s, value in stored if value is not None and math.isfinite(value)]
+        assert finite == [(2, 1.0)], f"logged inf, NaN and 1.0, and stored {stored}"
+
+    def test_a_second_config_merges_into_the_first(self, tmp_path: Path) -> None:
+        first = {"net": {"sizes": [64, 64], "norm": None}, "note": "<i>x</i>", "lr": 0.5}
+        with self._open(tmp_path) as (run, logger):
+            run.log_hparams(first)
+            run.log_hparams({"net": {"norm": True}})
+        stored = self.read_hparams(logger)
+        assert stored == {**first, "net": {"sizes": [64, 64], "norm": True}}, f"stored {stored}"
+
+    def test_histograms_take_every_form_of_bins(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            for step, bins in enumerate((None, 5, [0, 4, 9], "auto", "tensorflow")):
+                run.log_histogram("h", np.arange(10), step, bins=bins)
+            run.log_histogram("h", [3.0, 3.0], 9)
+        assert (last := self.read_last_step(logger, "histogram", "h")) == 9, f"last step {last}"
+
+    def test_videos_take_odd_sizes(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            run.log_video("v", np.zeros((3, 21, 33, 3), np.uint8), 1, fps=10)
+            run.log_video("v", np.ones((1, 8, 8)), 2)
+        assert (last := self.read_last_step(logger, "video", "v")) == 2, f"last step {last}"
+
+    def test_one_name_can_hold_every_kind(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            run.log_scalar("x", 1.0, 3)
+            run.log_histogram("x", [1, 2], 4)
+            run.log_video("x", np.zeros((2, 8, 8, 3), np.uint8), 5)
+            run.log_image("x", np.zeros((8, 8, 3), np.uint8), 6)
+            run.log_text("x", "text", 7)
+        self._expect(logger, "x", [(3, 1.0)])
+
+    def test_threads_lose_nothing(self, tmp_path: Path) -> None:
+        with self._open(tmp_path) as (run, logger):
+            threads = [
+                threading.Thread(target=run.log_series, args=(name, range(500))) for name in "abc"
+            ]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        for name in "abc":
+            self._expect(logger, name, [(step, step) for step in range(500)])
