@@ -1,0 +1,126 @@
+"""Logging from a queue that the user's workers already fill."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from queue import Empty, Queue
+from typing import Any
+
+from .._convert import records
+from .._errors import WarnOnce, describe, explain, plural, warn
+from .._ledger import Ledger
+from .._logger import Logger
+
+_POLL = 0.05
+_WEDGED_AFTER = 10.0
+_END = object()
+
+
+class QueueWriter:
+    """Logs `{name: (values, durations or None)}` messages, with the steps of `log_series`."""
+
+    def __init__(self, queue: Any, logger: Logger, processes: Iterable[Any] | None = None) -> None:
+        if not hasattr(queue, "get_nowait"):
+            raise TypeError(f"QueueWriter: got {describe(queue)}. Pass a Queue, not a SimpleQueue.")
+        self._queue, self._logger = queue, logger
+        # A list is not copied, since workers are often added to it afterwards.
+        self._processes = processes if isinstance(processes, list | None) else list(processes)
+        self._stopped = False
+        self._left_after_stop = math.inf
+        self._inbox: Queue[Any] = Queue(maxsize=64)
+        self._reader: threading.Thread | None = None
+        self._ledger = Ledger()
+        self._warn_once = WarnOnce()
+        self._skipped = 0
+
+    def stop(self) -> None:
+        """Make `run` return once it has logged what is on the queue now. Any thread may call it."""
+        try:
+            self._left_after_stop = self._queue.qsize() + 1
+        except (NotImplementedError, AttributeError, OSError):  # macOS has no qsize.
+            pass
+        finally:
+            self._stopped = True
+
+    def run(self) -> None:
+        """Log until every process is dead and the queue is drained, or until `stop`."""
+        if self._reader is None:
+            # On its own thread: `get` never returns if a worker was killed in the middle of `put`.
+            self._reader = threading.Thread(target=self._read, name="rllog-queue", daemon=True)
+            self._reader.start()
+        while (message := self._next()) is not _END:
+            self._log(message)
+        self._reader = None
+        if self._skipped:
+            warn(f"rllog: QueueWriter skipped {plural(self._skipped, 'malformed item')}.")
+        self._logger.flush()
+
+    def _next(self) -> Any:
+        busy_at = time.monotonic()
+        while time.monotonic() - busy_at < _WEDGED_AFTER:
+            try:
+                return self._inbox.get(timeout=_POLL)
+            except Empty:
+                busy_at = busy_at if self._ending() else time.monotonic()
+        warn("rllog: a worker was killed while it wrote to the queue; what it still holds is lost.")
+        return _END
+
+    def _read(self) -> None:
+        while self._left_after_stop > 0:
+            # Asked first: what a worker put before it died is then sure to be found.
+            ending = self._ending()
+            try:
+                self._inbox.put(self._queue.get(timeout=_POLL))
+            except Empty:
+                if ending:
+                    break
+                continue
+            except Exception as error:
+                self._skip(f"a message could not be read ({explain(error)})")
+                if isinstance(error, EOFError | ConnectionError) or "is closed" in str(error):
+                    break
+            self._left_after_stop -= 1
+        self._inbox.put(_END)
+
+    def _ending(self) -> bool:
+        watched = self._processes
+        return self._stopped or (watched is not None and all(map(_has_ended, watched)))
+
+    def _log(self, message: Any) -> None:
+        if not isinstance(message, Mapping):
+            self._skip(f"a message is a {type(message).__name__}")
+            return
+        for name, entry in message.items():
+            try:
+                if not (isinstance(entry, tuple | list) and len(entry) == 2):
+                    raise TypeError(f"{name!r} has a {type(entry).__name__} that is not a pair")
+                block = records.series(name, entry[0], entry[1], time.time())
+            except (TypeError, ValueError) as error:
+                self._skip(str(error).rstrip("."))
+                continue
+            if log_series := getattr(self._logger, "log_series", None):
+                log_series(name, block.values, block.steps)
+            else:
+                self._ledger.complete(block)
+                for value, step in zip(block.values, block.steps):
+                    self._logger.log_scalar(name, value, step)
+
+    def _skip(self, problem: str) -> None:
+        self._skipped += 1
+        if self._skipped <= 100:
+            self._warn_once(
+                problem,
+                f"rllog: QueueWriter skips an item: {problem}. "
+                f"A message is {{name: (values, durations or None)}}.",
+            )
+
+
+def _has_ended(worker: Any) -> bool:
+    """One that was not started yet is not alive either."""
+    if hasattr(worker, "poll"):
+        return worker.poll() is not None
+    try:
+        return worker.ident is not None and not worker.is_alive()
+    except ValueError:  # It was closed.
+        return True
