@@ -1,0 +1,136 @@
+"""What `read_run` returns."""
+
+from array import array
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import UnknownName, choices
+from .._process import require
+from .._records import Histogram
+
+
+class Series(NamedTuple):
+    """In the order of logging. Wall times are NaN where the format has none."""
+
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    wall_times: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class StoredHistogram:
+    name: str
+    step: int
+    wall_time: float
+    min: float
+    max: float
+    sum: float
+    sum_squares: float
+    edges: list[float]
+    counts: list[int]
+
+    @classmethod
+    def _of(cls, record: Histogram) -> "StoredHistogram":
+        return cls(record.name, record.step, record.wall_time, *record.distribution.binned())
+
+
+@dataclass(frozen=True)
+class StoredMedia:
+    name: str
+    step: int
+    wall_time: float
+    kind: str
+    """"video", "image" or "text"."""
+    path: Path | None
+    """None inside an event file."""
+    _load: Callable[[], bytes] = field(repr=False, compare=False)
+    _markdown: bool = field(default=False, repr=False)
+
+    def read_bytes(self) -> bytes:
+        """The MP4, GIF or image file, or the text as UTF-8."""
+        return self._load()
+
+
+class Columns:
+    """One name's points, while they are being read."""
+
+    __slots__ = ("steps", "values", "wall_times")
+
+    def __init__(self) -> None:
+        self.steps, self.values, self.wall_times = array("q"), array("d"), array("d")
+
+    def extend(self, steps: Any, values: Any, wall_times: Any = np.nan) -> None:
+        self.steps.frombytes(np.asarray(steps, np.int64).tobytes())
+        for column, new in ((self.values, values), (self.wall_times, wall_times)):
+            column.frombytes(np.broadcast_to(np.asarray(new, np.float64), len(steps)).tobytes())
+
+
+@dataclass
+class Contents:
+    """What one reader found."""
+
+    scalars: dict[str, Columns] = field(default_factory=dict)
+    histograms: list[StoredHistogram] = field(default_factory=list)
+    media: list[StoredMedia] = field(default_factory=list)
+    hparams: dict[str, Any] = field(default_factory=dict)
+
+    def columns(self, name: str) -> Columns:
+        if name not in self.scalars:
+            self.scalars[name] = Columns()
+        return self.scalars[name]
+
+
+class StoredRun:
+    """A run as it was on disk when it was read."""
+
+    def __init__(self, name: str, path: Path, status: str, parts: Iterable[Contents]) -> None:
+        """Where parts have the same name or key, the later wins."""
+        self.name, self.path, self.status = name, path, status
+        self.hparams: dict[str, Any] = {}
+        self._scalars: dict[str, Columns] = {}
+        self._histograms: list[StoredHistogram] = []
+        self._media: list[StoredMedia] = []
+        for part in parts:
+            self.hparams.update(part.hparams)
+            self._scalars.update((name, c) for name, c in part.scalars.items() if c.steps)
+            self._histograms += part.histograms
+            self._media += part.media
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the scalars, sorted."""
+        return sorted(self._scalars)
+
+    def scalars(self, name: str) -> Series:
+        if name not in self._scalars:
+            raise UnknownName(f"{self.name} has no scalar {name!r}. {choices(name, self._scalars)}")
+        columns = self._scalars[name]
+        steps = np.array(columns.steps, np.int64)
+        return Series(steps, np.array(columns.values), np.array(columns.wall_times))
+
+    def histograms(self, name: str | None = None) -> list[StoredHistogram]:
+        """Those of one name, or all."""
+        return [item for item in self._histograms if name in (None, item.name)]
+
+    def media(self, name: str | None = None) -> list[StoredMedia]:
+        """The videos, images and texts of one name, or all."""
+        return [item for item in self._media if name in (None, item.name)]
+
+    def to_pandas(self) -> Any:
+        """All scalars, with the columns `step`, `name`, `value` and `wall_time`."""
+        pandas = require("pandas", "to_pandas", "analysis")
+        none = Series(np.empty(0, np.int64), np.empty(0), np.empty(0))
+        series = [self.scalars(name) for name in self.names]
+        steps, values, wall_times = map(np.concatenate, zip(none, *series))
+        names = np.repeat(np.array(self.names, object), [len(one.steps) for one in series])
+        return pandas.DataFrame(
+            {"step": steps, "name": names, "value": values, "wall_time": wall_times}
+        )
+
+    def __repr__(self) -> str:
+        return f"<run {self.name!r}: {self.status}, {len(self._scalars)} scalar names>"

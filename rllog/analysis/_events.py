@@ -1,0 +1,148 @@
+"""Reading TensorBoard's event files, whoever wrote them."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from .._errors import plural, warn
+from .._histogram import Binned
+from .._process import load
+from .._storage import event_values
+from .._storage.event_file import EventReader
+from .._storage.event_values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, Event
+from ._data import Contents, StoredHistogram, StoredMedia
+
+_Place = tuple[Path, int, int]
+"""A payload's file, offset and length."""
+
+
+def read_events(paths: Iterable[Path]) -> Contents:
+    reader = _Reader()
+    for path in paths:
+        reader.read(path)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._contents = Contents()
+        self._kinds: dict[str, str | None] = {}
+        self._config: dict[str, Any] = {}
+
+    def read(self, path: Path) -> None:
+        file, appenders = EventReader(path), {}
+        for payload in file:
+            try:
+                event = Event.FromString(payload)
+                for index, value in enumerate(event.summary.value):
+                    number = value.simple_value
+                    if not number and not value.HasField("simple_value"):
+                        self._add(event, index, (path, file.offset, len(payload)))
+                        continue
+                    if (tag := value.tag) not in appenders:
+                        columns = self._contents.columns(tag.removesuffix(" (scalar)"))
+                        parts = columns.steps, columns.values, columns.wall_times
+                        appenders[tag] = [part.append for part in parts]
+                    add_step, add_value, add_time = appenders[tag]
+                    add_step(event.step)
+                    add_value(number)
+                    add_time(event.wall_time)
+            except (DecodeError, ValueError, TypeError, IndexError, OverflowError):
+                file.damage.append(f"an unreadable event at byte {file.offset:,}")
+        if file.damage:
+            more = f" and {plural(len(file.damage) - 1, 'more fault')}" if file.damage[1:] else ""
+            warn(f"rllog: {path} has {file.damage[0]}{more}. The whole records were read.")
+
+    def finish(self) -> Contents:
+        # Our own writer also stores the config whole, nested and merged.
+        self._contents.hparams = self._config or self._contents.hparams
+        return self._contents
+
+    def _add(self, event: Any, index: int, place: _Place) -> None:
+        value, contents = event.summary.value[index], self._contents
+        if value.tag == HPARAMS_TABLE_TAG:
+            contents.hparams.update(_table_hparams(value))
+            return
+        if value.tag == HPARAMS_TEXT_TAG:
+            with suppress(ValueError):
+                self._config = dict(json.loads(event_values.unfence(_text(value))[0]))
+            return
+        kind = self._kinds[value.tag] = event_values.kind_of(value) or self._kinds.get(value.tag)
+        head = value.tag.removesuffix(f" ({kind})"), event.step, event.wall_time
+        if kind == "scalar" or (kind is None and _is_bare_number(value)):
+            contents.columns(head[0]).extend([event.step], _array(value).item(), event.wall_time)
+        elif kind == "histogram" and (binned := _bins(value)):
+            contents.histograms.append(StoredHistogram(*head, **binned._asdict()))
+        elif kind == "text":
+            text, markdown = event_values.unfence(_text(value))
+            contents.media.append(StoredMedia(*head, kind, None, text.encode, markdown))
+        elif kind in ("video", "image"):
+            for number in range(len(_images(value))):
+                fetch = partial(_fetch_image, place, index, number)
+                contents.media.append(StoredMedia(*head, kind, None, fetch))
+
+
+def _is_bare_number(value: Any) -> bool:
+    unclaimed = value.HasField("tensor") and not value.metadata.plugin_data.plugin_name
+    return unclaimed and not value.tensor.tensor_shape.dim and not value.tensor.string_val
+
+
+def _array(value: Any) -> Any:
+    return load("tensorboard.util.tensor_util").make_ndarray(value.tensor)
+
+
+def _text(value: Any) -> str:
+    return "\n".join(part.decode(errors="replace") for part in value.tensor.string_val)
+
+
+def _images(value: Any) -> list[bytes]:
+    """TensorFlow 2 stores the width and the height, and then any number of images."""
+    return (
+        [value.image.encoded_image_string]
+        if value.HasField("image")
+        else value.tensor.string_val[2:]
+    )
+
+
+def _fetch_image(place: _Place, index: int, number: int) -> bytes:
+    with open(place[0], "rb") as file:
+        file.seek(place[1])
+        return _images(Event.FromString(file.read(place[2])).summary.value[index])[number]
+
+
+def _table_hparams(value: Any) -> dict[str, Any]:
+    data = event_values.hparams_plugin_data().FromString(value.metadata.plugin_data.content)
+    cells = sorted(data.session_start_info.hparams.items())
+    found = {key: getattr(cell, kind) for key, cell in cells if (kind := cell.WhichOneof("kind"))}
+    # The table has only floats, so the seed 1 comes back as 1.0.
+    whole = {key: int(v) for key, v in found.items() if isinstance(v, float) and v.is_integer()}
+    return {k: v if isinstance(v, float | str | bool) else str(v) for k, v in found.items()} | whole
+
+
+def _bins(value: Any) -> Binned | None:
+    if value.HasField("histo"):
+        histo = value.histo
+        edges, counts = list(histo.bucket_limit), [round(count) for count in histo.bucket]
+        if not any(counts) or len(edges) != len(counts):
+            return None
+        if counts[0]:
+            edges.insert(0, histo.min)
+        else:
+            del counts[0]
+        if edges[-1] > 1e308:  # TensorFlow's last bucket is open-ended.
+            edges[-1] = histo.max
+        return Binned(histo.min, histo.max, histo.sum, histo.sum_squares, edges, counts)
+    rows = _array(value).astype(np.float64).reshape(-1, 3)
+    if not rows[:, 2].any():
+        return None
+    # TensorFlow 2 stores only left edge, right edge and count, so the sums are estimates.
+    middles, weights = rows[:, :2].mean(axis=1), rows[:, 2]
+    edges = [*rows[:, 0].tolist(), float(rows[-1, 1])]
+    sums = float(middles @ weights), float(middles**2 @ weights)
+    return Binned(edges[0], edges[-1], *sums, edges, list(map(round, weights.tolist())))

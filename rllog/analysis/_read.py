@@ -1,0 +1,150 @@
+"""Finding runs, and choosing the readers for each."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from .._errors import warn
+from .._storage.folder import ABANDONED, RUN_INFO, SCALARS, event_files, is_held
+from .._storage.run_info import check_format
+from .._storage.tables import SCALAR_TABLE
+from . import _foreign as foreign
+from ._data import Contents, StoredRun
+from ._events import read_events
+from ._record import is_header, read_json_or_warn, read_record, read_scalar_table
+from ._sheet import Row, Sheet
+
+_Reader = Callable[[], Contents]
+_FORMATS = (
+    "rllog's own files, TensorBoard event files, progress.csv, monitor.csv, metrics.csv, or "
+    "step,value files"
+)
+
+
+def read_run(path: str | os.PathLike[str]) -> StoredRun:
+    """Read every point of a run's folder, or of one file. It changes nothing."""
+    place = _existing(path)
+    if place.is_file():
+        return StoredRun(place.parent.name, place, "unknown", [_file_reader(place)()])
+    if not _readers(place):
+        below = [folder.relative_to(place).as_posix() for folder in find_runs(place)]
+        hint = f"Use read_runs for those below it: {', '.join(below[:5])}." if below else ""
+        raise FileNotFoundError(
+            f"There is no run in {place}. {hint or f'It has none of {_FORMATS}.'}"
+        )
+    return _read_folder(place, place.name)
+
+
+def read_runs(root: str | os.PathLike[str]) -> list[StoredRun]:
+    """Every run in or below `root`, named by its path from there.
+
+    One that can't be read is left out, with a warning.
+    """
+    return read_found(root, iter)
+
+
+def read_found(
+    root: str | os.PathLike[str], track: Callable[[list[Path]], Iterable[Path]]
+) -> list[StoredRun]:
+    top, runs = _existing(root), []
+    if top.is_file():
+        return [read_run(top)]
+    for folder in track(list(find_runs(top))):
+        name = top.name if folder == top else folder.relative_to(top).as_posix()
+        try:
+            runs.append(_read_folder(folder, name))
+        except (OSError, ValueError) as error:
+            warn(f"rllog: the run {name} is left out. {error}")
+    return runs
+
+
+def find_runs(root: Path) -> Iterator[Path]:
+    visited: set[str] = set()
+    for top, children, _ in os.walk(root, followlinks=True, onerror=lambda e: warn(f"rllog: {e}")):
+        folder, real = Path(top), os.path.realpath(top)
+        if real in visited:
+            children.clear()
+            continue
+        visited.add(real)
+        inside: tuple[str, ...] = ()
+        if _readers(folder):
+            yield folder
+            inside = (ABANDONED, "scalars")
+            if (folder / foreign.HYPER_PARAMS).exists():
+                inside = tuple(name for name in children if _csv_files(folder / name, "**/*"))
+        children[:] = sorted(name for name in children if name[0] != "." and name not in inside)
+
+
+def _existing(path: str | os.PathLike[str]) -> Path:
+    place = Path(os.path.abspath(os.path.expanduser(path)))
+    if not place.exists():
+        raise FileNotFoundError(f"{place} does not exist.")
+    return place
+
+
+def _read_folder(folder: Path, name: str) -> StoredRun:
+    status = "unknown"
+    if (folder / RUN_INFO).exists():
+        info = check_format(read_json_or_warn(folder / RUN_INFO), folder)
+        status = str(info.get("status", status)) if "format" in info else status
+        if status == "running" and not is_held(folder):
+            status = "killed"
+    return StoredRun(name, folder, status, [read() for read in _readers(folder)])
+
+
+def _readers(folder: Path) -> list[_Reader]:
+    """Later ones win where they have the same names."""
+    if (folder / SCALARS).is_file() and not _starts(folder / SCALARS, foreign.starts_pairs):
+        return [partial(read_record, folder)]
+    readers: list[_Reader] = []
+    if events := event_files(folder):
+        readers.append(partial(read_events, events))
+    tables = _csv_files(folder, "*")
+    beside_params = (folder / foreign.HYPER_PARAMS).exists()
+    pairs = [
+        p
+        for p in _csv_files(folder, "**/*" if beside_params else "*")
+        if _starts(p, foreign.starts_pairs)
+    ]
+    tables = [path for path in tables if path not in pairs]
+    wide = [path for path in tables if path.name.lower() in ("progress.csv", "metrics.csv")]
+    readers += [partial(foreign.read_wide, path) for path in wide]
+    if monitors := [path for path in tables if path.name.lower().endswith("monitor.csv")]:
+        readers.append(partial(foreign.read_monitors, monitors))
+    if per_metric := _csv_files(folder / "scalars", "**/*"):
+        readers.append(partial(foreign.read_pairs, folder / "scalars", per_metric))
+    if beside_params:  # Here any other table is a metric too, and its faults are worth hearing of.
+        pairs += [path for path in tables if path not in (*wide, *monitors)]
+    if pairs or beside_params:
+        readers.append(partial(foreign.read_pairs, folder, pairs))
+    if readers or ((folder / RUN_INFO).exists() and (folder / ".lock").exists()):
+        readers.append(partial(foreign.read_other_hparams, folder))
+    return readers
+
+
+def _file_reader(path: Path) -> _Reader:
+    if "tfevents" in path.name:
+        return partial(read_events, [path])
+    readers: list[tuple[Callable[[Row], bool], _Reader]] = [
+        (partial(is_header, SCALAR_TABLE), partial(read_scalar_table, path)),
+        (foreign.is_monitor_header, partial(foreign.read_monitors, [path])),
+        (foreign.starts_pairs, partial(foreign.read_pairs, path.parent, [path])),
+        (foreign.is_wide_header, partial(foreign.read_wide, path)),
+    ]
+    first = Sheet(path, lambda row: any(fits(row) for fits, _ in readers), _FORMATS).first
+    return next((read for fits, read in readers if fits(first)), Contents)
+
+
+def _csv_files(folder: Path, pattern: str) -> list[Path]:
+    found = folder.glob(pattern + ".[cC][sS][vV]") if folder.is_dir() else ()
+    return sorted(path for path in found if path.is_file() and not path.name.startswith("._"))
+
+
+def _starts(path: Path, fits: Callable[[Row], bool]) -> bool:
+    """Whether the first row that any reader knows is of this form."""
+    known = (foreign.starts_pairs, foreign.is_wide_header, foreign.is_monitor_header)
+    try:
+        return fits(Sheet(path, lambda row: any(test(row) for test in known), "").first)
+    except (OSError, ValueError):
+        return False
