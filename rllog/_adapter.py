@@ -106,7 +106,7 @@ class Adapter(RecordLogger):
         for keyword in record.options if isinstance(record, Histogram | Video) else ():
             self._warn_once(
                 (record.kind, keyword),
-                f"rllog: {type(self).__name__} ignores the keyword {keyword!r} of log_{record.kind}.",
+                f"rllog: {type(self).__name__} ignores {keyword!r} in log_{record.kind}.",
             )
 
     def __reduce__(self) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import logging
 import reprlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 # Not the `warnings` module: training scripts often silence it wholesale, `-W error` would end a
 # run, and its filters are not thread-safe.
@@ -13,9 +13,9 @@ class WarnOnce:
     """Warns the first time it sees each key."""
 
     def __init__(self) -> None:
-        self._seen: set[Hashable] = set()
+        self._seen: set[object] = set()
 
-    def __call__(self, key: Hashable, message: str) -> None:
+    def __call__(self, key: object, message: str) -> None:
         if key not in self._seen:
             self._seen.add(key)
             warn(message)

@@ -71,7 +71,9 @@ def _bin(values: NDArray[Any], bins: Bins) -> Binned:
     starts = np.searchsorted(ordered, edges)
     starts[-1] = len(ordered)
     squares = float(np.einsum("i,i", ordered, ordered))
-    return Binned(low, high, float(ordered.sum()), squares, edges.tolist(), np.diff(starts).tolist())
+    return Binned(
+        low, high, float(ordered.sum()), squares, edges.tolist(), np.diff(starts).tolist()
+    )
 
 
 def _edges(ordered: Floats, bins: Bins) -> Floats:
@@ -106,7 +108,7 @@ def _count(ordered: Floats, rule: str) -> int:
         if spread > 0 and not (ordered[-1] - ordered[0]) / width < MAX_BINS:
             return MAX_BINS
     try:
-        return min(len(np.histogram_bin_edges(ordered, rule)) - 1, MAX_BINS)  # type: ignore[arg-type]
+        return min(len(np.histogram_bin_edges(ordered, rule)) - 1, MAX_BINS)
     except (ValueError, OverflowError, MemoryError, IndexError):
         return DEFAULT_BINS
 

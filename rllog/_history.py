@@ -108,7 +108,9 @@ class History:
             self._update_viewers(outcome.first_removed_step)
             rewind.finish(self._folder)
         self.inherited = False
-        wanted = Counter({(k, n): c for k, by in (plan.counts or {}).items() for n, c in by.items()})
+        wanted = Counter(
+            {(k, n): c for k, by in (plan.counts or {}).items() for n, c in by.items()}
+        )
         if missing := (wanted - outcome.counts).total():
             warn(
                 f"rllog: the state counts {plural(missing, 'record')} more than {self._folder} "
@@ -125,7 +127,9 @@ class History:
                 lane.put_calls(driver.take_back(Snapshot(self._folder), first_removed_step - 1))
         local = [lane for lane in viewers if lane.driver.local]
         self._settle(local)
-        if event_files(self._folder) and all(x.driver.adapter.log_dir != self._folder for x in local):
+        if event_files(self._folder) and all(
+            x.driver.adapter.log_dir != self._folder for x in local
+        ):
             # An earlier attempt used TensorBoard, and this one does not.
             writer = find_adapter("tensorboard")(self._folder.name, self._folder.parent)
             for _, call in Driver(writer, False).rebuild(Snapshot(self._folder), self._hparams()):

@@ -26,6 +26,8 @@ class Ledger:
             last = self._last[record.kind]
             if record.step is None:
                 record.step = min(last.get(record.name, -1) + 1, MAX_STEP)
+            elif isinstance(record.step, str):
+                record.step = self._last["scalar"].get(record.step, 0)
             last[record.name] = record.step
         elif isinstance(record, Hparams):
             record.config = self.config = merge(self.config, record.config)

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from ._convert import records
+from ._convert.pixels import Notice
 from ._convert.scalars import to_name
 from ._errors import WarnOnce
 
@@ -109,6 +110,9 @@ class Logger(ABC):
     def _warn_once(self, key: object, message: str) -> None:
         # Made here and not in __init__, which a subclass may not call.
         self.__dict__.setdefault("_warnings", WarnOnce())(key, message)
+
+    def _notice(self, kind: str, name: str) -> Notice:
+        return lambda what: self._warn_once((kind, name, what), f"rllog: {kind} {name!r}: {what}.")
 
     def _lacks(self, what: str) -> None:
         self._warn_once(what, f"rllog: {type(self).__name__} does not store {what}.")

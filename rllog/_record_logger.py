@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._convert import records
-from ._convert.pixels import Notice
 from ._logger import Logger
 from ._process import Switch, delivery
 from ._records import Record
@@ -72,6 +71,3 @@ class RecordLogger(Logger):
 
     def _now(self) -> float:
         return time.time() if delivery.wall_time is None else delivery.wall_time
-
-    def _notice(self, kind: str, name: str) -> Notice:
-        return lambda what: self._warn_once((kind, name, what), f"rllog: {kind} {name!r}: {what}.")

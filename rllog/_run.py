@@ -126,7 +126,7 @@ class Run(SeriesLogger):
             self._link.flush(timeout)
 
     def close(self, timeout: float | None = None) -> None:
-        """Flush, close the backends, and say what was not delivered. In a worker it does nothing."""
+        """Flush, close the backends and say what was not delivered. A worker can't close a run."""
         check_timeout(timeout)
         self._end(timeout, None)
 
@@ -230,7 +230,9 @@ class Run(SeriesLogger):
     def _writer(self, method: str) -> Owner | None:
         """None on a rank that does not write."""
         if self._in_worker:
-            raise RuntimeError(f"{method} works in the process that opened the run, not in workers.")
+            raise RuntimeError(
+                f"{method} works in the process that opened the run, not in workers."
+            )
         self._check_open()
         return self._start()
 

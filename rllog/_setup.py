@@ -112,7 +112,9 @@ def _place(
                 f"Pass a run's folder, or True to continue or start log_dir/exp_name."
             )
         inside = root in folder.parents
-        return (root, folder.relative_to(root).as_posix()) if inside else (folder.parent, folder.name)
+        return (
+            (root, folder.relative_to(root).as_posix()) if inside else (folder.parent, folder.name)
+        )
     folder = root / name
     if resume and timestamp:
         stamped = folder.parent.glob("*_" + "[0-9]" * 14 + "*")

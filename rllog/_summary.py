@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ._convert import records
+from ._convert.pixels import draw_figure
 from ._convert.scalars import to_wall_time
-from ._process import require
 from ._record_logger import RecordLogger
 from ._records import Record
 
@@ -98,7 +98,7 @@ class SummaryMethods:
         walltime: float | None = None,
     ) -> None:
         figures = figure if isinstance(figure, list) else [figure]
-        pictures = [_draw(one, close) for one in figures]
+        pictures = [draw_figure(one, close) for one in figures]
         self.add_image(tag, pictures, global_step, walltime, "NHWC")
 
     def add_video(
@@ -173,16 +173,3 @@ def _step(global_step: Any) -> Any:
 
 def _when(walltime: float | None) -> float:
     return time.time() if walltime is None else to_wall_time(walltime)
-
-
-def _draw(figure: Any, close: bool) -> Any:
-    if not hasattr(figure, "savefig"):
-        raise TypeError(f"add_figure: got a {type(figure).__name__}. Pass a matplotlib figure.")
-    own_canvas = figure.canvas
-    canvas = require("matplotlib.backends.backend_agg", "add_figure", "analysis").FigureCanvasAgg(figure)
-    canvas.draw()
-    pixels = np.array(canvas.buffer_rgba())
-    figure.set_canvas(own_canvas)
-    if close:
-        require("matplotlib.pyplot", "add_figure", "analysis").close(figure)
-    return pixels

@@ -22,7 +22,9 @@ def to_array(value: Any, accepted: str) -> NDArray[Any]:
     try:
         array = _convert(value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        raise ValueError(f"can't make an array of {describe(value)} ({error}). {accepted}") from None
+        raise ValueError(
+            f"can't make an array of {describe(value)} ({error}). {accepted}"
+        ) from None
     if array is None or array.dtype.kind not in "biuf":
         raise TypeError(f"got {describe(value)}. {accepted}")
     return array
@@ -34,7 +36,7 @@ def _convert(value: Any) -> NDArray[Any] | None:
     if value is None or isinstance(value, str | bytes | Mapping):
         return None
     if isinstance(value, np.ma.MaskedArray):
-        return np.asarray(value.astype(np.float64).filled(np.nan))
+        return np.asarray(np.ma.filled(value.astype(np.float64), np.nan))
     if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy
         value = value.get()
     if isinstance(value, list | tuple) and not {*map(type, value)} <= {float, int}:

@@ -53,7 +53,9 @@ class _Reader:
     def read(self, value: Any, key: str, depth: int) -> Any:
         self._values += 1
         if depth > MAX_DEPTH:
-            raise ValueError(f"the config is over {MAX_DEPTH} levels deep at {key!r}, or holds itself.")
+            raise ValueError(
+                f"the config is over {MAX_DEPTH} levels deep at {key!r}, or holds itself."
+            )
         if self._values > MAX_VALUES:
             raise ValueError(f"the config has over {MAX_VALUES:,} values. Leave out {key!r}.")
         if isinstance(value, _Interpolated):
@@ -189,7 +191,7 @@ def _leaf(value: Any) -> Any:
         return to_utf8(value)
     if callable(value) and hasattr(value, "__qualname__"):
         return f"{getattr(value, '__module__', None) or 'builtins'}.{value.__qualname__}"
-    kind = type(value)
+    kind: Any = type(value)
     # The default repr holds an address, which would make every run's config differ.
     if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
         return f"<{kind.__module__}.{kind.__qualname__}>"

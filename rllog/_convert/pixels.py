@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._errors import describe
 from .._media import Pixels
+from .._process import load
 from .arrays import to_array
 from .scalars import to_float
 
@@ -58,6 +59,20 @@ def to_pixels(image: Any, layout: str | None, notice: Notice) -> Pixels:
     elif "T" in str(layout).upper():
         raise ValueError(f"layout {layout!r} has a time axis. Use log_video.")
     pixels: Pixels = _arrange(array, layout, notice, copy=True)[0]
+    return pixels
+
+
+def draw_figure(figure: Any, close: bool) -> Pixels:
+    """A matplotlib figure as RGBA."""
+    if not hasattr(figure, "savefig"):
+        raise TypeError(f"Got {describe(figure)} where a matplotlib figure should be.")
+    own_canvas = figure.canvas
+    canvas = load("matplotlib.backends.backend_agg").FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.array(canvas.buffer_rgba())
+    figure.set_canvas(own_canvas)
+    if close:
+        load("matplotlib.pyplot").close(figure)
     return pixels
 
 

@@ -166,7 +166,9 @@ def graph(model: object, inputs: object, now: float, strict: bool = True) -> Gra
     try:
         definition, _ = tracer.graph(model, inputs, use_strict_trace=strict)
     except Exception as error:
-        raise ValueError(f"torch could not trace the model on these inputs ({explain(error)})") from error
+        raise ValueError(
+            f"torch could not trace the model on these inputs ({explain(error)})"
+        ) from error
     return Graph(definition.SerializeToString(), now, (model, inputs))
 
 

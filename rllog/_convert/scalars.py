@@ -58,15 +58,15 @@ def to_wall_time(walltime: Any) -> float:
 
 
 def _to_number(value: Any, accepted: str) -> int | float:
+    number: int | float
     if isinstance(value, int | float):
-        return value
-    if _is_single_tensor(value):
-        number: int | float = value.item()
-        return number
-    array = to_array(value, accepted)
-    if array.size != 1:
+        number = value
+    elif _is_single_tensor(value):
+        number = value.item()
+    elif (array := to_array(value, accepted)).size == 1:
+        number = array.item()
+    else:
         raise ValueError(f"got {describe(value)}. {accepted}")
-    number = array.item()
     return number
 
 

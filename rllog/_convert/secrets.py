@@ -14,8 +14,9 @@ _ENDINGS = (
 # A shorter secret turns up by chance inside other words, or as a whole ordinary value.
 _SHORTEST_INSIDE, _SHORTEST_WHOLE = 8, 6
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
+_ANY_ENDING = "|".join(_ENDINGS).replace("_", "[-_]")
 _ASSIGNMENT = re.compile(
-    rf"""((?:{"|".join(_ENDINGS).replace("_", "[-_]")})["']?\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}}\s)]+)""",
+    rf"""((?:{_ANY_ENDING})["']?\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}}\s)]+)""",
     re.IGNORECASE,
 )
 

@@ -40,7 +40,9 @@ class Driver:
             yield record.count, partial(self.built_in._accept, record)
         elif isinstance(record, Scalars):
             log = self.adapter.log_scalar
-            for name, value, step, now in zip(record.names, record.values, record.steps, record.times):
+            for name, value, step, now in zip(
+                record.names, record.values, record.steps, record.times
+            ):
                 yield 1, partial(_as_of, now, log, name, value, step)
         else:
             yield 1, partial(_as_of, record.wall_time, self._call_method, record)

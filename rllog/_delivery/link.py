@@ -25,9 +25,10 @@ class Link:
         self._lost = [0]
         self._gone = False
 
-    def send(self, frames: bytes, count: int) -> None:
-        if not self._exchange(frames, self._confirm, None):
+    def send(self, frames: bytes, count: int) -> bool:
+        if not (sent := self._exchange(frames, self._confirm, None)):
             self._lost[0] += count
+        return sent
 
     def flush(self, timeout: float | None) -> None:
         if self._socket:
@@ -86,12 +87,19 @@ class Link:
             f"({explain(error)}). The run is closed, its process has ended, or it is on another "
             f"machine (see rllog.integrations.ray)."
         )
-        Finalize(None, _report, (self._lost,), exitpriority=-100)
+        self._lost = report_at_exit()
 
     def __del__(self) -> None:
         if self._socket:
             private_files.discard(self._socket)
             self._socket.close()
+
+
+def report_at_exit() -> list[int]:
+    """A counter of lost records, which is reported when the process ends."""
+    lost = [0]
+    Finalize(None, _report, (lost,), exitpriority=-100)
+    return lost
 
 
 def _report(lost: list[int]) -> None:

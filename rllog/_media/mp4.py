@@ -50,7 +50,9 @@ def _run_ffmpeg(frames: NDArray[np.uint8], fps: float, path: Path) -> None:
         private_files.add(pipe)
     try:
         for frame in frames:
-            process.stdin.write(np.pad(frame, padding, "edge") if height % 2 or width % 2 else frame)
+            process.stdin.write(
+                np.pad(frame, padding, "edge") if height % 2 or width % 2 else frame
+            )
             delivery.beat()
     finally:
         with suppress(BrokenPipeError):

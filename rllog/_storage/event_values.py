@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import types_pb2
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event as Event
 
 from .._histogram import Binned
 from .._media import dimensions
@@ -40,7 +40,7 @@ def _varint(number: int) -> bytes:
     return bytes(encoded)
 
 
-_summary_heads = Cache(lambda length: b"\x2a" + _varint(length))
+_summary_heads: Cache[int, bytes] = Cache(lambda length: b"\x2a" + _varint(length))
 
 
 def scalar_prefix(tag: str) -> bytes:
@@ -51,7 +51,7 @@ def scalar_prefix(tag: str) -> bytes:
 
 
 def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
-    """Framed events, one per run of equal steps. By hand: building protos takes most of the time."""
+    """Framed events, one per run of equal steps. By hand, since building protos is slow."""
     steps, times = block.steps, block.times
     parts = [b""] * (2 * len(steps))
     parts[0::2] = map(prefix_of, block.names)

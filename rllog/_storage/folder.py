@@ -46,7 +46,9 @@ def event_files(folder: Path) -> list[Path]:
 
 
 def holds_run(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (RUN_INFO, SCALARS)) or bool(event_files(folder))
+    return any((folder / name).exists() for name in (RUN_INFO, SCALARS)) or bool(
+        event_files(folder)
+    )
 
 
 def numbered_siblings(folder: Path, sub_run: str = "") -> list[Path]:

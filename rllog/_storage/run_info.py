@@ -24,7 +24,10 @@ _PER_ATTEMPT = ("start", "end", "status", "error", "lost", "host", "pid", "comma
 
 
 def read_info(folder: Path) -> dict[str, Any]:
-    info = read_json(folder / RUN_INFO)
+    return check_format(read_json(folder / RUN_INFO), folder)
+
+
+def check_format(info: dict[str, Any], folder: Path) -> dict[str, Any]:
     number = info.get("format", FORMAT)
     if isinstance(number, int) and number > FORMAT:
         raise ValueError(

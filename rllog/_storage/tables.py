@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Generic, TypeVar
 
-from .._errors import plural, warn
+from .._errors import warn
 from .._histogram import Binned, Distribution
 from .._media import Clip, Picture
 from .._records import Histogram, Image, Key, Scalars, Text, Video
@@ -158,7 +158,10 @@ def read_rows(table: Table, file: IO[bytes], size: int) -> Iterator[tuple[bytes,
             continue
         else:
             fields = _split_quoted(row)
-        yield row, fields if len(fields) == width and fields[0].removeprefix("-").isdecimal() else []
+        yield (
+            row,
+            fields if len(fields) == width and fields[0].removeprefix("-").isdecimal() else [],
+        )
         row = b""
 
 
@@ -173,8 +176,8 @@ def _read_header(table: Table, file: IO[bytes]) -> bytes:
     line = file.readline(1024)
     if not table.header.startswith(line.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")):
         raise ValueError(
-            f"{file.name} starts with {line[:60]!r} instead of {table.header!r}, so rllog can't add "
-            f"to it. If a spreadsheet saved it, restore the original; or start a new run."
+            f"{file.name} starts with {line[:60]!r} instead of {table.header!r}, so rllog can't "
+            f"add to it. If a spreadsheet saved it, restore the original; or start a new run."
         )
     return line
 
@@ -203,5 +206,5 @@ def _mend(table: Table, folder: Path, file: IO[bytes], start: int) -> int:
         with replacing(saved, durable=True) as copy:
             copy.write(file.read())
         file.truncate(whole)
-        warn(f"rllog: {file.name} ended in a torn row. Its {plural(position - whole, 'byte')} are now in {saved}.")
+        warn(f"rllog: {file.name} ended in a torn row, which is now in {saved}.")
     return whole

@@ -1,0 +1,114 @@
+"""A stand-in for the `SummaryWriter` of torch and of tensorboardX."""
+
+import os
+import socket
+import threading
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .._convert.scalars import to_step
+from .._delivery import shutdown
+from .._owner import Settings
+from .._run import Run
+from .._setup import absolute, choose_backends
+from .._storage.folder import SCALARS, event_files
+from .._summary import SummaryMethods
+from ..adapters.tensorboard import TensorboardLogger
+
+_reopening = threading.Lock()
+
+
+class SummaryWriter(SummaryMethods):
+    """Writes in exactly `log_dir`, beside what is there. `adapter` is as in `set_adapter`.
+
+    `max_queue` and `flush_secs` are accepted and unused: records reach the files within moments.
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str = "",
+        write_to_disk: bool = True,
+        *,
+        logdir: str | os.PathLike[str] | None = None,
+        adapter: Any = "tensorboard",
+    ) -> None:
+        stamp = time.strftime("%b%d_%H-%M-%S")
+        folder = (
+            log_dir or logdir or os.path.join("runs", f"{stamp}_{socket.gethostname()}{comment}")
+        )
+        if "://" in str(folder):
+            raise ValueError(f"SummaryWriter: {folder} is a URL. rllog writes to local folders.")
+        if os.sep in (filename_suffix or ""):
+            raise ValueError(f"SummaryWriter: filename_suffix can't hold {os.sep!r}.")
+        self.log_dir = self.logdir = os.fspath(folder)
+        self._opener = _Opener(absolute(folder), adapter, filename_suffix or "", write_to_disk)
+        super().__init__(self._opener.open_run, self.log_dir)
+        if purge_step is not None:
+            self._opener.purge(to_step(purge_step, "purge_step"))
+        weakref.finalize(self, self._opener.close_later).atexit = False
+
+    def flush(self) -> None:
+        self._opener.run.flush()
+
+    def close(self) -> None:
+        """As with torch's, a later `add_*` opens the folder again."""
+        self._opener.run.close()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._opener.run.__exit__(*exception)
+
+
+class _Opener:
+    """Holds the run, and nothing that would keep a forgotten writer alive."""
+
+    def __init__(self, folder: Path, adapter: Any, suffix: str, writes: bool) -> None:
+        self._folder, self._suffix, self._writes = folder, suffix, writes
+        self._backends = choose_backends(adapter, None, {})
+        self._open()
+
+    def _open(self) -> Run:
+        folder = self._folder
+        # Readers prefer the record, so one begun after another writer's events would hide them.
+        record = not event_files(folder) or (folder / SCALARS).exists()
+        settings = Settings(
+            folder.parent, folder.name, "", self._backends, shared=True, csv_copy=record
+        )
+        self.run = Run._open(settings, self._writes)
+        for writer in self._event_writers() if self._suffix else ():
+            writer._use_suffix(self._suffix)
+        return self.run
+
+    def open_run(self) -> Run:
+        if self.run._is_closed:
+            with _reopening:
+                return self._open() if self.run._is_closed else self.run
+        return self.run
+
+    def purge(self, step: int) -> None:
+        try:
+            self.run.rewind(step - 1)
+        except RuntimeError:  # There is no record to cut, or another writer is adding to it.
+            for writer in self._event_writers():
+                writer._purge_from(step)
+
+    def close_later(self) -> None:
+        # The garbage collector may be running on a thread that closing waits for.
+        if self.run._owner and not self.run._is_closed:
+            with suppress(RuntimeError):
+                threading.Thread(
+                    target=shutdown.quietly, args=(self.run.close,), daemon=False
+                ).start()
+
+    def _event_writers(self) -> list[TensorboardLogger]:
+        return [one for one in self.run.adapters.values() if isinstance(one, TensorboardLogger)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"run": self.open_run()}

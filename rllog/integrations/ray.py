@@ -1,0 +1,85 @@
+"""Logging to one run from Ray tasks and actors on any node."""
+
+from contextlib import suppress
+from typing import Any
+
+from .._delivery import wire
+from .._delivery.fanout import check_timeout
+from .._delivery.link import Link, report_at_exit
+from .._errors import describe, warn
+from .._process import require
+from .._records import Record
+from .._run import Run
+from .._series_logger import SeriesLogger
+
+_ray = require("ray", "rllog.integrations.ray", "ray")
+
+__all__ = ["share"]
+
+_lost: dict[str, list[int]] = {}
+"""By run, since each task unpickles a handle of its own."""
+
+
+def share(run: Run) -> SeriesLogger:
+    """A handle with the run's `log_*` methods and `flush`, to pass to tasks and actors."""
+    if not isinstance(run, Run):
+        raise TypeError(f"share: got {describe(run)}. Pass the run from set_adapter.")
+    run._check_open()
+    if not _ray.is_initialized():
+        raise RuntimeError("share: call ray.init() first.")
+    if not run._address:  # Logging is off, or this rank does not write.
+        return _Handle(run, None)
+    strategies = require("ray.util.scheduling_strategies", "share", "ray")
+    here = strategies.NodeAffinitySchedulingStrategy(
+        _ray.get_runtime_context().get_node_id(), False
+    )
+    actor_class = _ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(_Relay)
+    relay = actor_class.remote(run._address, not run._background)
+    if not _ray.get(relay.send.remote(b"", 0)):
+        raise RuntimeError("share: the run must be open on a node of the cluster, not on a client.")
+    return _Handle(run, relay)
+
+
+class _Relay:
+    """An actor on the run's machine, where it is a worker like any other."""
+
+    def __init__(self, address: str, confirm: bool) -> None:
+        self._link = Link(address, confirm)
+
+    def send(self, frames: bytes, count: int) -> bool:
+        return self._link.send(frames, count)
+
+    def flush(self, timeout: float | None) -> None:
+        self._link.flush(timeout)
+
+
+class _Handle(SeriesLogger):
+    def __init__(self, run: Run, relay: Any) -> None:
+        self.exp_name, self.log_dir = run.exp_name, run.log_dir
+        self._token, self._relay = run._token, relay
+
+    def _submit(self, record: Record) -> None:
+        if not (self._relay and record.count):
+            return
+        delivered = False
+        # Waiting costs a round trip, and means that a task can end or be killed at any time.
+        with suppress(_ray.exceptions.RayError):
+            delivered = _ray.get(self._relay.send.remote(wire.record_frame(record), record.count))
+        if not delivered:
+            self._count_loss(record.count)
+
+    def _count_loss(self, count: int) -> None:
+        if self._token not in _lost:
+            _lost[self._token] = report_at_exit()
+            warn(f"rllog: the run {self.exp_name} is closed or out of reach; records are dropped.")
+        _lost[self._token][0] += count
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until what was logged through this handle is in the run's files."""
+        check_timeout(timeout)
+        if self._relay:
+            with suppress(_ray.exceptions.RayError):
+                _ray.get(self._relay.flush.remote(timeout), timeout=timeout)
+
+    def close(self, timeout: float | None = None) -> None:
+        """Only the process that opened a run can close it."""
