@@ -1,10 +1,14 @@
 """Per-process and per-thread state that the rest of the package shares."""
 
 import importlib
+import logging  # noqa: F401
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
+
+_FORK_PATIENCE = 10.0
 
 
 class Switch:
@@ -34,8 +38,15 @@ def at_fork(**hooks: Callable[[], Any]) -> None:
 def fork_guard() -> threading.RLock:
     """A lock that holds off `fork` while a thread is at a point that a child must not inherit."""
     lock = threading.RLock()
-    at_fork(before=lock.acquire, after_in_parent=lock.release)
-    at_fork(after_in_child=lock._at_fork_reinit if hasattr(os, "fork") else lock.release)  # type: ignore[attr-defined]
+
+    def release() -> None:
+        with suppress(RuntimeError):
+            lock.release()
+
+    # Fork hooks run last to first, so `logging` is imported before ours are added: the thread that
+    # we wait for may need its lock. The timeout is for the lock of any later hook.
+    at_fork(before=lambda: lock.acquire(timeout=_FORK_PATIENCE), after_in_parent=release)
+    at_fork(after_in_child=getattr(lock, "_at_fork_reinit", release))
     return lock
 
 

@@ -1,9 +1,11 @@
 """MP4 through moviepy's ffmpeg writer. Its clip classes often drop the last frame."""
 
 import os
+import shutil
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,13 +24,22 @@ def encode(frames: NDArray[np.uint8], fps: float) -> bytes | None:
     if find_spec("moviepy") is None:
         return None
     try:
-        with tempfile.TemporaryDirectory(prefix="rllog-") as folder:
-            path = Path(folder, "clip.mp4")
+        with _scratch_file() as path:
             _run_ffmpeg(frames, fps, path)
             return path.read_bytes()
     except Exception as error:
         _warn_once("mp4", f"rllog: could not make an MP4, so a GIF is stored ({explain(error)})")
         return None
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    # A TemporaryDirectory is removed as soon as the process, or a forked child, starts to exit.
+    folder = tempfile.mkdtemp(prefix="rllog-")
+    try:
+        yield Path(folder, "clip.mp4")
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _run_ffmpeg(frames: NDArray[np.uint8], fps: float, path: Path) -> None:
@@ -67,8 +78,7 @@ def _run_ffmpeg(frames: NDArray[np.uint8], fps: float, path: Path) -> None:
 
 def decode(data: bytes) -> tuple[NDArray[np.uint8], float]:
     ffmpeg = require("imageio_ffmpeg", "Reading an MP4", "video")
-    with tempfile.TemporaryDirectory(prefix="rllog-") as folder:
-        path = Path(folder, "clip.mp4")
+    with _scratch_file() as path:
         path.write_bytes(data)
         pixels = bytearray()
         try:
