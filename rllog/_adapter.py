@@ -51,6 +51,9 @@ class Adapter(RecordLogger):
         """From now on a run drives this adapter."""
         self._front = run
 
+    def _announce(self, record: Record) -> None:
+        """Learn of a record in the order of logging, where videos are written out of turn."""
+
     def _encode(self, record: Record) -> None:
         """Do the slow part of `_write` beforehand, outside the lock."""
 

@@ -30,6 +30,8 @@ class Driver:
         # We answer for the speed and thread-safety of our own classes, not of subclasses.
         self.prompt = self.local and "_local" in vars(type(adapter)) and not self._by_method
         self.wants_models = "graph" in self._by_method
+        self.failed_at: dict[type, float] = {}
+        """When each kind of outage was last seen, by any of the backend's lanes."""
 
     def calls(self, record: Record) -> Iterator[Call]:
         if isinstance(record, Graph) and not self._chosen:

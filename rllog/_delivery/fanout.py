@@ -44,6 +44,8 @@ class Fanout:
         is_video = isinstance(record, Video)
         for lane in self.lanes:
             if lane.for_videos == (is_video and lane.driver.prompt):
+                if lane.driver.prompt and lane.driver.built_in:
+                    lane.driver.built_in._announce(record)
                 lane.put(record)
 
     def congested(self) -> bool:

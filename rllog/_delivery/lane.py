@@ -55,7 +55,6 @@ class Lane:
         self._working = self._dirty = self._closing = self._given_up = False
         self._flush_due = 0.0
         self._flush_backoff = _FIRST_RETRY
-        self._failed_at: dict[type, float] = {}
         self._wake, self._hurry = threading.Event(), threading.Event()
         self._warn_once = WarnOnce()
         started = Latch()
@@ -234,7 +233,8 @@ class Lane:
                 warn(f"rllog: {self.label} failed to close ({explain(error)}).")
 
     def _report_outage(self, error: OSError) -> None:
-        last, self._failed_at[type(error)] = self._failed_at.get(type(error)), monotonic()
+        failed_at = self.driver.failed_at
+        last, failed_at[type(error)] = failed_at.get(type(error)), monotonic()
         if not self._given_up and (last is None or monotonic() - last > _NEW_OUTAGE_AFTER):
             warn(
                 f"rllog: {self.label} is failing. Training goes on, and its records are kept and "

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.util import Finalize
 from types import FrameType
 from typing import Protocol
@@ -59,6 +60,10 @@ def _close_at_exit(run: Closable, stale: BaseException | None) -> None:
     if uncaught is stale or hasattr(sys, "ps1"):
         uncaught = sys.exc_info()[1]  # In a multiprocessing child it is still in flight.
     quietly(run.close, None, failure(uncaught))
+    if isinstance(uncaught, KeyboardInterrupt):
+        # Any `exec` since the Ctrl-C, as in an import, has made CPython forget to die of SIGINT.
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:

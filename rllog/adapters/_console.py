@@ -108,7 +108,7 @@ class ConsoleLogger(Adapter):
         rate = (step - first_step) / (now - start) if now - start > 0.1 else 0.0
         parts = [f"step {step:,}"]
         if self._total:
-            parts = [f"step {step:,} of {self._total:,} ({100 * step // self._total}%)"]
+            parts = [f"step {step:,} of {self._total:,} ({min(100 * step // self._total, 100)}%)"]
         if rate > 0:
             parts.append(f"{rate:,.{0 if rate >= 100 else 2}f} steps/s")
         if rate > 0 and self._total and step < self._total:

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._adapter import Adapter
 from .._ledger import Ledger
 from .._nested import unused
-from .._records import Graph, Histogram, Hparams, Image, Key, Record, Scalars, Text, Video
+from .._records import Entry, Graph, Histogram, Hparams, Image, Key, Record, Scalars, Text, Video
 from .._storage import event_values as values
 from .._storage.event_file import EventReader
 from .._storage.files import AppendFile
@@ -91,6 +91,13 @@ class TensorboardLogger(Adapter):
             self._tags[kind, name] = tag
             self._taken.add(tag)
         return self._tags[kind, name]
+
+    def _announce(self, record: Record) -> None:
+        if isinstance(record, Scalars):
+            for name in set(record.names):
+                self._tag(record.kind, name)
+        elif isinstance(record, Entry):
+            self._tag(record.kind, record.name)
 
     def _encode(self, record: Record) -> None:
         if isinstance(record, Video) and not self._rebuild:
