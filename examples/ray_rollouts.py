@@ -2,6 +2,9 @@
 
 import os
 
+# For this local trial, Ray reports nothing and stays on 127.0.0.1. It reads these on import.
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+
 import gymnasium as gym
 import ray
 
@@ -24,8 +27,7 @@ class Rollouts:
 
 
 if __name__ == "__main__":
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    ray.init("local", num_cpus=2, include_dashboard=False)
     with rllog.set_adapter("tensorboard", "ray") as logger:
         handle = share(logger)
         actors = [Rollouts.remote(handle, seed) for seed in range(3)]

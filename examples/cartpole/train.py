@@ -5,6 +5,7 @@ python examples/cartpole/train.py resume=true
 python examples/cartpole/train.py --multirun lr=0.002,0.01 seed=0,1,2
 """
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -90,6 +91,7 @@ def how_to_view(cfg: DictConfig, folder: Path) -> str:
 @hydra.main(config_path=".", config_name="config", version_base="1.3")
 def main(cfg: DictConfig) -> None:
     torch.set_num_threads(1)
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Rendering needs no screen.
     with rllog.from_config(cfg.logger) as logger:
         train(cfg, logger)
     returns = rllog.read_run(logger.log_dir).scalars("train/return").values

@@ -1,0 +1,54 @@
+import logging
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from servers import Visdom
+
+import rllog
+from rllog._registry import _registered
+from rllog._run import open_runs
+
+os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", OMP_NUM_THREADS="1")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    rllog.enable()
+    _registered.clear()
+    for run in list(open_runs):
+        run.close(timeout=2)
+    open_runs.clear()
+
+
+@pytest.fixture
+def warned():
+    """rllog's warnings so far, as text."""
+    messages = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("rllog").addHandler(handler)
+    yield messages
+    logging.getLogger("rllog").removeHandler(handler)
+
+
+@pytest.fixture
+def short_patience(monkeypatch):
+    for module in ("lane", "fanout"):
+        monkeypatch.setattr(f"rllog._delivery.{module}.PATIENCE", 1.0)
+
+
+@pytest.fixture(scope="module")
+def visdom(tmp_path_factory):
+    with Visdom(tmp_path_factory.mktemp("visdom")) as server:
+        yield server.start()

@@ -1,0 +1,145 @@
+"""The owner's faults, in real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import both_scalars, csv_rows, csv_scalars, python, read_json, script, wait_until
+
+import rllog
+
+OWNER = """
+    import os, signal, sys, time, numpy, rllog
+    run = rllog.set_adapter("tensorboard", "run", %s)
+    run.log_video("v", numpy.zeros((30, 64, 64, 3), "uint8"))
+    for step in range(10_000):
+        run.log_scalar("a", float(step), step)
+    %s
+"""
+POINTS = {"a": [(step, step) for step in range(10_000)]}
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "error"),
+    [
+        ("pass", 0, None),
+        ("1 / 0", 1, "ZeroDivisionError"),
+        ("with run: sys.exit(3)", 3, "SystemExit"),
+        ("with run: sys.exit()", 0, None),
+        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(60)", -2, "KeyboardInterrupt"),
+        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -15, "SIGTERM"),
+    ],
+)
+def test_endings_lose_nothing_and_keep_the_exit_status(ending, status, error):
+    assert "rllog:" not in python(script(OWNER % ("", ending)), status=status).stderr
+    assert both_scalars("logs/run") == POINTS
+    assert len(csv_rows("logs/run", "media.csv")) == 1
+    info = read_json("logs/run")
+    assert (info["status"], info["error"]) == ("failed" if error else "finished", error)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_in_a_flood_of_calls(number):
+    source = """
+        import itertools, mmap, rllog
+        with open("count", "w+b") as file:
+            file.truncate(8)
+            count = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+        run = rllog.set_adapter("tensorboard", "run")
+        for step in itertools.count():
+            run.log_scalar("a", 1.0, step)
+            count[0] = step + 1
+            if step == 100_000:
+                print(flush=True)
+    """
+    with subprocess.Popen([sys.executable, script(source)], stdout=subprocess.PIPE) as owner:
+        owner.stdout.readline()
+        owner.send_signal(number)
+    assert owner.returncode == -number
+    with open("count", "rb") as file:
+        logged = int.from_bytes(file.read(), sys.byteorder)
+    stored = rllog.read_run("logs/run")
+    steps = stored.scalars("a").steps.tolist()
+    assert steps == list(range(len(steps)))
+    if number == signal.SIGKILL:
+        assert stored.status == "killed"
+    else:
+        assert len(steps) - logged in (0, 1)
+        assert len(both_scalars("logs/run")["a"]) == len(steps)
+
+
+def test_sigkill_loses_nothing_in_the_foreground():
+    kill = "os.kill(os.getpid(), signal.SIGKILL)"
+    python(script(OWNER.replace("10_000", "500") % ("background=False", kill)), status=-9)
+    assert both_scalars("logs/run") == {"a": POINTS["a"][:500]}
+    assert len(csv_rows("logs/run", "media.csv")) == 1
+
+
+def test_a_lone_point_reaches_the_disk_by_itself():
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.log_scalar("a", 1.0)
+        assert wait_until(lambda: csv_scalars(run.log_dir)) == {"a": [(0, 1)]}
+
+
+def test_signal_handlers_are_respected():
+    with rllog.set_adapter("csv", "a", handle_sigterm=False):
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    with rllog.set_adapter("csv", "b"):
+        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+    assert signal.signal(signal.SIGTERM, print) is signal.SIG_DFL
+    with rllog.set_adapter("csv", "c"):
+        assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is print
+
+
+FULL_DISK = """
+    import os, resource, shutil, signal, sys, rllog
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+
+    def fill(full):
+        if sys.argv[1] == "quota":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (30_001 if full else -1, -1))
+        elif full:
+            with open("disk/filler", "wb") as filler:
+                filler.write(bytes(shutil.disk_usage("disk").free - 20_000))
+        else:
+            os.remove("disk/filler")
+
+    with rllog.set_adapter("tensorboard", "run", log_dir="disk") as run:
+        for step in range(50_000):
+            run.log_scalar("a", float(step), step)
+            if step == 100:
+                run.flush()
+                fill(True)
+            if step == 40_000:
+                try:
+                    run.flush(timeout=1)
+                except OSError as error:
+                    print(error)
+                fill(False)
+    shutil.copytree("disk/run", "result")
+"""
+
+
+@pytest.mark.parametrize("limit", ["quota", "tmpfs"])
+def test_writing_goes_on_after_a_full_disk(limit):
+    os.mkdir("disk")
+    if limit == "quota":
+        result = python(script(FULL_DISK), limit)
+    else:
+        mount = [
+            "unshare",
+            "-rm",
+            "sh",
+            "-c",
+            'mount -t tmpfs -o size=16m none disk && exec "$@"',
+            "sh",
+        ]
+        if sys.platform != "linux" or subprocess.run([*mount, "true"]).returncode:
+            pytest.skip("needs a mount namespace")
+        result = python(*mount[1:], sys.executable, script(FULL_DISK), limit, executable=mount[0])
+    assert "rllog could not write" in result.stdout
+    assert result.stderr.count("is failing") == 2
+    assert both_scalars("result") == {"a": [(step, step) for step in range(50_000)]}
+    assert read_json("result")["lost"] == {}

@@ -1,0 +1,143 @@
+import csv
+import io
+import json
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import event_scalars, event_values, gif_frames, python
+from PIL import Image
+
+import rllog
+from rllog.cli import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rllog", *arguments])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code or capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def runs(fresh_state):
+    for lr, seed in ((0.1, 0), (0.1, 1), (0.5, 0)):
+        with rllog.set_adapter("csv", f"lr{lr}/seed{seed}") as run:
+            run.log_hparams({"opt": {"lr": lr}, "seed": seed, "env": "Pong"})
+            run.log_series("train/return", [1, 100 * lr + seed], [5, 5])
+            run.log_scalar("=$[red]_x$", math.nan)
+
+
+def test_the_installed_command():
+    program = Path(sys.executable).with_name("rllog")
+    assert python("--version", executable=program).stdout == f"rllog {rllog.__version__}\n"
+    assert "replay" in python("--help", executable=program).stdout
+    assert python("ls", "nowhere", executable=program, status=1).stderr.endswith(
+        "does not exist.\n"
+    )
+
+
+def test_ls(command):
+    header, _, *lines = command("ls", "logs", "--sort", "train/return", "--reverse").splitlines()
+    assert header.split() == [
+        "name",
+        "status",
+        "step",
+        "opt.lr",
+        "seed",
+        "train/return",
+        "=$[red]_x$",
+    ]
+    assert [line.split()[0] for line in lines] == ["lr0.5/seed0", "lr0.1/seed1", "lr0.1/seed0"]
+    assert lines[0].split()[1:] == ["finished", "9", "0.5", "0", "50", "nan"]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "returns"),
+    [
+        (["opt.lr=1e-1"], [10, 11]),
+        (["train/return>10", "seed!=0"], [11]),
+        (["name=*/seed0", "env=Pong"], [10, 50]),
+        (["status=failed"], []),
+    ],
+)
+def test_filters_and_json(command, conditions, returns):
+    output = command("ls", "logs", "--json", *(f"--where={condition}" for condition in conditions))
+    entries = json.loads(output, parse_constant=pytest.fail)
+    assert [entry["metrics"]["train/return"] for entry in entries] == returns
+
+
+def test_plot(command):
+    for name in ("f.png", "f.svg", "f.pdf"):
+        command("plot", "logs", "train/return", "--by", "opt.lr", "-o", name, "--title", r"$\bad{$")
+    colours = {colour[:3] for _, colour in Image.open("f.png").getcolors(10**6)}
+    assert {(0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)} <= colours
+    assert "opt.lr = 0.1 (2 runs)" in Path("f.svg").read_text()
+    assert b"/Type3" not in Path("f.pdf").read_bytes()
+
+
+def test_export(command):
+    long = list(csv.DictReader(io.StringIO(command("export", "logs"))))
+    assert [list(row.values())[:4] for row in long[:2]] == [
+        ["lr0.1/seed0", "0", "'=$[red]_x$", "nan"],
+        ["lr0.1/seed0", "4", "train/return", "1.0"],
+    ]
+    assert len(long) == 9
+    command("export", "logs/lr0.5", "--format", "wide", "-o", "wide.csv")
+    wide = ["run,step,'=$[red]_x$,train/return", "seed0,0,nan,", "seed0,4,,1.0", "seed0,9,,50.0"]
+    assert Path("wide.csv").read_text().splitlines() == wide
+    command("export", "logs", "--format", "files", "-o", "files")
+    assert Path("files/lr0.5/seed0/train_return.csv").read_text() == "4,1.0\n9,50.0\n"
+    summaries = [
+        [(r.name, r.hparams, r.names) for r in rllog.read_runs(root)] for root in ("files", "logs")
+    ]
+    assert summaries[0] == summaries[1]
+
+
+def test_replay_gives_what_logging_there_would_have(command):
+    with rllog.set_adapter("csv", "a") as only_csv, rllog.set_adapter("tensorboard", "b") as direct:
+        for run in (only_csv, direct):
+            run.log_hparams({"opt": {"lr": 1}})
+            run.log_series("x", np.linspace(0, 1, 9000))
+            run.log_histogram("h", [1, 2, 2], 3)
+            run.log_text("t", "text", 3)
+            run.log_image("i", np.eye(8), 3)
+            run.log_video("v", np.zeros((5, 8, 8, 3), np.uint8), 3)
+    assert "Replayed a" in command("replay", "logs/a", "--to", "tensorboard")
+    assert event_scalars("replays/a") == event_scalars("logs/b")
+    for field in ("histo", "tensor"):
+        assert event_values("replays/a", field) == event_values("logs/b", field)
+    images = event_values("replays/a", "image")
+    assert images["i"] == event_values("logs/b", "image")["i"]
+    assert len(gif_frames(images["v"][0][1].encoded_image_string)) == 5
+    times = [
+        rllog.read_run(path).scalars("x").wall_times.tolist() for path in ("replays/a", "logs/a")
+    ]
+    assert times[0] == times[1]
+
+
+def test_adapters(command):
+    assert ["visdom", "ready"] in [line.split() for line in command("adapters").splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("ls logs --sort sead", "Did you mean 'seed'"),
+        ("ls logs --where seed", "is no condition"),
+        ("plot logs train/retrun -o f.png", "Did you mean 'train/return'"),
+        ("plot logs train/return -o f.bmp", "must end in .png"),
+        ("export logs --format files", "needs a folder"),
+        ("export logs -o logs/lr0.5/seed0/scalars.csv", "is a file of a run"),
+        ("replay logs --to tensorbord", "Did you mean 'tensorboard'"),
+    ],
+)
+def test_errors_are_one_clean_line(command, arguments, message):
+    error = command(*arguments.split())
+    assert (error.startswith("rllog: "), message in error, "\n" in error) == (True, True, False)
