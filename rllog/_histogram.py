@@ -15,6 +15,7 @@ Floats: TypeAlias = NDArray[np.float64]
 MAX_BINS = 10_000
 DEFAULT_BINS = 64
 RULES = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges", "tensorflow")
+_BLOCK = 16_384  # Small enough for the cache, and for memory that needs no fresh pages.
 _MAX_REBUILT_VALUES = 10_000_000
 
 
@@ -59,25 +60,25 @@ def centres(binned: Binned) -> list[float]:
 
 
 def _bin(values: NDArray[Any], bins: Bins) -> Binned:
-    # Sorting in the original precision and then searching beats np.histogram, and suits any edges.
-    ordered = np.sort(values).astype(np.float64, copy=False)
-    low, high = float(ordered[0]), float(ordered[-1])
-    edges = _edges(ordered, bins)
+    low, high = float(values.min()), float(values.max())
+    edges = _edges(values, low, high, bins)
     # Values beyond the given edges get a bin of their own instead of vanishing.
     if low < edges[0]:
         edges = np.insert(edges, 0, low)
     if high > edges[-1]:
         edges = np.append(edges, high)
-    starts = np.searchsorted(ordered, edges)
-    starts[-1] = len(ordered)
-    squares = float(np.einsum("i,i", ordered, ordered))
-    return Binned(
-        low, high, float(ordered.sum()), squares, edges.tolist(), np.diff(starts).tolist()
-    )
+    below, total, squares = np.zeros(len(edges), np.int64), 0.0, 0.0
+    for start in range(0, len(values), _BLOCK):
+        # Sorting in the original precision and searching beats np.histogram, and suits any edges.
+        ordered = np.sort(values[start : start + _BLOCK]).astype(np.float64, copy=False)
+        below += np.searchsorted(ordered, edges)
+        total += float(ordered.sum())
+        squares += float(np.einsum("i,i", ordered, ordered))
+    below[-1] = len(values)
+    return Binned(low, high, total, squares, edges.tolist(), np.diff(below).tolist())
 
 
-def _edges(ordered: Floats, bins: Bins) -> Floats:
-    low, high = float(ordered[0]), float(ordered[-1])
+def _edges(values: NDArray[Any], low: float, high: float, bins: Bins) -> Floats:
     if isinstance(bins, list):
         return np.array(bins)
     if bins == "tensorflow":
@@ -85,7 +86,7 @@ def _edges(ordered: Floats, bins: Bins) -> Floats:
         first, last = np.searchsorted(edges, [low, high], side="right")
         trimmed = edges[max(first - 1, 0) : last + 1]
         return trimmed if len(trimmed) > 1 else _even_edges(low, high, 1)
-    return _even_edges(low, high, bins if isinstance(bins, int) else _count(ordered, bins))
+    return _even_edges(low, high, bins if isinstance(bins, int) else _count(values, bins))
 
 
 def _even_edges(low: float, high: float, count: int) -> Floats:
@@ -100,7 +101,8 @@ def _even_edges(low: float, high: float, count: int) -> Floats:
     return edges if (edges[1:] > edges[:-1]).all() else np.array(sorted(set(edges.tolist())))
 
 
-def _count(ordered: Floats, rule: str) -> int:
+def _count(values: NDArray[Any], rule: str) -> int:
+    ordered = np.sort(values).astype(np.float64)
     if rule in ("auto", "fd"):
         # These divide by the interquartile range: one outlier can ask for billions of bins.
         spread = ordered[(len(ordered) - 1) * 3 // 4] - ordered[(len(ordered) + 2) // 4]

@@ -3,22 +3,32 @@
 import os
 import struct
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 from google_crc32c import value as crc32c
+from numpy.typing import NDArray
 
 from .tables import Cache
 
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
-_HEADER = struct.Struct("<QI")
-HEADER_BYTES = _HEADER.size
-_READ_BYTES = 1 << 22
+_HEADER_BYTES, _FRAME_BYTES = 12, 16
+_READ_BYTES = 1 << 19
+
+
+def _masked(crc: Any) -> Any:
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _checksum(data: bytes) -> bytes:
-    crc = crc32c(data)
-    return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+    return _CHECKSUM.pack(_masked(crc32c(data)))
+
+
+def _checksums(payloads: list[bytes]) -> Any:
+    return _masked(np.fromiter(map(crc32c, payloads), np.uint32, len(payloads))).astype("<u4")
 
 
 def _make_header(length: int) -> bytes:
@@ -26,11 +36,32 @@ def _make_header(length: int) -> bytes:
     return packed + _checksum(packed)
 
 
-_headers = Cache(_make_header)
+def _span(header: bytes) -> int:
+    """The size of the record with this header; past any file's end if it is not a header."""
+    length = int.from_bytes(header[:8], "little")
+    return length + _FRAME_BYTES if header == _make_header(length) else 2**64
+
+
+_headers, _spans = Cache(_make_header), Cache(_span)
 
 
 def frame(payload: bytes) -> bytes:
     return _headers[len(payload)] + payload + _checksum(payload)
+
+
+def frame_all(payloads: list[bytes]) -> bytes:
+    parts = [b""] * (3 * len(payloads))
+    parts[0::3] = map(_headers.__getitem__, map(len, payloads))
+    parts[1::3] = payloads
+    parts[2::3] = _checksums(payloads).view("V4").tolist()
+    return b"".join(parts)
+
+
+class Batch(NamedTuple):
+    """Whole, checked payloads, and where in the file each starts."""
+
+    payloads: list[bytes]
+    offsets: list[int]
 
 
 class EventReader:
@@ -39,37 +70,53 @@ class EventReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damage: list[str] = []
-        self.offset = 0
-        """Where the payload that was last given starts."""
 
     def __iter__(self) -> Iterator[bytes]:
+        return (payload for batch in self.batches() for payload in batch.payloads)
+
+    def batches(self) -> Iterator[Batch]:
         with open(self.path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            start = 0
-            needed = HEADER_BYTES
-            # A length is believed only if its checksum holds and the file is that long.
-            while needed <= size - start:
+            size, start = os.fstat(file.fileno()).st_size, 0
+            while size - start >= _HEADER_BYTES:
                 file.seek(start)
-                chunk = file.read(min(max(needed, _READ_BYTES), size - start))
-                if len(chunk) < needed:
+                header = file.read(_HEADER_BYTES)
+                length = int.from_bytes(header[:8], "little")
+                # A length is believed only if its checksum holds and the file is that long.
+                if header != _headers[length]:
+                    self.damage.append(f"a corrupt length at byte {start:,}")
+                    return
+                if start + length + _FRAME_BYTES > size:
                     break
-                position, end_of_chunk, needed = 0, len(chunk), HEADER_BYTES
-                while (body := position + HEADER_BYTES) <= end_of_chunk:
-                    (length,) = _LENGTH.unpack_from(chunk, position)
-                    if _headers[length] != chunk[position:body]:
-                        self.damage.append(f"a corrupt length at byte {start + position:,}")
-                        return
-                    end = body + length
-                    if end + 4 > end_of_chunk:
-                        needed = end + 4 - position
-                        break
-                    payload = chunk[body:end]
-                    if _checksum(payload) == chunk[end : end + 4]:
-                        self.offset = start + body
-                        yield payload
-                    else:
-                        self.damage.append(f"a corrupt record at byte {start + position:,}")
-                    position = end + 4
-                start += position
+                chunk = header + file.read(max(length + 4, _READ_BYTES))
+                edges = _record_edges(chunk)
+                if len(edges) < 2:
+                    break
+                yield self._check(chunk, np.array(edges), start)
+                start += edges[-1]
             if start < size:
                 self.damage.append(f"a torn last record at byte {start:,}")
+
+    def _check(self, chunk: bytes, edges: NDArray[np.int64], start: int) -> Batch:
+        begins, ends = edges[:-1] + _HEADER_BYTES, edges[1:] - 4
+        payloads = [chunk[begin:end] for begin, end in zip(begins.tolist(), ends.tolist())]
+        stored = gather(np.frombuffer(chunk, np.uint8), ends, "<u4")
+        whole = stored == _checksums(payloads)
+        if not whole.all():
+            self.damage += [f"a corrupt record at byte {start + at:,}" for at in edges[:-1][~whole]]
+            payloads, begins = list(compress(payloads, whole)), begins[whole]
+        return Batch(payloads, (start + begins).tolist())
+
+
+def _record_edges(chunk: bytes) -> list[int]:
+    """Where the records start, and the last whole one ends. It stops at a corrupt length."""
+    edges, position, size, spans = [], 0, len(chunk), _spans
+    while position <= size:
+        edges.append(position)
+        position += spans[chunk[position : position + _HEADER_BYTES]]
+    return edges
+
+
+def gather(data: NDArray[np.uint8], offsets: NDArray[np.int64], dtype: str) -> NDArray[Any]:
+    """The number that is stored at each offset."""
+    width = np.dtype(dtype).itemsize
+    return np.ndarray(len(data) - width + 1, dtype, data, strides=(1,))[offsets]

@@ -3,79 +3,41 @@
 import json
 import re
 import struct
-from collections.abc import Callable
-from itertools import compress, pairwise
-from operator import ne
+from functools import cache
 from typing import Any
-
-import numpy as np
-from tensorboard.compat.proto import types_pb2
-from tensorboard.compat.proto.event_pb2 import Event as Event
 
 from .._histogram import Binned
 from .._media import dimensions
 from .._media.gif import is_gif
 from .._nested import as_text, flatten
 from .._process import load
-from .._records import Scalars
 from .event_file import frame
-from .tables import Cache
 
 HPARAMS_PREFIX = "_hparams_/"
 HPARAMS_TABLE_TAG = HPARAMS_PREFIX + "session_start_info"
 HPARAMS_TEXT_TAG = HPARAMS_PREFIX + "config"
 
-_SAME_MOMENT = 0.01
 _TIME_FIELD = struct.Struct("<cd")
 _FENCED = re.compile(r"(`{3,})\n(.*)\n\1", re.DOTALL)
-
-
-def _varint(number: int) -> bytes:
-    number &= 0xFFFF_FFFF_FFFF_FFFF
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
-
-
-_summary_heads: Cache[int, bytes] = Cache(lambda length: b"\x2a" + _varint(length))
-
-
-def scalar_prefix(tag: str) -> bytes:
-    """A serialized `Summary.Value` up to its last four bytes, the float."""
-    name = tag.encode()
-    field = b"\x0a" + _varint(len(name)) + name + b"\x15"
-    return b"\x0a" + _varint(len(field) + 4) + field
-
-
-def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
-    """Framed events, one per run of equal steps. By hand, since building protos is slow."""
-    steps, times = block.steps, block.times
-    parts = [b""] * (2 * len(steps))
-    parts[0::2] = map(prefix_of, block.names)
-    with np.errstate(over="ignore"):
-        parts[1::2] = np.array(block.values, "<f4").view("V4").tolist()
-    starts = [0, *compress(range(1, len(steps)), map(ne, steps, steps[1:])), len(steps)]
-    events, join, pack_time = [], b"".join, _TIME_FIELD.pack
-    for first, end in pairwise(starts):
-        step = b"\x10" + _varint(steps[first])
-        # An event has one time, so points that were logged apart get one each.
-        stride = end - first if abs(times[end - 1] - times[first]) < _SAME_MOMENT else 1
-        for index in range(first, end, stride):
-            summary = join(parts[2 * index : 2 * (index + stride)])
-            head = _summary_heads[len(summary)]
-            events.append(frame(join((pack_time(b"\x09", times[index]), step, head, summary))))
-    return join(events)
 
 
 def wall_time_of(payload: bytes) -> float | None:
     return _TIME_FIELD.unpack_from(payload)[1] if payload[:1] == b"\x09" else None
 
 
+@cache
+def event_class() -> Any:
+    """Imported on first use: a run that logs only scalars starts sooner without protobuf."""
+    return load("tensorboard.compat.proto.event_pb2").Event
+
+
+def version_event(wall_time: float) -> bytes:
+    """A file's first event."""
+    return frame(_TIME_FIELD.pack(b"\x09", wall_time) + b"\x1a\x0dbrain.Event:2")
+
+
 def event(wall_time: float, step: int = 0, **fields: Any) -> bytes:
-    return frame(Event(wall_time=wall_time, step=step, **fields).SerializeToString())
+    return frame(event_class()(wall_time=wall_time, step=step, **fields).SerializeToString())
 
 
 def value_event(wall_time: float, step: int, tag: str, **fields: Any) -> bytes:
@@ -101,7 +63,7 @@ def text_fields(text: str, markdown: bool) -> dict[str, Any]:
         text = f"{fence}\n{text}\n{fence}"
     return {
         "metadata": {"plugin_data": {"plugin_name": "text"}},
-        "tensor": {"dtype": types_pb2.DT_STRING, "tensor_shape": {}, "string_val": [text.encode()]},
+        "tensor": {"dtype": "DT_STRING", "tensor_shape": {}, "string_val": [text.encode()]},
     }
 
 

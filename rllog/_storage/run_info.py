@@ -1,7 +1,6 @@
 """run.json: where a run came from and how it ended."""
 
 import os
-import platform
 import socket
 import subprocess
 import sys
@@ -102,4 +101,4 @@ def _git_commit() -> str | None:
 def _versions() -> dict[str, str]:
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in _NOTED_PACKAGES}
     imported = {name: str(version) for name, version in found.items() if version}
-    return {"python": platform.python_version(), "rllog": __version__, **imported}
+    return {"python": sys.version.split()[0], "rllog": __version__, **imported}

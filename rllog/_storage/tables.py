@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import re
 import sys
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Generic, TypeVar
+
+import orjson
 
 from .._errors import warn
 from .._histogram import Binned, Distribution
@@ -84,17 +87,28 @@ def text_cell(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-_name_cells = Cache(text_cell)
+_name_cells: Cache[str, bytes] = Cache(lambda name: f",{text_cell(name)},".encode())
 
 
 def scalar_rows(block: Scalars) -> bytes:
-    cells = zip(
-        map(repr, block.steps),
-        map(_name_cells.__getitem__, block.names),
-        map(repr, block.values),
-        map(repr, block.times),
-    )
-    return ("\n".join(map(",".join, cells)) + "\n").encode()
+    cells = [b""] * (4 * block.count)
+    cells[0::4] = _number_cells(block.steps, b"")
+    cells[1::4] = map(_name_cells.__getitem__, block.names)
+    cells[2::4] = _number_cells(block.values, b",")
+    cells[3::4] = _number_cells(block.times, b"\n")
+    return b"".join(cells)
+
+
+def _number_cells(numbers: Sequence[float], ending: bytes) -> list[bytes]:
+    # orjson prints the shortest text that reads back exactly, as `repr` does, ten times faster.
+    text = orjson.dumps(numbers)[1:-1]
+    cells = (text.replace(b",", ending + b" ") + ending).split(b" ")
+    if b"null" in text:
+        cells = [
+            cell if math.isfinite(number) else repr(number).encode() + ending
+            for cell, number in zip(cells, numbers)
+        ]
+    return cells
 
 
 def histogram_row(record: Histogram) -> bytes:

@@ -30,16 +30,16 @@ class EventRebuild:
             self._index(path)
 
     def _index(self, path: Path) -> None:
-        reader = EventReader(path)
-        for payload in reader:
+        batches = EventReader(path).batches()
+        for payload, offset in (pair for batch in batches for pair in zip(*batch)):
             delivery.beat()
-            event = event_values.Event.FromString(payload)
+            event = event_values.event_class().FromString(payload)
             if event.graph_def:
                 self.graphs.append(frame(payload))
                 self._kept_times.append(event.wall_time)
             elif len(event.summary.value) == 1 and event.summary.value[0].HasField("image"):
                 key = event.summary.value[0].tag, event.step, event.wall_time
-                self._images[key] = path, reader.offset, len(payload)
+                self._images[key] = path, offset, len(payload)
 
     def old_image_event(self, tag: str, step: int, wall_time: float) -> bytes | None:
         """Copying a GIF is quicker and truer than making it again from the MP4."""

@@ -15,6 +15,7 @@ from .._nested import unused
 from .._records import Entry, Graph, Histogram, Hparams, Image, Key, Record, Scalars, Text, Video
 from .._storage import event_values as values
 from .._storage.event_file import EventReader
+from .._storage.event_scalars import scalar_events, scalar_prefix
 from .._storage.files import AppendFile
 from .._storage.folder import event_files
 from .._storage.tables import Cache
@@ -40,7 +41,7 @@ class TensorboardLogger(Adapter):
         self._taken = {values.HPARAMS_TEXT_TAG, values.HPARAMS_TABLE_TAG}
         self._last_steps: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._prefixes: Cache[str, bytes] = Cache(
-            lambda name: values.scalar_prefix(self._tag("scalar", name))
+            lambda name: scalar_prefix(self._tag("scalar", name))
         )
         self._rebuild: EventRebuild | None = None
         self._suffix = ""
@@ -64,12 +65,12 @@ class TensorboardLogger(Adapter):
         self._file = self._start_file(self._new_path())
 
     def _start_file(self, path: Path) -> AppendFile:
-        return AppendFile(path, values.event(time.time(), file_version="brain.Event:2"))
+        return AppendFile(path, values.version_event(time.time()))
 
     def _learn_earlier_tags(self) -> None:
         keys: dict[str, Key] = {values.HPARAMS_TEXT_TAG: _CONFIG_TEXT}
         for path in event_files(self.log_dir):
-            for event in map(values.Event.FromString, EventReader(path)):
+            for event in map(values.event_class().FromString, EventReader(path)):
                 for value in event.summary.value:
                     tag = value.tag
                     if tag not in keys:
@@ -106,7 +107,7 @@ class TensorboardLogger(Adapter):
     def _write(self, record: Record) -> None:
         self._file.make_room()
         if isinstance(record, Scalars):
-            events = values.scalar_events(record, self._prefixes.__getitem__)
+            events = scalar_events(record, self._prefixes.__getitem__)
             self._note_steps(record.kind, zip(record.names, record.steps))
         elif isinstance(record, Hparams):
             events = self._hparams_events(record)

@@ -1,7 +1,7 @@
 """What `read_run` returns."""
 
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,6 +83,14 @@ class Contents:
         if name not in self.scalars:
             self.scalars[name] = Columns()
         return self.scalars[name]
+
+    def add_mixed(self, keys: Sequence[Any], name_of: Callable[[Any], str], *points: Any) -> None:
+        """Add arrays of steps, values and times, in which each point has a key of its own."""
+        codes = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+        coded = np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys))
+        groups = np.split(np.argsort(coded, kind="stable"), np.cumsum(np.bincount(coded))[:-1])
+        for key, members in zip(codes, groups):
+            self.columns(name_of(key)).extend(*(column[members] for column in points))
 
 
 class StoredRun:

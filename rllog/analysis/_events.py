@@ -1,23 +1,28 @@
 """Reading TensorBoard's event files, whoever wrote them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
 
 from .._errors import plural, warn
 from .._histogram import Binned
 from .._process import load
 from .._storage import event_values
 from .._storage.event_file import EventReader
-from .._storage.event_values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, Event
+from .._storage.event_scalars import parse_lone_scalars
+from .._storage.event_values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG
+from .._storage.tables import Cache
 from ._data import Contents, StoredHistogram, StoredMedia
 
+_WORTH_VECTORISING = 200
 _Place = tuple[Path, int, int]
 """A payload's file, offset and length."""
 
@@ -34,27 +39,19 @@ class _Reader:
         self._contents = Contents()
         self._kinds: dict[str, str | None] = {}
         self._config: dict[str, Any] = {}
+        self._appenders = Cache(self._make_appenders)
 
     def read(self, path: Path) -> None:
-        file, appenders = EventReader(path), {}
-        for payload in file:
-            try:
-                event = Event.FromString(payload)
-                for index, value in enumerate(event.summary.value):
-                    number = value.simple_value
-                    if not number and not value.HasField("simple_value"):
-                        self._add(event, index, (path, file.offset, len(payload)))
-                        continue
-                    if (tag := value.tag) not in appenders:
-                        columns = self._contents.columns(tag.removesuffix(" (scalar)"))
-                        parts = columns.steps, columns.values, columns.wall_times
-                        appenders[tag] = [part.append for part in parts]
-                    add_step, add_value, add_time = appenders[tag]
-                    add_step(event.step)
-                    add_value(number)
-                    add_time(event.wall_time)
-            except (DecodeError, ValueError, TypeError, IndexError, OverflowError):
-                file.damage.append(f"an unreadable event at byte {file.offset:,}")
+        file = EventReader(path)
+        for payloads, offsets in file.batches():
+            found, tags, steps, values, times = parse_lone_scalars(payloads)
+            changes = np.flatnonzero(np.diff(found)) + 1
+            for start, end in pairwise([0, *changes.tolist(), len(payloads)]):
+                if end - start >= _WORTH_VECTORISING and found[start]:
+                    columns = (column[start:end] for column in (steps, values, times))
+                    self._contents.add_mixed(tags[start:end], _scalar_name, *columns)
+                else:
+                    self._parse(file, payloads[start:end], offsets[start:end])
         if file.damage:
             more = f" and {plural(len(file.damage) - 1, 'more fault')}" if file.damage[1:] else ""
             warn(f"rllog: {path} has {file.damage[0]}{more}. The whole records were read.")
@@ -63,6 +60,27 @@ class _Reader:
         # Our own writer also stores the config whole, nested and merged.
         self._contents.hparams = self._config or self._contents.hparams
         return self._contents
+
+    def _parse(self, file: EventReader, payloads: list[bytes], offsets: list[int]) -> None:
+        appenders = self._appenders
+        for payload, offset in zip(payloads, offsets):
+            try:
+                event = Event.FromString(payload)
+                step, wall_time = event.step, event.wall_time
+                for index, value in enumerate(event.summary.value):
+                    if (number := value.simple_value) or value.HasField("simple_value"):
+                        add_step, add_value, add_time = appenders[value.tag]
+                        add_step(step)
+                        add_value(number)
+                        add_time(wall_time)
+                    else:
+                        self._add(event, index, (file.path, offset, len(payload)))
+            except (DecodeError, ValueError, TypeError, IndexError, OverflowError):
+                file.damage.append(f"an unreadable event at byte {offset:,}")
+
+    def _make_appenders(self, tag: str) -> list[Callable[[Any], None]]:
+        columns = self._contents.columns(_scalar_name(tag.encode()))
+        return [columns.steps.append, columns.values.append, columns.wall_times.append]
 
     def _add(self, event: Any, index: int, place: _Place) -> None:
         value, contents = event.summary.value[index], self._contents
@@ -86,6 +104,10 @@ class _Reader:
             for number in range(len(_images(value))):
                 fetch = partial(_fetch_image, place, index, number)
                 contents.media.append(StoredMedia(*head, kind, None, fetch))
+
+
+def _scalar_name(tag: bytes) -> str:
+    return tag.decode(errors="replace").removesuffix(" (scalar)")
 
 
 def _is_bare_number(value: Any) -> bool:

@@ -69,12 +69,7 @@ def _add_scalars(contents: Contents, sheet: Sheet, rows: list[Row]) -> None:
             return
         steps, values, times = (np.array([point[i] for point in points]) for i in (0, 2, 3))
         names = tuple(point[1] for point in points)
-    codes = {name: code for code, name in enumerate(dict.fromkeys(names))}
-    coded = np.array(list(map(codes.__getitem__, names)))
-    groups = np.split(np.argsort(coded, kind="stable"), np.cumsum(np.bincount(coded))[:-1])
-    for name, members in zip(codes, groups):
-        columns = contents.columns(tables.unescape(sheet.text(name)))
-        columns.extend(steps[members], values[members], times[members])
+    contents.add_mixed(names, lambda name: tables.unescape(sheet.text(name)), steps, values, times)
 
 
 def _histogram_parser(sheet: Sheet) -> Callable[[Row], StoredHistogram]:

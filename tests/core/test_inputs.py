@@ -6,7 +6,15 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from helpers import csv_rows, csv_scalars, event_scalars, event_values, gif_frames, video_frames
+from helpers import (
+    csv_rows,
+    csv_scalars,
+    event_scalars,
+    event_values,
+    events,
+    gif_frames,
+    video_frames,
+)
 from PIL import Image
 
 import rllog
@@ -242,6 +250,12 @@ def test_direct_adapters_write_before_they_return_and_never_truncate():
         logger = Direct()
         logger.log_scalar("a", 1.0)
     assert csv_scalars(logger.log_dir) == event_scalars(logger.log_dir) == {"a": [(0, 1), (1, 1)]}
+
+
+def test_an_event_file_starts_with_its_version(logger):
+    logger.log_scalar("a", 1.0)
+    logger.close()
+    assert next(events(logger.log_dir)).file_version == "brain.Event:2"
 
 
 def test_steps_that_go_back_warn_once(warned):

@@ -7,8 +7,10 @@ from helpers import csv_rows, csv_scalars, event_scalars, events, read_json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
+from tensorboard.compat.proto.event_pb2 import Event
 
 import rllog
+from rllog._storage.event_file import frame
 from rllog.testing import MemoryLogger
 
 names = st.text(
@@ -55,6 +57,23 @@ def test_scalars_round_trip(points, repeats):
             math.isfinite(event.wall_time) and event.wall_time > 1e9
             for event in events(run.log_dir)
         )
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(names, st.floats(width=32), steps), min_size=1, max_size=4))
+def test_the_event_reader_agrees_with_the_protos(points):
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/events.out.tfevents.1", "wb") as file:
+            for name, value, step in points:
+                summary = {"value": [{"tag": name, "simple_value": value}]}
+                payload = Event(wall_time=1.5, step=step, summary=summary).SerializeToString()
+                file.write(250 * frame(payload))
+        stored = rllog.read_run(folder)
+        found = {
+            name: [*zip(*(c.tolist() for c in stored.scalars(name)[:2]))] for name in stored.names
+        }
+        assert repr(found) == repr(dict(sorted(event_scalars(folder).items())))
+        assert {*stored.scalars(points[0][0]).wall_times} == {1.5}
 
 
 @settings(max_examples=40)

@@ -1,0 +1,1 @@
+"""rllog beside its peers. Run `make bench`."""

@@ -1,0 +1,105 @@
+"""Runs each side of each comparison in turn, in fresh processes, and prints the medians."""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from rich.console import Console
+
+ROOT = Path(__file__).parent.parent
+# Name: what is measured, where, at what size, and the sides with rllog first.
+COMPARISONS = {
+    "tensorboard": (
+        "TensorBoard, 10 names per step",
+        "scalars.ten_names",
+        100_000,
+        ["rllog", "torch", "torch, max_queue=100000"],
+    ),
+    "one-name": ("TensorBoard, 1 name per step", "scalars.one_name", 50_000, ["rllog", "torch"]),
+    "csv": ("CSV, 10 names per step", "scalars.ten_names", 200_000, ["rllog csv", "TorchRL csv"]),
+    "workers": ("4 forked workers", "scalars.workers", 8_000, ["rllog", "TorchRL process"]),
+    "call": ("The log_scalar call", "scalars.call", 200_000, ["rllog", "bare deque"]),
+    "video": ("200 CartPole frames, 400x600", "media.video", 200, ["rllog", "tensorboardX"]),
+    "histogram": ("Histogram of 1M floats", "media.histogram", 20, ["rllog", "torch"]),
+    "visdom": ("10,000 points to Visdom", "visdom.points", 10_000, ["rllog", "client"]),
+    "mute": (
+        "20,000 calls, with a mute Visdom and without",
+        "visdom.mute",
+        20_000,
+        ["mute", "none"],
+    ),
+    "start": ("Import, open, log once, close", "process.start", 1, ["rllog", "import torch's"]),
+    "cartpole": (
+        "CartPole, 3 scalars per step",
+        "scalars.cartpole",
+        30_000,
+        ["rllog", "no logger", "torch"],
+    ),
+    "read": (
+        "Reading 1M scalars of an event file",
+        "reading.events",
+        1_000_000,
+        ["rllog", "EventAccumulator"],
+    ),
+    "read-10M": ("Reading 10M", "reading.events", 10_000_000, ["rllog"]),
+    "1M": ("1M scalars", "scalars.ten_names", 1_000_000, ["rllog"]),
+    "10M": ("10M scalars", "scalars.ten_names", 10_000_000, ["rllog"]),
+    "flood": ("A flood of 40 videos of 72 MB", "media.flood", 40, ["rllog"]),
+    "sigkill": ("What SIGKILL loses in a flood", "process.sigkill", 10, ["rllog"]),
+}
+
+
+def measure(function: str, side: str, size: int) -> dict[str, float]:
+    module, name = function.split(".")
+    source = (
+        f"import json; from benchmarks.{module} import {name};"
+        f"print(json.dumps({name}({side!r}, {size})))"
+    )
+    environment = {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT}/tests", "SDL_VIDEODRIVER": "dummy"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", source]
+        result = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True
+        )
+    if result.returncode:
+        sys.exit(f"{function} failed for {side}:\n{result.stderr}")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {' '.join(COMPARISONS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(COMPARISONS):
+        parser.error(f"no such comparison: {', '.join(unknown)}")
+    print(
+        f"Python {platform.python_version()}, {os.cpu_count()} cores, medians of {arguments.rounds}"
+    )
+    for name in arguments.names or COMPARISONS:
+        title, function, size, sides = COMPARISONS[name]
+        with Console(stderr=True).status(title):
+            rounds = [
+                [measure(function, side, size) for side in sides] for _ in range(arguments.rounds)
+            ]
+        medians = [
+            {unit: statistics.median(result[unit] for result in results) for unit in results[0]}
+            for results in zip(*rounds)
+        ]
+        print(f"\n{title}")
+        for side, figures in zip(sides, medians):
+            cells = [
+                f"{value:,.3f} {unit}"
+                + (f" ({value / medians[0][unit]:.2f}x)" if side != sides[0] else "")
+                for unit, value in figures.items()
+            ]
+            print(f"  {side:26}{', '.join(cells)}", flush=True)
+
+
+main()
