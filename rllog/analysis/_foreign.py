@@ -18,10 +18,7 @@ from ._sheet import Ambiguous, Row, Sheet, fold
 
 HYPER_PARAMS = "hyper_params.json"
 METRIC_NAMES = "names.json"
-_STEP_COLUMNS = (
-    *("time/total_timesteps", "time/total timesteps", "total_timesteps", "total timesteps"),
-    "step",
-)
+_STEP_COLUMNS = ("time/total_timesteps", "total_timesteps", "step")
 _EPISODE_NAMES = {"r": "episode/return", "l": "episode/length"}
 _NUMBER = re.compile(
     r"[-+−]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE
@@ -37,7 +34,7 @@ def is_monitor_header(row: Row) -> bool:
 
 
 def starts_pairs(row: Row) -> bool:
-    if len(row) != 2 or not re.fullmatch(r"(?i)step|[-+]?\d+(\.0*)?", row[0]):
+    if len(row) != 2 or not re.fullmatch(r"(?i)step|[-+]?\d+(\.0*|([.,\s]\d{3})+)?", row[0]):
         return False
     return fold(row[1]) == "value" or bool(_NUMBER.fullmatch(row[1]))
 
@@ -107,11 +104,11 @@ def _episodes(path: Path, hparams: dict[str, Any]) -> list[tuple[float, int, dic
     def parse(row: Row) -> tuple[float, int, dict[str, float]]:
         cells = dict(zip(keys, row))
         moment = sheet.number(cells.pop("t")) + (float(start[1]) if start else 0.0)
-        length, total = sheet.whole(cells.pop("l")), sheet.number(cells.pop("r"))
-        extras = {
-            k: v for k, cell in cells.items() if k and (v := _cell_value(sheet, cell)) is not None
-        }
-        return moment, length, {"r": total, "l": length, **extras}
+        length = sheet.whole(cells["l"])
+        found = {key: _cell_value(sheet, cell) for key, cell in cells.items() if key}
+        if found["r"] is None:  # Its length still moves the later episodes on.
+            sheet.skip(f"the return {cells['r'][:40]!r} is not a number")
+        return moment, length, {key: value for key, value in found.items() if value is not None}
 
     return [episode for rows in sheet.chunks() for episode in sheet.parse(rows, parse)]
 

@@ -90,7 +90,18 @@ def _read_folder(folder: Path, name: str) -> StoredRun:
         status = str(info.get("status", status)) if "format" in info else status
         if status == "running" and not is_held(folder):
             status = "killed"
-    return StoredRun(name, folder, status, [read() for read in _readers(folder)])
+    parts, errors = [], []
+    for read in _readers(folder):
+        try:
+            parts.append(read())
+        except ValueError as error:
+            errors.append(error)
+    run = StoredRun(name, folder, status, parts)
+    if errors and not run.names:
+        raise errors[0]
+    for problem in errors:
+        warn(f"rllog: {name} is read without one of its files. {problem}")
+    return run
 
 
 def _readers(folder: Path) -> list[_Reader]:

@@ -17,6 +17,7 @@ _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES, _MAX_TITLE_ROWS, _CHUNK_ROWS = 300, 20, 20_000
 _COMMA_NUMBER = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’\s]\d{3})+([.,]\d+)?")
+_DATA_LINE = re.compile(r'\s*"?[-+]?\d')
 
 Row = list[str]
 
@@ -26,7 +27,7 @@ class Ambiguous(ValueError):
 
 
 def fold(cell: str) -> str:
-    return cell.strip().casefold()
+    return cell.strip().casefold().replace(" ", "_")
 
 
 class Sheet:
@@ -44,7 +45,12 @@ class Sheet:
         self._delimiter, self._start = ",", len(sample)
         for number, line in enumerate(sample[:_MAX_TITLE_ROWS]):
             for delimiter in _DELIMITERS:
-                if (row := _split_line(line, delimiter)) and starts(row):
+                row = _split_line(line, delimiter)
+                if (
+                    row
+                    and starts(row)
+                    and not _under_another_header(sample[:number], line, delimiter)
+                ):
                     self._delimiter, self._start, self.first = delimiter, number, row
                     self.titles = sample[:number]
                     self._decimal_comma = self._has_decimal_commas(sample[number:])
@@ -132,6 +138,8 @@ class Sheet:
         if not self.first:
             return
         width = len(self.first)
+        for line in () if header else filter(_DATA_LINE.match, self.titles):
+            self.skip(f"{line.strip()[:60]!r} is not a row of numbers")
         with self._open() as file:
             rows = split_rows(self._whole_lines(file, self._start + header), self._delimiter)
             try:
@@ -174,6 +182,14 @@ class Sheet:
             and len(last) == len(before)
             and len(last[-1]) >= len(before[-1])
         )
+
+
+def _under_another_header(above: list[str], line: str, delimiter: str) -> bool:
+    """Whether a row of numbers belongs to columns that mean something else."""
+    headers = (text for text in above[-1:] if not (_DATA_LINE.match(text) or text.startswith("#")))
+    return bool(_DATA_LINE.match(line)) and any(
+        _split_line(text, delimiter)[1:] for text in headers
+    )
 
 
 def _split_line(line: str, delimiter: str, trim: bool = True) -> Row:

@@ -111,7 +111,7 @@ SAVED_AGAIN = {
     "quoted decimal commas": {"decimal": ","},
     "UTF-16 tabs": {"delimiter": "\t", "encoding": "utf-16"},
     "all quoted": {"quoting": csv.QUOTE_ALL},
-    "header": {"header": lambda cell: f" {cell.title()}"},
+    "header": {"header": lambda cell: f" {cell.title()}".replace("_", " ")},
     "blank rows": {"edit": lambda rows: [[], *rows[:3], [], [""] * 4, *rows[3:], []]},
     "title": {"edit": lambda rows: [["My run", "", "", ""], *rows]},
     "extra columns": {"edit": lambda rows: [[*row, "", ""] for row in rows]},
@@ -214,3 +214,30 @@ def test_one_file_per_metric():
         {"reward": [(0, 1.5), (10, 2.5)], "train/loss": [(5, 0.5)]},
     )
     assert np.isnan(run.scalars("reward").wall_times).all()
+
+
+def test_a_damaged_first_row_is_not_taken_for_a_title(warned):
+    Path("reward.csv").write_text("0,#N/A\n10,2.5\n")
+    assert points(rllog.read_run("reward.csv")) == {"reward": [(10, 2.5)]}
+    assert "left out 1 damaged row" in warned[0]
+
+
+def test_other_tables_are_not_misread_and_hide_no_events(warned):
+    write_events("events.out.tfevents.1", [(0, {"simple_value": 1})])
+    Path("sizes.csv").write_text("width,height\n1,2\n")
+    Path("progress.csv").write_text("iteration,reward,seconds\n1,2,3\n")
+    assert points(rllog.read_run(".")) == {"a": [(0, 1)]}
+    assert "progress.csv starts with" in warned[0]
+
+
+def test_monitors_are_merged_by_time_and_a_bad_return_shifts_no_step(warned):
+    Path("0.monitor.csv").write_text('#{"t_start": 100.5}\nr,l,t\n1,10,1\n#REF!,5,2\n3,1,9\n')
+    Path("1.monitor.csv").write_text(
+        '"#{""t_start"": 104";"""env_id"": ""Pong""}"\nR;L;T\n2,5;7;0,5\n'
+    )
+    run = rllog.read_run(".")
+    assert (points(run)["episode/return"], run.hparams) == (
+        [(10, 1), (22, 2.5), (23, 3)],
+        {"env_id": "Pong"},
+    )
+    assert "'#REF!' is not a number" in warned[0]
