@@ -2,7 +2,7 @@
 
 import os
 
-# For this local trial, Ray reports nothing and stays on 127.0.0.1. It reads these on import.
+# Usage statistics off, and the cluster on 127.0.0.1. Ray reads these on import.
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 import gymnasium as gym

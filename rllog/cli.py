@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -45,8 +44,6 @@ def main() -> None:
     try:
         _app(prog_name="rllog")
     except (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError) as error:
-        if os.environ.get("RLLOG_TRACEBACK"):
-            raise
         sys.exit(f"rllog: {error}")
 
 

@@ -66,7 +66,10 @@ def line(name: str, run: str, steps: list[int], values: list[float]) -> Window:
 
 def run_marker(run: str, run_id: str, milliseconds: int) -> Window:
     trace = {"type": "scatter", "mode": "markers", "x": [milliseconds], "y": [run]}
-    axes = {"xaxis": {"type": "date"}, "yaxis": {"type": "category", "automargin": True}}
+    axes = {
+        "xaxis": {"type": "date", "automargin": True},
+        "yaxis": {"type": "category", "automargin": True},
+    }
     layout = {**axes, "showlegend": False, "margin": _MARGIN}
     return _plot("runs: last update (UTC)", {**trace, "name": run, "meta": run_id}, layout)
 

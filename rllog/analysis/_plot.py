@@ -71,10 +71,10 @@ def _draw(axes: Any, rows: Any, index: int) -> Any:
     axes.fill_between(
         rows["step"], rows["low"], rows["high"], color=colour, alpha=0.18, linewidth=0
     )
-    marker = "o" if len(rows) == 1 else None
-    return axes.plot(rows["step"], rows["center"], color=colour, ls=dashes, lw=1.4, marker=marker)[
-        0
-    ]
+    style = {"color": colour, "linestyle": dashes, "marker": "o" if len(rows) == 1 else None}
+    axes.plot(rows["step"], rows["center"], linewidth=0.7, alpha=0.6, **style)
+    with_all_runs = rows["center"].where(rows["n"] == rows["n"].max())
+    return axes.plot(rows["step"], with_all_runs, linewidth=1.4, **style)[0]
 
 
 def _cell(value: Any) -> str:
