@@ -27,7 +27,12 @@ COMPARISONS = {
     "call": ("The log_scalar call", "scalars.call", 200_000, ["rllog", "bare deque"]),
     "video": ("200 CartPole frames, 400x600", "media.video", 200, ["rllog", "tensorboardX"]),
     "histogram": ("Histogram of 1M floats", "media.histogram", 20, ["rllog", "torch"]),
-    "visdom": ("10,000 points to Visdom", "visdom.points", 10_000, ["rllog", "client"]),
+    "visdom": (
+        "10,000 points to Visdom",
+        "visdom.points",
+        10_000,
+        ["rllog", "rllog, unthinned", "client"],
+    ),
     "mute": (
         "20,000 calls, with a mute Visdom and without",
         "visdom.mute",

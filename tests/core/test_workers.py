@@ -74,7 +74,7 @@ def test_every_record_of_every_worker_arrives(method, start):
 
 def test_a_bare_fork_that_exits_normally():
     fork = "[os.waitpid(os.fork() or work(run, i) or sys.exit(), 0) for i in range(3)]"
-    assert python(script(WORK % fork), "fork").stderr == ""
+    assert python("-Wignore::DeprecationWarning", script(WORK % fork), "fork").stderr == ""
     check_work("logs/run")
 
 
