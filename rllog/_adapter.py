@@ -47,8 +47,8 @@ class Adapter(RecordLogger):
     @abstractmethod
     def _flush(self) -> None: ...
 
-    def _attach(self, run: RecordLogger, run_id: str) -> None:
-        """From now on a run drives this adapter."""
+    def _attach(self, run: RecordLogger, run_id: str, recorded: bool) -> None:
+        """From now on a run drives this adapter. `recorded` says if it keeps the CSV record."""
         self._front = run
 
     def _announce(self, record: Record) -> None:

@@ -1,10 +1,12 @@
 """Saving and loading models with torch."""
 
+import pickle
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from ._errors import describe
+from ._convert.arrays import is_tensor
+from ._errors import describe, explain
 from ._process import require
 from ._storage.files import replacing
 from ._storage.rewind import checkpoint_path, checkpoint_steps
@@ -51,10 +53,17 @@ def load(folder: Path, model: Any, step: int | None) -> tuple[int, Any] | None:
             f"A rewind moves later ones to abandoned/."
         )
     path = checkpoint_path(folder, steps[-1] if step is None else step)
-    content = require("torch", "load_model", "torch").load(path, "cpu", weights_only=True)
+    torch = require("torch", "load_model", "torch")
+    try:
+        content = torch.load(path, "cpu", weights_only=True)
+    except (EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        raise ValueError(f"load_model: {path} can't be loaded ({explain(error)})") from error
     if content["version"] > _VERSION:
         raise ValueError(f"{path} has version {content['version']}. Upgrade rllog to load it.")
-    _restore(model, content["model"], "the model")
+    if hasattr(model, "load_state_dict"):
+        model.load_state_dict(content["model"])
+    else:
+        _restore_keys(model, content["model"], "the model")
     return content["step"], content["logger"]
 
 
@@ -63,26 +72,43 @@ def _state(thing: Any) -> Any:
         return thing.state_dict()
     if isinstance(thing, Mapping):
         return {key: _state(part) for key, part in thing.items()}
-    return thing
+    return [*map(_state, thing)] if isinstance(thing, list | tuple) and _is_live(thing) else thing
 
 
-def _holds_stateful(thing: Any) -> bool:
-    parts = thing.values() if isinstance(thing, Mapping) else ()
-    return hasattr(thing, "load_state_dict") or any(map(_holds_stateful, parts))
+def _is_live(thing: Any) -> bool:
+    """Whether others, such as an optimizer, may hold on to it or to a part of it."""
+    if hasattr(thing, "load_state_dict") or is_tensor(thing):
+        return True
+    parts = thing.values() if isinstance(thing, Mapping) else thing
+    return isinstance(thing, Mapping | list | tuple) and any(map(_is_live, parts))
 
 
-def _restore(thing: Any, state: Any, label: str) -> None:
-    if hasattr(thing, "load_state_dict"):
-        thing.load_state_dict(state)
-        return
+def _restore_keys(thing: Any, state: Any, label: str) -> None:
     if missing := [key for key in thing if key not in state]:
         raise ValueError(
             f"load_model: the checkpoint lacks {missing} of {label}. It has {list(state)[:20]}."
         )
     for key, part in list(thing.items()):
-        if _holds_stateful(part):
-            _restore(part, state[key], repr(key))
-        elif hasattr(part, "copy_") and part.shape == getattr(state[key], "shape", None):
-            part.detach().copy_(state[key])  # An optimizer may hold this very tensor.
-        elif isinstance(thing, MutableMapping):
+        if (restored := _restore(part, state[key], repr(key))) is not part:
+            thing[key] = restored
+
+
+def _restore(thing: Any, state: Any, label: str) -> Any:
+    """In place where that can be done. Returns what stands for `thing` from now on."""
+    if hasattr(thing, "load_state_dict"):
+        thing.load_state_dict(state)
+    elif is_tensor(thing) and thing.shape == getattr(state, "shape", None):
+        thing.detach().copy_(state)
+    elif isinstance(thing, MutableMapping) and isinstance(state, Mapping):
+        if _is_live(thing):
+            _restore_keys(thing, state, label)
+        else:
+            thing.clear()
+        for key in [key for key in state if key not in thing]:
             thing[key] = state[key]
+    elif isinstance(thing, list | tuple) and _is_live(thing) and len(thing) == len(state):
+        parts = [_restore(part, saved, label) for part, saved in zip(thing, state)]
+        return thing if all(new is old for new, old in zip(parts, thing)) else parts
+    else:
+        return state
+    return thing

@@ -11,12 +11,13 @@ from ._delivery.lane import Lane
 from ._delivery.latch import Latch
 from ._errors import describe, plural, warn
 from ._ledger import Ledger
-from ._records import Hparams, keys_of
+from ._records import Hparams, Key, keys_of
 from ._registry import find_adapter
 from ._storage import rewind
+from ._storage.event_history import scan_tags, unrecorded_files
 from ._storage.files import PARTIAL, read_json, sync
 from ._storage.folder import HPARAMS, Claim, event_files
-from ._storage.snapshot import Snapshot
+from ._storage.snapshot import Snapshot, Tally
 from ._storage.tables import TABLES
 from .adapters.csv import CSVLogger
 
@@ -54,8 +55,8 @@ class History:
     def __init__(self, claim: Claim, fanout: Fanout, record: CSVLogger | None) -> None:
         self._claim, self._folder, self._fanout = claim, claim.path, fanout
         self.record = record
-        self.inherited = False
-        """Whether the record holds anything that an earlier process wrote."""
+        self.inherited: Counter[Key] = Counter()
+        """How many records of each series earlier processes wrote."""
 
     def require_record(self, method: str) -> CSVLogger:
         if self.record is None:
@@ -65,24 +66,49 @@ class History:
     def record_lanes(self) -> list[Lane]:
         return [lane for lane in self._fanout.lanes if lane.driver.adapter is self.record]
 
-    def reopen(self) -> None:
+    def reopen(self, interrupted: bool) -> None:
         for leftover in self._folder.glob(f"**/.*{PARTIAL}"):
             leftover.unlink()
         self._fanout.ledger = Ledger(config=read_json(self._folder / HPARAMS))
         if self.record is None:
-            for lane in self._fanout.main_lanes():
-                if lane.driver.local and lane.driver.built_in:
-                    self._fanout.ledger = lane.driver.built_in._recall()
-        elif plan := rewind.unfinished(self._folder):
+            self._go_on_from(scan_tags(event_files(self._folder)).last_steps)
+            return
+        if plan := rewind.unfinished(self._folder):
             self.rewind(plan)
-        else:
-            tally = Snapshot(self._folder).tally()
-            self.record._reset(tally.counts)
-            self._fanout.ledger = Ledger(tally.last_steps, self._fanout.ledger.config)
-            for lane in self._fanout.main_lanes():
-                if lane.driver.built_in and lane.driver.built_in._forgets:
-                    lane.put_calls(lane.driver.rebuild(Snapshot(self._folder), self._hparams()))
-        self.inherited = bool(self.record and self.record._counts())
+        tally = Snapshot(self._folder).tally()
+        self._adopt(tally)
+        self.inherited = tally.counts
+        for lane in self._viewers():
+            driver = lane.driver
+            if driver.built_in and driver.built_in._forgets:
+                lane.put_calls(driver.rebuild(Snapshot(self._folder), self._hparams()))
+            elif driver.built_in or not interrupted or tally.lowest_step is None:
+                continue
+            elif driver.can_rewind:  # It may have been ahead of the record, or far behind.
+                lane.put_calls(driver.take_back(Snapshot(self._folder), tally.lowest_step - 1))
+            else:
+                warn(
+                    f"rllog: {lane.label} may lack the last records of the earlier attempt, and "
+                    f"has no rewind to be refilled with. The CSV record has them."
+                )
+
+    def join(self) -> None:
+        """Number on from the other writers of a shared folder."""
+        self._go_on_from(scan_tags(event_files(self._folder)).last_steps)
+
+    def starting_over(self) -> rewind.Plan:
+        """Takes out what earlier attempts logged, and keeps what this one has."""
+        return rewind.Plan(counts=as_state(self.inherited)["counts"], keep_the_rest=True)
+
+    def _adopt(self, tally: Tally) -> None:
+        self.require_record("Resuming")._reset(tally.counts)
+        self._go_on_from(scan_tags(unrecorded_files(self._folder)).last_steps | tally.last_steps)
+
+    def _go_on_from(self, last_steps: dict[Key, int]) -> None:
+        self._fanout.ledger = Ledger(last_steps, self._fanout.ledger.config)
+
+    def _viewers(self) -> list[Lane]:
+        return [lane for lane in self._fanout.main_lanes() if lane not in self.record_lanes()]
 
     def state(self, late: list[Lane]) -> dict[str, Any]:
         """`late` are the record's lanes that could not be flushed; their backlog counts too."""
@@ -103,22 +129,21 @@ class History:
             except Exception:
                 record._reset(Snapshot(self._folder).tally().counts)
                 raise
-            record._reset(outcome.counts)
-            self._fanout.ledger = Ledger(outcome.last_steps, self._fanout.ledger.config)
+            self._adopt(outcome)
             self._update_viewers(outcome.first_removed_step)
             rewind.finish(self._folder)
-        self.inherited = False
+        self.inherited = Counter()
         wanted = Counter(
             {(k, n): c for k, by in (plan.counts or {}).items() for n, c in by.items()}
         )
-        if missing := (wanted - outcome.counts).total():
+        if not plan.keep_the_rest and (missing := (wanted - outcome.counts).total()):
             warn(
                 f"rllog: the state counts {plural(missing, 'record')} more than {self._folder} "
                 f"holds, so curves have a gap. Is it from another run, or from before a rewind?"
             )
 
     def _update_viewers(self, first_removed_step: int | None) -> None:
-        viewers = [lane for lane in self._fanout.main_lanes() if lane not in self.record_lanes()]
+        viewers = self._viewers()
         for lane in viewers:
             driver = lane.driver
             if driver.built_in and driver.built_in._rebuilds:

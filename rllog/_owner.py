@@ -83,13 +83,17 @@ class Owner:
             self._add_console()
         self.history = History(self._claim, self.fanout, self._record())
         self._info.save()
+        recorded = self._record() is not None
         # Without a record to refill it from, a viewer must not take this for the earlier attempt.
-        run_id = self._info.run_id if self._record() and not settings.shared else ""
+        # Nor may it take a copy of the folder for the original.
+        run_id = f"{self._info.run_id} {self.folder}" if recorded and not settings.shared else ""
         for lane in self.fanout.main_lanes():
             if lane.driver.built_in:
-                lane.driver.built_in._attach(self._run, run_id)
+                lane.driver.built_in._attach(self._run, run_id, recorded)
         if settings.resume:
-            self.history.reopen()
+            self.history.reopen(self._info.interrupted)
+        elif settings.shared:
+            self.history.join()
 
     def _add(self, backend: Backend, chosen: bool) -> Lane:
         label = unused(backend.label, {lane.label for lane in self.fanout.lanes})

@@ -16,7 +16,6 @@ from ._delivery import shutdown, wire
 from ._delivery.fanout import check_timeout
 from ._delivery.link import Link
 from ._delivery.pump import BATCH_ITEMS
-from ._errors import describe
 from ._history import as_state, plan_from_state
 from ._logger import Logger
 from ._owner import Owner, Settings
@@ -195,8 +194,8 @@ class Run(SeriesLogger):
         rank that does not write.
         """
         _checkpoints.check_model(model, "save_model")
-        if keep is not None and not (isinstance(keep, int) and keep > 0):
-            raise ValueError(f"save_model: keep is {describe(keep)}. Pass 1 or more, or None.")
+        if keep is not None and (keep := to_step(keep, "keep")) < 1:
+            raise ValueError(f"save_model: keep is {keep}. Pass 1 or more, or None.")
         whole_step, owner = to_step(step), self._writer("save_model")
         self._saved = True
         if owner is None:
@@ -210,13 +209,16 @@ class Run(SeriesLogger):
         Without any checkpoint it returns None. Training then starts over, and so does the log.
         """
         _checkpoints.check_model(model, "load_model")
-        owner = None if self._in_worker and not rewind else self._writer("load_model(rewind=True)")
+        if not Switch.on and self._settings and not self._settings.resume:
+            return None  # It has no folder yet.
+        rewinds = rewind and Switch.on
+        owner = self._writer("load_model(rewind=True)") if rewinds else None
         if not self._knows_folder:
             if self._saved:
                 raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
             return None
         loaded = _checkpoints.load(self.log_dir, model, None if step is None else to_step(step))
-        if owner and rewind:
+        if owner:
             if loaded and not owner.history.record:
                 self._warn_once("rewind", "rllog: with csv_copy=False the log can't be rewound.")
             elif loaded:
@@ -224,7 +226,7 @@ class Run(SeriesLogger):
                 plan.last_checkpoint = loaded[0]
                 self._rewind("load_model", plan)
             elif owner.history.inherited and step is None:
-                self._rewind("load_model", Plan(counts={}))
+                self._rewind("load_model", owner.history.starting_over())
         return loaded[0] if loaded else None
 
     def _writer(self, method: str) -> Owner | None:
@@ -257,7 +259,8 @@ def _handle(token: str, address: str, exp_name: str, log_dir: Path, background: 
         run._background = background
         run._become_worker(address)
         # A long-lived worker must not collect a connection for every run that it has served.
-        open_runs[:] = [*(other for other in open_runs if not other._in_worker), run]
+        # And a handle from an old pickle must not displace a run that this process has opened.
+        open_runs[:] = [run, *(other for other in open_runs if not other._in_worker)]
     return run
 
 

@@ -3,20 +3,15 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
 from typer import Argument, Option
 
 from ._errors import choices
 from ._nested import as_text, flatten, printable
+from ._terminal import print_table, progress_bar, track
 from ._version import __version__
 
 if TYPE_CHECKING:
@@ -24,7 +19,6 @@ if TYPE_CHECKING:
 
 __all__ = ["main"]
 
-_T = TypeVar("_T")
 _MAX_METRICS = 6
 _app = typer.Typer(
     add_completion=False,
@@ -104,7 +98,7 @@ def _ls(
         + [f"{final[name]:.5g}" if name in final else None for name in shown]
         for run, final, config in zip(runs, finals, (flatten(run.hparams) for run in runs))
     ]
-    _print_table(["name", "status", "step", *keys, *shown], rows, text_columns=2)
+    print_table(["name", "status", "step", *keys, *shown], rows, text_columns=2)
     if not metric and len(known) > len(shown):
         print(f"{len(known) - len(shown)} more metrics: choose with --metric.", file=sys.stderr)
 
@@ -129,7 +123,7 @@ def _plot(
 
     check_figure_path(output)
     runs = _read(folder, where)
-    with _progress() as progress:
+    with progress_bar() as progress:
         progress.add_task("Drawing", total=None)
         table = compare(runs, name, by, stat, band, smooth=smooth)
         labels = {"title": title, "xlabel": xlabel, "ylabel": name if ylabel is None else ylabel}
@@ -157,7 +151,7 @@ def _export(
         raise ValueError("--format files needs a folder to write in: -o FOLDER.")
     runs = _read(folder, where)
     names = sorted({name for run in runs for name in run.names})
-    tracked = _track(runs, "Writing") if output else runs
+    tracked = track(runs, "Writing") if output else runs
     lines = export.long_table(tracked) if form == "long" else export.wide_table(tracked, names)
     if output is None:
         sys.stdout.buffer.writelines(map(str.encode, lines))
@@ -184,20 +178,20 @@ def _replay(
     where: _Where = None,
 ) -> None:
     """Send runs to any backend, with their original steps and times."""
-    from ._setup import set_adapter
+    from ._owner import Settings
+    from ._run import Run
+    from ._setup import absolute, choose_backends
     from ._storage.run_info import read_info
     from .analysis._replay import count_records, stored_records
 
-    adapter = {to: dict(map(_parse_option, option or ()))}
+    backends = choose_backends({to: dict(map(_parse_option, option or ()))}, config, {})
     for run in _read(folder, where):
-        with (
-            _progress() as progress,
-            set_adapter(adapter, run.name, config, log_dir=log_dir, csv_copy=False) as target,
-        ):
+        settings = Settings(absolute(log_dir), run.name, backends=backends, csv_copy=False)
+        with progress_bar() as progress, Run._open(settings, writes=True) as target:
             task = progress.add_task(f"Replaying {printable(run.name)}", total=count_records(run))
             for record in stored_records(run):
-                target._submit(record)
                 progress.advance(task, record.count)
+                target._submit(record)
         if read_info(target.log_dir).get("lost"):
             raise RuntimeError(f"{run.name} was not replayed in full.")
         print(f"Replayed {printable(run.name)} to {to} as {printable(str(target.log_dir))}")
@@ -209,14 +203,14 @@ def _adapters() -> None:
     from ._registry import available_adapters
 
     rows = [[name, problem or "ready"] for name, problem in available_adapters().items()]
-    _print_table(["adapter", "state"], rows, text_columns=2)
+    print_table(["adapter", "state"], rows, text_columns=2)
 
 
 def _read(folder: Path, where: list[str] | None, may_be_none: bool = False) -> list["StoredRun"]:
     from .analysis._listing import select
     from .analysis._read import read_found
 
-    if not (runs := read_found(folder, lambda folders: _track(folders, "Reading"))):
+    if not (runs := read_found(folder, lambda folders: track(folders, "Reading"))):
         raise FileNotFoundError(f"There is no readable run in or below {folder}.")
     if not (chosen := select(runs, where or ())) and not may_be_none:
         raise ValueError(f"None of the {len(runs)} runs has {' and '.join(where or ())}.")
@@ -236,27 +230,3 @@ def _parse_option(text: str) -> tuple[str, Any]:
 
 def _for_json(value: float) -> float | str:
     return value if math.isfinite(value) else str(value)
-
-
-def _progress() -> Progress:
-    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-    label = TextColumn("{task.description}", markup=False)
-    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    quiet = not sys.stderr.isatty()
-    return Progress(*columns, console=Console(stderr=True), transient=True, disable=quiet)
-
-
-def _track(items: Sequence[_T], description: str) -> Iterable[_T]:
-    with _progress() as progress:
-        yield from progress.track(items, description=description)
-
-
-def _print_table(header: list[str], rows: Sequence[Sequence[Any]], text_columns: int) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, title in enumerate(header):
-        justify: Any = "left" if index < text_columns else "right"
-        table.add_column(Text(printable(title)), justify=justify, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 100_000).print(table)

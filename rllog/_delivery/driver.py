@@ -30,6 +30,7 @@ class Driver:
         # We answer for the speed and thread-safety of our own classes, not of subclasses.
         self.prompt = self.local and "_local" in vars(type(adapter)) and not self._by_method
         self.wants_models = "graph" in self._by_method
+        self.can_rewind = getattr(adapter.rewind, "__func__", None) is not Logger.rewind
         self.failed_at: dict[type, float] = {}
         """When each kind of outage was last seen, by any of the backend's lanes."""
 
@@ -87,7 +88,7 @@ class Driver:
     def take_back(self, snapshot: Snapshot, step: int) -> Iterator[Call]:
         """Have somebody's own backend follow a rewind whose first removed step is `step + 1`."""
         yield 0, partial(self.adapter.rewind, step)
-        if getattr(self.adapter.rewind, "__func__", None) is not Logger.rewind:
+        if self.can_rewind:
             # One step can't fit names that are counted in different units. Put back the excess.
             yield from self._again(snapshot.records(after=step))
 

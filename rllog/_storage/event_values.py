@@ -16,6 +16,7 @@ from .event_file import frame
 HPARAMS_PREFIX = "_hparams_/"
 HPARAMS_TABLE_TAG = HPARAMS_PREFIX + "session_start_info"
 HPARAMS_TEXT_TAG = HPARAMS_PREFIX + "config"
+RECORDED = b"rllog, with the CSV record"
 
 _TIME_FIELD = struct.Struct("<cd")
 _FENCED = re.compile(r"(`{3,})\n(.*)\n\1", re.DOTALL)
@@ -31,9 +32,10 @@ def event_class() -> Any:
     return load("tensorboard.compat.proto.event_pb2").Event
 
 
-def version_event(wall_time: float) -> bytes:
-    """A file's first event."""
-    return frame(_TIME_FIELD.pack(b"\x09", wall_time) + b"\x1a\x0dbrain.Event:2")
+def version_event(wall_time: float, recorded: bool) -> bytes:
+    """A file's first event: its `file_version`, and its writer in `source_metadata`."""
+    writer = bytes([0x52, len(RECORDED) + 2, 0x0A, len(RECORDED)]) + RECORDED if recorded else b""
+    return frame(_TIME_FIELD.pack(b"\x09", wall_time) + b"\x1a\x0dbrain.Event:2" + writer)
 
 
 def event(wall_time: float, step: int = 0, **fields: Any) -> bytes:

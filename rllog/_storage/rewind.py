@@ -12,6 +12,7 @@ from typing import IO
 from .._nested import unused
 from .._records import Key
 from . import tables
+from .event_history import cut_unrecorded
 from .files import read_json, replacing, write_json
 from .folder import ABANDONED, CHECKPOINTS
 from .snapshot import Tally
@@ -30,16 +31,17 @@ def checkpoint_steps(folder: Path) -> list[int]:
 
 @dataclass
 class Plan:
-    """What stays: the first so many records of each series, or those up to a step, or all."""
+    """What stays: the first so many of each series, or all but those, or those up to a step."""
 
     counts: dict[str, dict[str, int]] | None = None
+    keep_the_rest: bool = False
     step: int | None = None
     last_checkpoint: int | None = None
     destination: str = ""
 
-    def keeps(self, key: Key, step: int, kept_so_far: int) -> bool:
+    def keeps(self, key: Key, step: int, position: int) -> bool:
         if self.counts is not None:
-            return kept_so_far < self.counts.get(key[0], {}).get(key[1], 0)
+            return (position < self.counts.get(key[0], {}).get(key[1], 0)) != self.keep_the_rest
         return self.step is None or step <= self.step
 
 
@@ -50,6 +52,8 @@ class Outcome(Tally):
 
 def unfinished(folder: Path) -> Plan | None:
     journal = read_json(folder / _JOURNAL)
+    if journal.get("keep_the_rest"):  # By now the rest is an earlier attempt's too.
+        return Plan(counts={})
     return Plan(**journal) if journal else None
 
 
@@ -65,6 +69,8 @@ def cut_record(folder: Path, plan: Plan) -> Outcome:
             if (folder / table.file).exists():
                 _cut_table(table, folder, destination, plan, outcome)
         _move_media(folder, destination)
+        if plan.step is not None:
+            cut_unrecorded(folder, plan.step, destination)
         for step in checkpoint_steps(folder):
             if plan.last_checkpoint is not None and step > plan.last_checkpoint:
                 _move(checkpoint_path(folder, step), checkpoint_path(destination, step))
@@ -109,15 +115,16 @@ def _sort_rows(
     plan: Plan,
     outcome: Outcome,
 ) -> None:
-    counts: Counter[Key] = outcome.counts
+    seen: Counter[Key] = Counter()
     for row, fields in tables.read_rows(table, source, os.fstat(source.fileno()).st_size):
         if not fields:
             removed.write(row)
             continue
         key, step = table.key(fields), int(fields[0])
-        if plan.keeps(key, step, counts[key]):
+        seen[key] += 1
+        if plan.keeps(key, step, seen[key] - 1):
             kept.write(row)
-            counts[key] += 1
+            outcome.counts[key] += 1
             outcome.last_steps[key] = step
         else:
             removed.write(row)

@@ -44,6 +44,8 @@ class RunInfo:
         earlier = before.get("earlier", [])
         if "start" in before:
             earlier = [*earlier, {key: before[key] for key in _PER_ATTEMPT if key in before}]
+        self.interrupted = before.get("status") == "running" or bool(before.get("lost"))
+        """Whether a backend may have missed records of the attempt before."""
         self._path = folder / RUN_INFO
         self.run_id: str = before.get("id") or os.urandom(8).hex()
         self._content: dict[str, Any] = {

@@ -21,6 +21,7 @@ _BLOCK_ITEMS = 4 * 8192
 class Tally:
     counts: Counter[Key] = field(default_factory=Counter)
     last_steps: dict[Key, int] = field(default_factory=dict)
+    lowest_step: int | None = None
 
 
 class Snapshot:
@@ -42,7 +43,9 @@ class Snapshot:
             for fields in self._rows(table):
                 key = table.key(fields)
                 counts[key] += 1
-                last_steps[key] = int(fields[0])
+                last_steps[key] = step = int(fields[0])
+                if tally.lowest_step is None or step < tally.lowest_step:
+                    tally.lowest_step = step
         return tally
 
     def records(self, after: int | None = None) -> Iterator[Record]:

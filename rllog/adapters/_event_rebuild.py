@@ -10,6 +10,7 @@ from .._process import delivery
 from .._records import Record, Scalars
 from .._storage import event_values
 from .._storage.event_file import EventReader, frame
+from .._storage.event_history import is_recorded
 from .._storage.files import PARTIAL, replacing, sync
 from .._storage.folder import ABANDONED, event_files
 
@@ -23,7 +24,7 @@ class EventRebuild:
         self.graphs: list[bytes] = []
         """The record has no graphs, so they are carried over."""
         self._folder = folder
-        self._old_files = event_files(folder)
+        self._old_files = list(filter(is_recorded, event_files(folder)))
         self._kept_times = array("d")
         self._images: dict[tuple[str, int, float], tuple[Path, int, int]] = {}
         for path in self._old_files:

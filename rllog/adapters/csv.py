@@ -52,8 +52,8 @@ class CSVLogger(Adapter):
     def _create_experiment(self) -> Any:
         return self.log_dir
 
-    def _attach(self, run: RecordLogger, run_id: str) -> None:
-        super()._attach(run, run_id)
+    def _attach(self, run: RecordLogger, run_id: str, recorded: bool) -> None:
+        super()._attach(run, run_id, recorded)
         self._start_folder()
 
     def _recall(self) -> Ledger:

@@ -12,9 +12,10 @@ from pathlib import Path
 from .._adapter import Adapter
 from .._ledger import Ledger
 from .._nested import unused
-from .._records import Entry, Graph, Histogram, Hparams, Image, Key, Record, Scalars, Text, Video
+from .._record_logger import RecordLogger
+from .._records import Entry, Graph, Histogram, Hparams, Image, Record, Scalars, Text, Video
 from .._storage import event_values as values
-from .._storage.event_file import EventReader
+from .._storage.event_history import CONFIG_TEXT, scan_tags
 from .._storage.event_scalars import scalar_events, scalar_prefix
 from .._storage.files import AppendFile
 from .._storage.folder import event_files
@@ -24,7 +25,6 @@ from ._event_rebuild import EventRebuild
 
 __all__ = ["TensorboardLogger"]
 
-_CONFIG_TEXT: Key = ("hparams", values.HPARAMS_TEXT_TAG)
 _file_numbers = count()
 
 
@@ -37,15 +37,17 @@ class TensorboardLogger(Adapter):
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "tb_logs") -> None:
         super().__init__(exp_name, log_dir)
         self.log_dir.mkdir(parents=True, exist_ok=True)
-        self._tags: dict[Key, str] = {_CONFIG_TEXT: values.HPARAMS_TEXT_TAG}
-        self._taken = {values.HPARAMS_TEXT_TAG, values.HPARAMS_TABLE_TAG}
+        earlier = scan_tags(event_files(self.log_dir))
+        self._tags = {key: tag for tag, key in earlier.keys.items()}
+        self._taken = {*earlier.keys, values.HPARAMS_TABLE_TAG}
         self._last_steps: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for (kind, name), step in earlier.last_steps.items():
+            self._last_steps[kind][name] = step
         self._prefixes: Cache[str, bytes] = Cache(
             lambda name: scalar_prefix(self._tag("scalar", name))
         )
         self._rebuild: EventRebuild | None = None
-        self._suffix = ""
-        self._learn_earlier_tags()
+        self._suffix, self._recorded = "", False
         # TensorBoard stops reading at a torn record, so a resumed run starts a new file.
         self._file = self._start_file(self._new_path())
 
@@ -65,21 +67,13 @@ class TensorboardLogger(Adapter):
         self._file = self._start_file(self._new_path())
 
     def _start_file(self, path: Path) -> AppendFile:
-        return AppendFile(path, values.version_event(time.time()))
+        return AppendFile(path, values.version_event(time.time(), self._recorded))
 
-    def _learn_earlier_tags(self) -> None:
-        keys: dict[str, Key] = {values.HPARAMS_TEXT_TAG: _CONFIG_TEXT}
-        for path in event_files(self.log_dir):
-            for event in map(values.event_class().FromString, EventReader(path)):
-                for value in event.summary.value:
-                    tag = value.tag
-                    if tag not in keys:
-                        kind = values.kind_of(value) or "other"
-                        keys[tag] = kind, tag.removesuffix(f" ({kind})")
-                    kind, name = keys[tag]
-                    self._last_steps[kind][name] = event.step
-        self._tags.update({key: tag for tag, key in keys.items()})
-        self._taken.update(keys)
+    def _attach(self, run: RecordLogger, run_id: str, recorded: bool) -> None:
+        super()._attach(run, run_id, recorded)
+        self._flush()
+        self._recorded = recorded
+        self._file = self._start_file(self._new_path())
 
     def _recall(self) -> Ledger:
         by_kind = self._last_steps.items()
@@ -138,7 +132,7 @@ class TensorboardLogger(Adapter):
 
     def _hparams_events(self, record: Hparams) -> bytes:
         """The table keeps the first config for good, so each version goes to the text tab too."""
-        kind, tag = _CONFIG_TEXT
+        kind, tag = CONFIG_TEXT
         config, now = record.config, record.wall_time
         self._last_steps[kind][tag] = version = self._last_steps[kind].get(tag, -1) + 1
         text = values.value_event(now, version, tag, **values.config_text_fields(config))
@@ -174,7 +168,7 @@ class TensorboardLogger(Adapter):
 
     def _begin_rebuild(self) -> None:
         self._flush()
-        self._rebuild = EventRebuild(self.log_dir)
+        self._rebuild, self._recorded = EventRebuild(self.log_dir), True
         self._file = self._start_file(self._rebuild.path)
         self._file.append(b"".join(self._rebuild.graphs), 0)
         self._last_steps.clear()

@@ -74,10 +74,10 @@ class VisdomLogger(Adapter):
     def _create_experiment(self) -> Any:
         return self._client.official()
 
-    def _attach(self, run: RecordLogger, run_id: str) -> None:
-        super()._attach(run, run_id)
-        if self._marker is None:
-            self._run_id = run_id or self._run_id
+    def _attach(self, run: RecordLogger, run_id: str, recorded: bool) -> None:
+        super()._attach(run, run_id, recorded)
+        if run_id and self._marker is None:
+            self._run_id = _digest(run_id)
 
     def _encode(self, record: Record) -> None:
         if isinstance(record, Video):
@@ -225,9 +225,9 @@ class VisdomLogger(Adapter):
 
     def _window(self, key: Key) -> str:
         kind, name = key
-        digest = hashlib.sha256(name.encode()).hexdigest()[:20]
-        return (
-            f"rllog-{kind}-{digest}"
-            if kind == "scalar"
-            else f"rllog-{self._run_id}-{kind}-{digest}"
-        )
+        owner = "" if kind == "scalar" else f"{self._run_id}-"
+        return f"rllog-{owner}{kind}-{_digest(name)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]

@@ -110,6 +110,11 @@ def sort_key(value: Any) -> tuple[int, Any]:
 def _curve(run: StoredRun, name: str, smooth: int) -> _Curve:
     """By rising step. Of values at one step the last counts, as in TensorBoard."""
     steps, values, _ = run.scalars(name)
+    if (steps[1:] < steps[:-1]).any():
+        warn(
+            f"rllog: the steps of {name!r} go back in {run.name}, and are sorted here. If it was "
+            f"started again without a rewind, that mixes the attempts."
+        )
     rising, last = np.unique(steps[::-1], return_index=True)
     values = values[::-1][last]
     values[~np.isfinite(values)] = np.nan
@@ -128,9 +133,12 @@ def _align(curves: list[_Curve]) -> tuple[NDArray[np.int64], Floats]:
     if not shared and len(grid) > _GRID_POINTS:
         even = np.linspace(grid[0], grid[-1], _GRID_POINTS)[1:-1].round().astype(np.int64)
         grid = np.union1d(even, grid[np.concatenate(spans)])
+    # A step that no run covers keeps a line from being drawn across the gap.
+    after = [s[-1] + 1 for s, _ in curves if s[-1] < grid[-1]]
+    gaps = [step for step in after if not any(s[0] <= step <= s[-1] for s, _ in curves)]
+    grid = np.union1d(grid, np.array(gaps, np.int64))
     rows = [np.interp(grid - grid[0], s - grid[0], v, np.nan, np.nan) for s, v in curves]
-    covered = np.any([(s[0] <= grid) & (grid <= s[-1]) for s, _ in curves], axis=0)
-    return grid[covered], np.array(rows)[:, covered]
+    return grid, np.array(rows)
 
 
 def _summarise(matrix: Floats, stat: str, band: str) -> tuple[Floats, Floats, Floats, Any]:

@@ -69,6 +69,24 @@ class Columns:
         for column, new in ((self.values, values), (self.wall_times, wall_times)):
             column.frombytes(np.broadcast_to(np.asarray(new, np.float64), len(steps)).tobytes())
 
+    def series(self) -> Series:
+        steps = np.array(self.steps, np.int64)
+        return Series(steps, np.array(self.values), np.array(self.wall_times))
+
+    def keep_before(self, step: int) -> None:
+        if self.steps and max(self.steps) >= step:
+            old = self.series()
+            del self.steps[:], self.values[:], self.wall_times[:]
+            self.extend(*(column[old.steps < step] for column in old))
+
+    def laid_over(self, other: "Columns") -> "Columns":
+        """These points, and those of `other` that lie before or after all of them."""
+        own, theirs, both = self.series(), other.series(), Columns()
+        both.extend(*(column[theirs.steps < own.steps.min()] for column in theirs))
+        both.extend(*own)
+        both.extend(*(column[theirs.steps > own.steps.max()] for column in theirs))
+        return both
+
 
 @dataclass
 class Contents:
@@ -78,6 +96,7 @@ class Contents:
     histograms: list[StoredHistogram] = field(default_factory=list)
     media: list[StoredMedia] = field(default_factory=list)
     hparams: dict[str, Any] = field(default_factory=dict)
+    only_new_names: bool = False
 
     def columns(self, name: str) -> Columns:
         if name not in self.scalars:
@@ -97,7 +116,7 @@ class StoredRun:
     """A run as it was on disk when it was read."""
 
     def __init__(self, name: str, path: Path, status: str, parts: Iterable[Contents]) -> None:
-        """Where parts have the same name or key, the later wins."""
+        """Where parts overlap, the later wins."""
         self.name, self.path, self.status = name, path, status
         self.hparams: dict[str, Any] = {}
         self._scalars: dict[str, Columns] = {}
@@ -105,9 +124,13 @@ class StoredRun:
         self._media: list[StoredMedia] = []
         for part in parts:
             self.hparams.update(part.hparams)
-            self._scalars.update((name, c) for name, c in part.scalars.items() if c.steps)
-            self._histograms += part.histograms
-            self._media += part.media
+            for key, columns in part.scalars.items():
+                if columns.steps and key not in self._scalars:
+                    self._scalars[key] = columns
+                elif columns.steps and not part.only_new_names:
+                    self._scalars[key] = columns.laid_over(self._scalars[key])
+            self._histograms = _without_twins(self._histograms, part.histograms)
+            self._media = _without_twins(self._media, part.media)
 
     @property
     def names(self) -> list[str]:
@@ -117,9 +140,7 @@ class StoredRun:
     def scalars(self, name: str) -> Series:
         if name not in self._scalars:
             raise UnknownName(f"{self.name} has no scalar {name!r}. {choices(name, self._scalars)}")
-        columns = self._scalars[name]
-        steps = np.array(columns.steps, np.int64)
-        return Series(steps, np.array(columns.values), np.array(columns.wall_times))
+        return self._scalars[name].series()
 
     def histograms(self, name: str | None = None) -> list[StoredHistogram]:
         """Those of one name, or all."""
@@ -142,3 +163,8 @@ class StoredRun:
 
     def __repr__(self) -> str:
         return f"<run {self.name!r}: {self.status}, {len(self._scalars)} scalar names>"
+
+
+def _without_twins(earlier: list[Any], later: list[Any]) -> list[Any]:
+    taken = {(item.name, item.step) for item in later}
+    return [*(item for item in earlier if (item.name, item.step) not in taken), *later]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from .._errors import plural, warn
 from .._histogram import Binned
@@ -67,7 +67,10 @@ class _Reader:
             try:
                 event = Event.FromString(payload)
                 step, wall_time = event.step, event.wall_time
-                for index, value in enumerate(event.summary.value):
+                values = event.summary.value
+                if not values and event.session_log.status == SessionLog.START:
+                    self._purge_from(step)
+                for index, value in enumerate(values):
                     if (number := value.simple_value) or value.HasField("simple_value"):
                         add_step, add_value, add_time = appenders[value.tag]
                         add_step(step)
@@ -77,6 +80,14 @@ class _Reader:
                         self._add(event, index, (file.path, offset, len(payload)))
             except (DecodeError, ValueError, TypeError, IndexError, OverflowError):
                 file.damage.append(f"an unreadable event at byte {offset:,}")
+
+    def _purge_from(self, step: int) -> None:
+        """The writer was given a `purge_step`."""
+        contents = self._contents
+        for columns in contents.scalars.values():
+            columns.keep_before(step)
+        contents.histograms = [item for item in contents.histograms if item.step < step]
+        contents.media = [item for item in contents.media if item.step < step]
 
     def _make_appenders(self, tag: str) -> list[Callable[[Any], None]]:
         columns = self._contents.columns(_scalar_name(tag.encode()))

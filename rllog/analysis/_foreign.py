@@ -42,6 +42,8 @@ def starts_pairs(row: Row) -> bool:
 def read_wide(path: Path) -> Contents:
     """A column per name, in which an empty cell was not logged."""
     sheet = Sheet(path, is_wide_header, "a header with the column step or time/total_timesteps")
+    if (sheet.column("run"), sheet.column("step")) == (0, 1):
+        raise ValueError(f"{path} is an exported table of runs. Read the runs, or it with pandas.")
     contents, step_column, last_step = Contents(), sheet.column(*_STEP_COLUMNS) or 0, 0
     names = {i: sheet.text(name) for i, name in enumerate(sheet.first) if name and i != step_column}
     words: dict[str, str] = {}

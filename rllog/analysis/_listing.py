@@ -55,6 +55,7 @@ def _getter(runs: list[StoredRun], key: str) -> Callable[[StoredRun], Any]:
         run: {
             **final_values(run),
             **flatten(run.hparams),
+            **(flatten({"hparams": run.hparams}) if key.startswith("hparams.") else {}),
             "name": run.name,
             "status": run.status,
             "step": last_step(run),

@@ -1,5 +1,6 @@
 """The table from `compare` as a figure."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -52,13 +53,17 @@ def save_figure(table: Any, path: Path, labels: dict[str, str], note: str) -> No
             settings = ", ".join(f"{key} = {_cell(value)}" for key, value in zip(keys, values))
             runs = plural(int(rows["n"].max()), "run")
             names.append(f"{settings} ({runs})" if keys else runs)
-        axes.set(**labels)
+        axes.set(xlabel=labels["xlabel"], ylabel=labels["ylabel"])
+        if labels["title"]:
+            figure.suptitle(textwrap.fill(labels["title"], 70))
         axes.margins(x=0)
         axes.set_title(note, loc="right", fontsize=7, color="0.35")
-        if len(lines) > 5:
-            figure.set_figheight(3.4 + 0.09 * len(lines))
+        if len(lines) > 5 or max(map(len, names)) > 45:
+            columns = 1 if max(map(len, names)) > 40 else 2
+            names = [textwrap.fill(name, 90) for name in names]
+            figure.set_figheight(3.4 + 0.17 * "\n".join(names).count("\n") / columns)
             figure.legend(
-                lines, names, frameon=False, loc="outside lower center", ncols=2, fontsize=7
+                lines, names, frameon=False, loc="outside lower center", ncols=columns, fontsize=7
             )
         else:
             axes.legend(lines, names, frameon=False, loc="best")

@@ -1,11 +1,14 @@
 """Finding runs, and choosing the readers for each."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from .._errors import warn
+from .._storage.event_history import unrecorded_files
 from .._storage.folder import ABANDONED, RUN_INFO, SCALARS, event_files, is_held
 from .._storage.run_info import check_format
 from .._storage.tables import SCALAR_TABLE
@@ -71,6 +74,8 @@ def find_runs(root: Path) -> Iterator[Path]:
         if _readers(folder):
             yield folder
             inside = (ABANDONED, "scalars")
+            if not (folder / SCALARS).exists():
+                inside += tuple(below.name for below in _hparams_runs(folder))
             if (folder / foreign.HYPER_PARAMS).exists():
                 inside = tuple(name for name in children if _csv_files(folder / name, "**/*"))
         children[:] = sorted(name for name in children if name[0] != "." and name not in inside)
@@ -107,10 +112,11 @@ def _read_folder(folder: Path, name: str) -> StoredRun:
 def _readers(folder: Path) -> list[_Reader]:
     """Later ones win where they have the same names."""
     if (folder / SCALARS).is_file() and not _starts(folder / SCALARS, foreign.starts_pairs):
-        return [partial(read_record, folder)]
+        return [partial(read_events, unrecorded_files(folder)), partial(read_record, folder)]
     readers: list[_Reader] = []
     if events := event_files(folder):
         readers.append(partial(read_events, events))
+        readers += [partial(_read_hparams_run, below) for below in _hparams_runs(folder)]
     tables = _csv_files(folder, "*")
     beside_params = (folder / foreign.HYPER_PARAMS).exists()
     pairs = [
@@ -132,6 +138,17 @@ def _readers(folder: Path) -> list[_Reader]:
     if readers or ((folder / RUN_INFO).exists() and (folder / ".lock").exists()):
         readers.append(partial(foreign.read_other_hparams, folder))
     return readers
+
+
+def _hparams_runs(folder: Path) -> list[Path]:
+    """torch's `add_hparams` makes a sub-run named by the time. A lone one is its parent's."""
+    named = (path for path in folder.glob("[0-9]*") if re.fullmatch(r"\d{10}\.\d+", path.name))
+    found = [path for path in named if event_files(path)]
+    return found if len(found) == 1 and event_files(folder) else []
+
+
+def _read_hparams_run(folder: Path) -> Contents:
+    return replace(read_events(event_files(folder)), only_new_names=True)
 
 
 def _file_reader(path: Path) -> _Reader:

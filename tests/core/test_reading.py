@@ -241,3 +241,9 @@ def test_monitors_are_merged_by_time_and_a_bad_return_shifts_no_step(warned):
         {"env_id": "Pong"},
     )
     assert "'#REF!' is not a number" in warned[0]
+
+
+def test_events_fill_in_what_an_overwritten_table_lacks():
+    write_events("events.out.tfevents.1", [(step, {"simple_value": 1}) for step in range(4)])
+    Path("progress.csv").write_text("time/total_timesteps,a\n2,0.1\n3,0.1\n")
+    assert points(rllog.read_run(".")) == {"a": [(0, 1), (1, 1), (2, 0.1), (3, 0.1)]}

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -195,3 +196,44 @@ def test_a_newer_format_is_refused_untouched():
         with pytest.raises(ValueError, match=r"has format 2.*Upgrade rllog"):
             open_it()
     assert contents("logs") == before
+
+
+def test_events_that_the_record_lacks_survive_a_rewind():
+    with resume(csv_copy=False) as run:
+        run.log_series("a", range(5))
+    with resume() as run:
+        run.log_scalar("a", 5)
+        state = run.state_dict()
+        run.log_scalar("a", 99)
+        run.load_state_dict(state)
+        assert event_scalars(run.log_dir) == {"a": [(step, step) for step in range(6)]}
+        run.rewind(3)
+        run.log_scalar("a", 7)
+    assert event_scalars(run.log_dir) == {"a": [(0, 0), (1, 1), (2, 2), (3, 3), (4, 7)]}
+    assert rllog.read_run(run.log_dir).scalars("a").values.tolist() == [0, 1, 2, 3, 7]
+    (saved,) = run.log_dir.glob("abandoned/rewind*/events-0.bin")
+    assert rllog.read_run(shutil.copy(saved, "tfevents")).scalars("a").steps.tolist() == [4]
+
+
+@pytest.mark.parametrize("stored", [3, 15])
+def test_a_backend_that_was_behind_or_ahead_at_a_kill_is_refilled(stored, warned):
+    class Stored(FourMethods):
+        def rewind(self, step):
+            self.calls = [call for call in self.calls if call[3] <= step]
+
+    source = "r = rllog.set_adapter('csv', 'run'); r.log_series('a', range(10)); r.flush()"
+    python("-c", f"import os, rllog; {source}; os.kill(os.getpid(), 9)", status=-9)
+    backend = Stored("run", "logs")
+    backend.calls = [("scalar", "a", step, step) for step in range(stored)]
+    resume([backend, FourMethods]).close()
+    assert [call[3] for call in backend.calls] == list(range(10))
+    assert len(warned) == 1
+    assert "FourMethods may lack the last records" in warned[0]
+
+
+def test_an_old_pickled_run_does_not_become_the_current_one():
+    source = "import pickle, rllog; print(pickle.dumps(rllog.set_adapter('csv', 'run')).hex())"
+    old = bytes.fromhex(python("-c", source).stdout)
+    with resume() as run:
+        assert pickle.loads(old) is not run
+        assert rllog.current() is run

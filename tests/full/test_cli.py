@@ -64,6 +64,7 @@ def test_ls(command):
         (["opt.lr=1e-1"], [10, 11]),
         (["train/return>10", "seed!=0"], [11]),
         (["name=*/seed0", "env=Pong"], [10, 50]),
+        (["hparams.seed=1"], [11]),
         (["status=failed"], []),
     ],
 )
@@ -141,3 +142,16 @@ def test_adapters(command):
 def test_errors_are_one_clean_line(command, arguments, message):
     error = command(*arguments.split())
     assert (error.startswith("rllog: "), message in error, "\n" in error) == (True, True, False)
+
+
+def test_an_exported_table_is_not_taken_for_a_run(command, warned):
+    command("export", "logs", "--format", "wide", "-o", "logs/metrics.csv")
+    assert len(rllog.read_runs("logs")) == 3
+    assert "exported table" in warned[0]
+
+
+def test_a_narrow_terminal_gets_the_columns_in_parts(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "45")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    output = command("ls", "logs")
+    assert (output.count("lr0.5/seed0"), "train/return" in output) == (2, True)

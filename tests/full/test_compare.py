@@ -112,3 +112,9 @@ def test_smoothing_and_repeated_steps():
         (1, "r", 2),
         (2, "r", 6),
     ]
+
+
+def test_gaps_stay_gaps_and_steps_that_go_back_are_reported(warned):
+    table = rllog.compare([make([(1, 1), (0, 1)]), make([(100, 2), (101, 2)])], "r")
+    assert rows(table[["step", "n"]]) == [(0, 1), (1, 1), (2, 0), (100, 1), (101, 1)]
+    assert "go back in run," in warned[0]

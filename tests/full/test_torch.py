@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from helpers import (
     ROOT,
     both_scalars,
+    contents,
     csv_rows,
     csv_scalars,
     event_values,
@@ -144,3 +146,40 @@ def test_torchrun():
     python("-m", "torch.distributed.run", "--nproc-per-node", 2, *address, script(source))
     found = {run.name: both_scalars(run.path)["rank"] for run in rllog.read_runs("logs")}
     assert found == {"zero": [(0, 0)], "all/rank_0": [(0, 0)], "all/rank_1": [(0, 1)]}
+
+
+def test_nested_state_is_restored_in_place():
+    alpha, beta, layer = torch.nn.Parameter(torch.ones(1)), torch.ones(1), torch.nn.Linear(1, 1)
+    table, weight = defaultdict(int, a=1), layer.weight.item()
+    model = {"duals": {"alpha": alpha}, "list": [beta, layer], "table": table}
+    with rllog.set_adapter("csv", "run") as run:
+        path = run.save_model(model, 1, keep=np.int64(1))
+        for tensor in (alpha, beta, layer.weight):
+            tensor.data.zero_()
+        table.update(a=5, b=5)
+        run.load_model(model)
+        assert (alpha.item(), beta.item(), layer.weight.item(), table) == (1, 1, weight, {"a": 1})
+        assert (model["duals"]["alpha"] is alpha, model["table"] is table) == (True, True)
+        path.write_bytes(b"")
+        with pytest.raises(ValueError, match=path.name):
+            run.load_model(model)
+
+
+def test_without_a_checkpoint_only_earlier_attempts_are_taken_back():
+    for attempt in (1, 2):
+        with rllog.set_adapter("tensorboard", "run", resume=True) as run:
+            run.log_scalar("setup", attempt, 0)
+            assert run.load_model(agent()) is None
+            run.log_scalar("loss", attempt)
+    assert both_scalars(run.log_dir) == {"setup": [(0, 2)], "loss": [(0, 2)]}
+
+
+def test_loading_with_logging_off_changes_no_file():
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.save_model(agent(), 1)
+        run.log_scalar("a", 1)
+    before = contents("logs")
+    rllog.disable()
+    with rllog.set_adapter("tensorboard", "run", resume=True) as run:
+        assert run.load_model(agent()) == 1
+    assert contents("logs") == before

@@ -6,6 +6,7 @@ import http.server
 import json
 import math
 import re
+import shutil
 import socket
 import threading
 from pathlib import Path
@@ -245,3 +246,13 @@ def test_replay_and_the_hydra_group(visdom):
         assert visdom.traces("train/return", environment) == expected
         titles = " ".join(visdom.windows(environment))
         assert all(part in titles for part in ("hparams", "policy/weights", "eval/rollout"))
+
+
+def test_a_copy_of_a_run_is_another_run(visdom):
+    for value, folder in enumerate(("logs", "copy")):
+        with rllog.set_adapter(
+            "visdom", "run", log_dir=folder, resume=True, **visdom.options("copy")
+        ) as run:
+            run.log_scalar("a", value)
+        shutil.copytree("logs", "copy", dirs_exist_ok=True)
+    assert visdom.traces("a", "copy") == {"run": [(0, 0)], "run_2": [(0, 0), (1, 1)]}
