@@ -36,6 +36,12 @@ class Scalars:
     def size(self) -> int:
         return _OVERHEAD_BYTES + 110 * len(self.names)
 
+    def extend(self, other: "Scalars") -> None:
+        self.names += other.names
+        self.values += other.values
+        self.steps += other.steps
+        self.times += other.times
+
     @classmethod
     def from_flat(cls, flat: list[Any]) -> "Scalars":
         """From `[name, value, step, time, name, value, ...]`."""

@@ -67,7 +67,7 @@ def metrics(mapping: object, step: object, now: float) -> Scalars:
 
 @_call("log_series")
 def series(name: object, values: object, durations: object, now: float) -> Scalars:
-    numbers = [float(value) for value in _row(values, "values")]
+    numbers = list(map(to_float, _row(values, "values")))
     steps = [1] * len(numbers)
     if durations is not None:
         steps = [to_step(duration, "duration") for duration in _row(durations, "durations")]
@@ -79,6 +79,8 @@ def series(name: object, values: object, durations: object, now: float) -> Scala
 
 
 def _row(values: object, what: str) -> list[Any]:
+    if type(values) is list and {*map(type, values)} in ({float}, {int}):
+        return values
     accepted = f"Pass the {what} as a flat sequence, array or tensor of numbers."
     array = to_array(fetch_together(list(values)) if isinstance(values, list) else values, accepted)
     if sum(length > 1 for length in array.shape) > 1:

@@ -8,7 +8,7 @@ from time import monotonic
 from .._errors import explain, plural, warn
 from .._ledger import Ledger
 from .._logger import Logger
-from .._records import Record, Video
+from .._records import Record, Scalars, Video
 from .driver import Driver
 from .lane import PATIENCE, Lane
 from .latch import Latch
@@ -16,11 +16,13 @@ from .latch import Latch
 # A lane that has long been failing gets this long to try once more, so that a loop which
 # flushes often is not held up each time.
 _ONE_MORE_TRY = 0.1
+_GATHER_UP_TO = 4096
 
 
 class Fanout:
     def __init__(self) -> None:
         self.ledger = Ledger()
+        self._gathered: Scalars | None = None
         self.lanes: tuple[Lane, ...] = ()
         """Replaced and never changed, so that any thread can loop over it."""
 
@@ -40,7 +42,23 @@ class Fanout:
         return [lane for lane in self.lanes if not lane.for_videos]
 
     def dispatch(self, record: Record) -> None:
+        """Small blocks of scalars are gathered until `hand_on`, as each block has a fixed cost."""
         self.ledger.complete(record)
+        if not isinstance(record, Scalars):
+            self.hand_on()
+            self._put(record)
+        elif self._gathered and self._gathered.count < _GATHER_UP_TO:
+            self._gathered.extend(record)
+        else:
+            self.hand_on()
+            self._gathered = record
+
+    def hand_on(self) -> None:
+        block, self._gathered = self._gathered, None
+        if block:
+            self._put(block)
+
+    def _put(self, record: Record) -> None:
         is_video = isinstance(record, Video)
         for lane in self.lanes:
             if lane.for_videos == (is_video and lane.driver.prompt):

@@ -80,6 +80,7 @@ class Pump:
         try:
             self._listener.close()
             self._drain()
+            self._fanout.hand_on()
         finally:
             self._stopped = True
             for lane in self._fanout.lanes:
@@ -117,6 +118,7 @@ class Pump:
         due = len(self._tasks)
         self._drain()
         heard = (due or not self._congested) and self._listener.receive()
+        self._fanout.hand_on()
         for _ in range(due):
             if not self._stopped:
                 task, latch = self._tasks.popleft()
@@ -152,6 +154,7 @@ class Pump:
                 self._tasks.popleft()[1].run(_closed)
 
     def _start_worker_flush(self, connection: socket.socket) -> None:
+        self._fanout.hand_on()
         barriers = [(lane, Latch()) for lane in self._fanout.lanes if lane.driver.local]
         for lane, barrier in barriers:
             if not lane.error:
