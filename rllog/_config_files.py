@@ -30,6 +30,8 @@ def read_config_file(path: Path) -> dict[Any, Any]:
     try:
         content = parse(text) if text.strip() else {}
     except Exception as error:
+        if "Interpolation" in type(error).__name__:
+            raise ValueError(f"{path} has a ${{...}} that fails here: {_where(error)}") from None
         raise ValueError(f"{path} is not valid {suffix[1:].upper()}: {_where(error)}") from None
     if not isinstance(content, dict):
         raise ValueError(f"{path} holds a {type(content).__name__} where a mapping should be.")

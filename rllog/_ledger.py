@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from ._convert.config import mask_config
 from ._convert.scalars import MAX_STEP
 from ._nested import merge
 from ._records import Entry, Hparams, Key, Record, Scalars
@@ -14,6 +15,7 @@ class Ledger:
         self, last_steps: Mapping[Key, int] | None = None, config: dict[str, Any] | None = None
     ) -> None:
         self.config = config or {}
+        self._secrets: set[str] = set()
         self._last: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for (kind, name), step in (last_steps or {}).items():
             self._last[kind][name] = step
@@ -30,7 +32,10 @@ class Ledger:
                 record.step = self._last["scalar"].get(record.step, 0)
             last[record.name] = record.step
         elif isinstance(record, Hparams):
-            record.config = self.config = merge(self.config, record.config)
+            self._secrets |= record.secrets
+            record.config = self.config = mask_config(
+                merge(self.config, record.config), self._secrets
+            )
 
     def _number_scalars(self, block: Scalars) -> None:
         last, steps, relative = self._last[block.kind], block.steps, block.relative

@@ -130,7 +130,8 @@ class SummaryMethods:
         name: str | None = None,
     ) -> None:
         self._logger().log_hparams(hparam_dict)
-        self._logger().log_metrics(metric_dict, _step(global_step))
+        # At step 0 they would make TensorBoard hide a curve of the same name.
+        self._logger().log_metrics(metric_dict, None if global_step is None else _step(global_step))
 
     def add_graph(
         self,
@@ -168,6 +169,8 @@ class SummaryMethods:
 
 
 def _step(global_step: Any) -> Any:
+    if isinstance(global_step, float | np.floating) and np.isfinite(global_step):
+        return int(global_step)
     return 0 if global_step is None else global_step
 
 

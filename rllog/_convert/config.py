@@ -25,6 +25,7 @@ class _Interpolated:
     """A value that OmegaConf built from other keys or from the environment."""
 
     value: Any
+    source: str
 
 
 def to_config(cfg: Any) -> tuple[dict[str, Any], frozenset[str]]:
@@ -47,6 +48,7 @@ def to_utf8(text: str) -> str:
 class _Reader:
     def __init__(self) -> None:
         self.secrets: set[str] = set()
+        self._secret_names: set[str] = set()
         self._values = 0
         self._roots: list[Any] = []
 
@@ -59,7 +61,9 @@ class _Reader:
         if self._values > MAX_VALUES:
             raise ValueError(f"the config has over {MAX_VALUES:,} values. Leave out {key!r}.")
         if isinstance(value, _Interpolated):
-            return _Interpolated(self.read(value.value, key, depth))
+            plain = self.read(value.value, key, depth)
+            draws_on_secret = any(name in value.source for name in self._secret_names)
+            return _Interpolated(plain, value.source) if draws_on_secret else plain
         if _is_omegaconf(value):
             self._find_reachable_secrets(value)
         if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
@@ -92,15 +96,15 @@ class _Reader:
         raw = sys.modules["omegaconf"].OmegaConf.to_container(root, resolve=False)
         text = str(raw)
         self.secrets.update(v for name, v in secrets.from_environment().items() if name in text)
-        pending = [("", raw)]
-        while pending:
-            key, value = pending.pop()
-            if isinstance(value, dict):
-                pending += [(str(inner), item) for inner, item in value.items()]
-            elif isinstance(value, list | tuple):
-                pending += [(key, item) for item in value]
-            elif secrets.holds_secret(key, value):
-                self.secrets.add(str(value))
+        self.secrets.update(
+            str(v) for key, v in secrets.leaves(raw) if secrets.holds_secret(key, v)
+        )
+        self._secret_names |= secrets.names_that_yield_secrets(raw)
+
+
+def mask_config(config: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    masked: dict[str, Any] = _masked(config, known, set(), False)
+    return masked
 
 
 def _masked(value: Any, known: set[str], reachable: set[str], interpolated: bool) -> Any:
@@ -129,7 +133,7 @@ def _resolve(node: Any, key: Any) -> Any:
         value = node[key]
     except sys.modules["omegaconf.errors"].OmegaConfBaseException:
         return child._value()
-    return _Interpolated(value) if child._is_interpolation() else value
+    return _Interpolated(value, child._value()) if child._is_interpolation() else value
 
 
 def _items(value: Any) -> Iterable[tuple[Any, Any]] | None:

@@ -140,7 +140,7 @@ def _to_bytes(array: NDArray[Any], notice: Notice) -> Pixels:
         notice("NaN and infinite pixels are drawn black")
         array = np.where(np.isfinite(array), array, 0)
         low, high = array.min(), array.max()
-    top = 1 if array.dtype.kind in "bf" and high <= _UNIT_SCALE_LIMIT else 255
+    top = 1 if high <= (_UNIT_SCALE_LIMIT if array.dtype.kind == "f" else 1) else 255
     if low < -0.01 * top or high > 1.01 * top:
         notice(f"pixels outside 0-{top} are clipped")
     result = np.empty(array.shape, np.uint8)

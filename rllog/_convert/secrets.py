@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 MASK = "***"
 _PASSWORD_ENDINGS = ("password", "passwd")
@@ -38,6 +39,28 @@ def from_environment() -> dict[str, str]:
         for name, value in os.environ.copy().items()
         if value and (is_secret_key(name) or name.upper().endswith("_TOKEN"))
     }
+
+
+def leaves(raw: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of an unresolved config, with its nearest key."""
+    if isinstance(raw, dict):
+        for inner, item in raw.items():
+            yield from leaves(item, str(inner))
+    elif isinstance(raw, list | tuple):
+        for item in raw:
+            yield from leaves(item, key)
+    else:
+        yield key, raw
+
+
+def names_that_yield_secrets(raw: Any) -> set[str]:
+    """Secret keys and variables, and the keys that interpolate any of these."""
+    pairs = list(leaves(raw))
+    names = {*from_environment(), *(key for key, value in pairs if holds_secret(key, value))}
+    texts = [(key, value) for key, value in pairs if isinstance(value, str) and "${" in value]
+    while more := {key for key, text in texts if any(name in text for name in names)} - names:
+        names |= more
+    return names
 
 
 def mask(text: str, secrets: Iterable[str], *, however_short: bool = False) -> str:

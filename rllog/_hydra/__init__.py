@@ -7,18 +7,27 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
+from omegaconf import OmegaConf
 
 _MAX_NAME_LENGTH = 120
 _CHANGES_BETWEEN_LAUNCHES = re.compile(r"[+~]*(logger([.@=]|$)|([\w.]+\.)?resume(=|$))")
 
 
-def job_name() -> str:
+def job_name(*, _root_: Any) -> str:
     """The job's name and its overrides: different for each job, the same when it is relaunched."""
-    from .._convert.secrets import mask_command
+    from .._convert.secrets import is_secret_key, leaves, mask_command
 
+    if not HydraConfig.initialized():
+        raise ValueError("Outside a Hydra job, set logger.exp_name and logger.log_dir yourself.")
     hydra = HydraConfig.get()
     overrides = [str(override) for override in hydra.overrides.task]
-    excluded = hydra.job.config.override_dirname.exclude_keys
+    raw = OmegaConf.to_container(_root_, resolve=False)
+    # With `hf_token: ${tok}`, the override `tok=...` is a secret too.
+    sources = " ".join(str(value) for key, value in leaves(raw) if is_secret_key(key))
+    excluded = [
+        *hydra.job.config.override_dirname.exclude_keys,
+        *re.findall(r"\$\{([\w.]+)\}", sources),
+    ]
     kept = sorted(
         masked.lstrip("+")
         for override, masked in zip(overrides, mask_command(overrides))

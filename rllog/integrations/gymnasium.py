@@ -1,11 +1,13 @@
 """Logging the episodes of Gymnasium environments."""
 
+import copy
 import time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._convert import records
+from .._convert.arrays import to_array
 from .._errors import describe
 from .._logger import Logger, Prefixed
 from .._process import require
@@ -16,8 +18,10 @@ _gym = require("gymnasium", "rllog.integrations.gymnasium")
 if TYPE_CHECKING:
     _Wrapper = Any
     _VectorWrapper = Any
+    _RecordsArguments = object
 else:
     _Wrapper, _VectorWrapper = _gym.Wrapper, _gym.vector.VectorWrapper
+    _RecordsArguments = _gym.utils.RecordConstructorArgs
 
 __all__ = ["log_episodes"]
 
@@ -51,6 +55,12 @@ class _Recorder:
         self._episode = 0
         self.frames: list[Any] = []
 
+    def __deepcopy__(self, memo: Any) -> "_Recorder":
+        """An environment's spec is copied, and can make another environment."""
+        fresh = copy.copy(self)
+        fresh._episode, fresh.frames = 0, []
+        return fresh
+
     def wants_frame(self) -> bool:
         if not (self._every and self._episode % self._every == 0 and self._logger._enabled()):
             return False
@@ -78,19 +88,22 @@ class _Recorder:
             self._logger._submit(video)
 
 
-class _Single(_Wrapper):  # type: ignore[misc]
+class _Single(_Wrapper, _RecordsArguments):  # type: ignore[misc]
     def __init__(self, env: Any, recorder: _Recorder) -> None:
-        super().__init__(_gym.wrappers.RecordEpisodeStatistics(env, 1, _KEY))
-        self._recorder = recorder
+        _gym.utils.RecordConstructorArgs.__init__(self, recorder=recorder)
+        super().__init__(env)
+        self._recorder = copy.deepcopy(recorder)
+        # Beside the chain of wrappers, so that it hides no statistics of the user's.
+        self._counted = _gym.wrappers.RecordEpisodeStatistics(env, 1, _KEY)
 
-    def reset(self, **arguments: Any) -> Any:
-        result = self.env.reset(**arguments)
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        result = self._counted.reset(seed=seed, options=options)
         self._recorder.frames.clear()
         self._film()
         return result
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result = self._counted.step(action)
         self._film()
         if ended := result[-1].pop(_KEY, None):
             self._recorder.log_ended([ended["r"]], [ended["l"]])
@@ -103,26 +116,36 @@ class _Single(_Wrapper):  # type: ignore[misc]
 
 
 class _Vector(_VectorWrapper):  # type: ignore[misc]
+    """It counts for itself: Gymnasium's own wrapper zeroes every episode on a partial reset."""
+
     def __init__(self, env: Any, recorder: _Recorder) -> None:
-        super().__init__(_gym.wrappers.vector.RecordEpisodeStatistics(env, 1, _KEY))
+        super().__init__(env)
         self._recorder = recorder
-        self._resets_at_once = (
-            env.metadata.get("autoreset_mode") == _gym.vector.AutoresetMode.SAME_STEP
-        )
+        modes = _gym.vector.AutoresetMode
+        mode = modes(env.metadata.get("autoreset_mode", modes.NEXT_STEP))
+        self._resets_at_once, self._resets_next = mode is modes.SAME_STEP, mode is modes.NEXT_STEP
+        self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
+        self._resetting = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        first_resets = (options or {}).get("reset_mask", [True])[0]
+        which = (options or {}).get("reset_mask", np.ones_like(self._resetting))
         result = self.env.reset(seed=seed, options=options)
-        if first_resets:
+        self._returns[which] = self._lengths[which] = self._resetting[which] = 0
+        if which[0]:
             self._recorder.frames.clear()
             self._film()
         return result
 
     def step(self, actions: Any) -> Any:
         result = self.env.step(actions)
-        statistics, ended = result[-1].pop(_KEY, None), result[-1].pop(f"_{_KEY}", [False])
-        if statistics:
-            self._recorder.log_ended(statistics["r"][ended], statistics["l"][ended])
+        rewards, terminated, truncated = (to_array(part, "") for part in result[1:4])
+        ended = np.logical_or(terminated, truncated)
+        self._returns += np.where(self._resetting, 0, rewards)
+        self._lengths += ~self._resetting
+        self._resetting = ended & self._resets_next
+        if ended.any():
+            self._recorder.log_ended(self._returns[ended], self._lengths[ended])
+            self._returns[ended] = self._lengths[ended] = 0
         if not (ended[0] and self._resets_at_once):
             self._film()
         if ended[0]:

@@ -27,23 +27,19 @@ class LightningLogger(_Base):  # type: ignore[misc]
         super().__init__()
         self.experiment = logger
 
-    # Lightning keeps its checkpoints in save_dir/name/version, which is thus the run's folder.
+    # Lightning writes in save_dir, and in save_dir/name/version. Both are the run's folder.
 
     @property
     def save_dir(self) -> str:
-        return str(self.experiment.log_dir.parent)
+        return str(self.experiment.log_dir)
+
+    log_dir = save_dir
 
     @property
     def name(self) -> str:
-        return self.experiment.log_dir.name
-
-    @property
-    def version(self) -> str:
         return ""
 
-    @property
-    def log_dir(self) -> str:
-        return str(self.experiment.log_dir)
+    version = name
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if _rank_zero_only.rank == 0:

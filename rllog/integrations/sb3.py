@@ -68,5 +68,8 @@ def attach(model: Any, logger: Logger) -> None:
             configure(model.verbose, model.tensorboard_log, type(model).__name__, fresh)
         )
     formats = model.logger.output_formats
-    if not any(isinstance(one, OutputFormat) and one._logger is logger for one in formats):
-        formats.append(OutputFormat(logger))
+    ours = [one for one in formats if isinstance(one, OutputFormat)]
+    for one in ours:
+        if one._logger is logger or getattr(one._logger, "_is_closed", False):
+            formats.remove(one)
+    formats.append(OutputFormat(logger))

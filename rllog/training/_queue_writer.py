@@ -78,10 +78,18 @@ class QueueWriter:
                 continue
             except Exception as error:
                 self._skip(f"a message could not be read ({explain(error)})")
-                if isinstance(error, EOFError | ConnectionError) or "is closed" in str(error):
+                if self._queue_is_gone():
                     break
             self._left_after_stop -= 1
         self._inbox.put(_END)
+
+    def _queue_is_gone(self) -> bool:
+        """A dead worker's tensor fails with the same errors as a dead manager's queue."""
+        try:
+            self._queue.empty()
+        except Exception:
+            return True
+        return bool(getattr(self._queue, "_closed", False))
 
     def _ending(self) -> bool:
         watched = self._processes

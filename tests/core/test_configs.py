@@ -113,3 +113,16 @@ def test_secrets_are_masked_in_everything_stored(monkeypatch):
     assert (config["pad_token"], config["reward_key"]) == ("<pad>", "reward")
     assert (config["header"], config["db"]["url"]) == ("Bearer ***", "db://me:***@host")
     assert read_json("logs/run")["command"][1:] == ["--hf-token", "***", "+x.api_key=***", "***"]
+
+
+def test_a_secret_is_remembered_and_harms_no_other_value(stored):
+    first = {"db": {"password": "1"}, "api_key": "hunter-key", "seed": 1, "env": "Pong-v1"}
+    linked = {"pin": "${db.password}", "url": "x/${pin}", "again": "${seed}", "name": "${env}"}
+    config = stored(OmegaConf.create(first | linked), {"command": "curl -H hunter-key"})
+    assert [config[key] for key in (*linked, "command")] == [
+        "***",
+        "x/***",
+        1,
+        "Pong-v1",
+        "curl -H ***",
+    ]

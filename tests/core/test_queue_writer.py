@@ -56,3 +56,25 @@ def test_stop_drains_and_malformed_messages_are_skipped(warned):
     assert [call[2:] for call in logger.calls] == [(1, 9), (2, 14), (3, 15)]
     assert len(warned) == 4
     assert "skipped 3 malformed items" in warned[-1]
+
+
+def test_a_message_that_can_not_be_read_ends_nothing():
+    source = """
+        import multiprocessing, rllog
+        def refuse():
+            raise ConnectionRefusedError  # As a dead worker's tensor does.
+        class Orphan:
+            def __reduce__(self):
+                return refuse, ()
+        def work():
+            for message in [Orphan(), *[{"a": ([1.0], None)}] * 3000]:
+                queue.put(message)
+        fork = multiprocessing.get_context("fork")
+        queue = fork.Queue()
+        (worker := fork.Process(target=work)).start()
+        rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
+        queue.close()
+        rllog.QueueWriter(queue, rllog.current()).run()
+    """
+    assert "ConnectionRefusedError" in python(script(source)).stderr
+    assert len(both_scalars("logs/run")["a"]) == 3000

@@ -140,7 +140,8 @@ def test_reading_torchrl_files():
 
 
 def test_a_lightning_fit():
-    runpy.run_path(str(EXAMPLES / "with_lightning.py"), run_name="__main__")
+    names = runpy.run_path(str(EXAMPLES / "with_lightning.py"), run_name="__main__")
+    assert names["trainer"].log_dir == str(names["logger"].log_dir)
     assert [step for step, _ in both_scalars("logs/lightning")["train/loss"]] == list(range(20))
     assert read_json("logs/lightning", "hparams.json") == {"lr": 0.1}
     assert len(list(Path("logs/lightning/checkpoints").glob("*.ckpt"))) == 1
@@ -192,3 +193,16 @@ def test_lightning_still_shuts_down_gracefully_on_sigterm():
     assert "SIGTERMException" in python(script(source)).stdout
     series = both_scalars("logs/run")
     assert (series["after the signal"], 5 <= len(series["train/loss"]) < 20) == ([(5, 1)], True)
+
+
+def test_an_sb3_model_can_move_on_to_another_run():
+    from stable_baselines3 import PPO
+
+    from rllog.integrations.sb3 import attach
+
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1)
+    for name in "ab":
+        with rllog.set_adapter("csv", name) as run:
+            attach(model, run)
+            model.learn(64, reset_num_timesteps=False)
+    assert [step for step, _ in csv_scalars("logs/b")["time/fps"]] == [128]

@@ -62,3 +62,30 @@ def test_inside_async_vector_env(context):
 def test_videos_need_a_render_mode():
     with pytest.raises(ValueError, match="rgb_array"):
         log_episodes(gym.make("CartPole-v1"), MemoryLogger(), video_every=1)
+
+
+def test_partial_resets():
+    memory, lengths, running = MemoryLogger(), [], np.zeros(2, int)
+    mode = {"autoreset_mode": AutoresetMode.DISABLED}
+    envs = log_episodes(gym.make_vec("CartPole-v1", 2, "sync", mode), memory)
+    envs.reset(seed=0)
+    for step in range(200):
+        ended = envs.step(np.array([1, step % 2]))[2]
+        running += 1
+        if ended.any():
+            lengths += running[ended].tolist()
+            running[ended] = 0
+            envs.reset(options={"reset_mask": ended})
+    assert max(lengths) > 15
+    check_episodes(memory.scalars, lengths)
+
+
+def test_it_is_a_well_behaved_wrapper():
+    memory = MemoryLogger()
+    env = log_episodes(gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"), 77), memory)
+    assert env.get_wrapper_attr("return_queue").maxlen == 77
+    twin = gym.make(env.spec)
+    twin.reset(seed=0)
+    while not twin.step(0)[2]:
+        pass
+    check_episodes(memory.scalars, twin.get_wrapper_attr("return_queue"))

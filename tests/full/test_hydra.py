@@ -48,3 +48,9 @@ def test_a_relaunched_job_of_a_multirun_finds_its_run():
 def test_a_job_that_raises_is_marked_failed():
     python("app.py", "lr=0", status=1)
     assert read_json("logs/app,lr=0")["error"] == "ZeroDivisionError"
+
+
+def test_a_secret_stays_out_of_the_name():
+    python("app.py", "data=hunter-two", "+hf_token=${data}")
+    (run,) = rllog.read_runs("logs")
+    assert ("hunter" in run.name, run.hparams["data"]) == (False, "***")

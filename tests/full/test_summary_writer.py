@@ -156,3 +156,32 @@ def test_a_writer_in_a_spawned_process():
     """
     python(script(source))
     assert both_scalars("run") == {"a": [(5, 1)]}
+
+
+def test_add_hparams_hides_no_curve():
+    with SummaryWriter("run") as writer:
+        writer.add_scalar("return", 1, 1000 / 3)
+    with writer:
+        writer.add_hparams({"lr": 1}, {"return": 2})
+    assert both_scalars("run") == {"return": [(333, 1), (334, 2)]}
+
+
+def test_what_torch_adds_later_is_read_and_survives_a_purge():
+    for step, writer_class in enumerate((SummaryWriter, TorchWriter)):
+        with writer_class("run") as writer:
+            writer.add_scalar("a", 1, step)
+    SummaryWriter("run", purge_step=1000).close()
+    assert rllog.read_run("run").scalars("a").steps.tolist() == [0, 1]
+    assert sorted(event_scalars("run")["a"]) == [(0, 1), (1, 1)]
+
+
+def test_reading_torchs_purges_and_hparams():
+    for purge_step, steps in ((None, range(500)), (2, [3])):
+        with TorchWriter("runs/a", purge_step=purge_step) as writer:
+            for step in steps:
+                writer.add_scalar("return", step, step)
+            if purge_step:
+                writer.add_hparams({"lr": 0.5}, {"return": 9, "best": 9})
+    (run,) = rllog.read_runs("runs")
+    assert (run.hparams, run.names) == ({"lr": 0.5}, ["best", "return"])
+    assert run.scalars("return").values.tolist() == [0, 1, 3]
