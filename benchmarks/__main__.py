@@ -24,9 +24,9 @@ COMPARISONS = {
     "one-name": ("TensorBoard, 1 name per step", "scalars.one_name", 50_000, ["rllog", "torch"]),
     "csv": ("CSV, 10 names per step", "scalars.ten_names", 200_000, ["rllog csv", "TorchRL csv"]),
     "workers": ("4 forked workers", "scalars.workers", 8_000, ["rllog", "TorchRL process"]),
-    "call": ("The log_scalar call", "scalars.call", 200_000, ["rllog", "bare deque"]),
+    "call": ("The log_scalar call", "scalars.call", 200_000, ["rllog and a bare deque"]),
     "video": ("200 CartPole frames, 400x600", "media.video", 200, ["rllog", "tensorboardX"]),
-    "histogram": ("Histogram of 1M floats", "media.histogram", 20, ["rllog", "torch"]),
+    "histogram": ("Histogram of 1M floats", "media.histogram", 50, ["rllog", "torch"]),
     "visdom": (
         "10,000 points to Visdom",
         "visdom.points",

@@ -69,24 +69,26 @@ class Bare:
 
 
 def call(side: str, count: int) -> dict[str, float]:
-    """Each call is timed alone, less what reading the clock costs."""
-    logger = Bare() if side == "bare deque" else open_logger(side)
-    costs, clock = [], []
-    for index in range(count):
-        name, value, step = NAMES[index % 10], index / 7, index // 10
-        before = perf_counter_ns()
-        start = perf_counter_ns()
-        logger.log_scalar(name, value, step)
-        costs.append(perf_counter_ns() - start)
-        clock.append(start - before)
-    if side == "rllog":
-        logger.close()
-        check_scalars(count)
-    overhead = statistics.median(clock)
-    return {
-        "µs median": (statistics.median(costs) - overhead) / 1000,
-        "µs p99.9": (statistics.quantiles(costs, n=1000)[-1] - overhead) / 1000,
-    }
+    """The two loggers take turns in one process, as a machine's speed drifts between processes."""
+    loggers = {"rllog": open_logger("rllog"), "bare deque": Bare()}
+    tens: dict[str, list[int]] = {key: [] for key in loggers}
+    ones: dict[str, list[int]] = {key: [] for key in loggers}
+    for first in range(0, count // 20, 100):
+        for key, logger in loggers.items():
+            for step in range(first, first + 100):
+                start = perf_counter_ns()
+                for name in NAMES:
+                    logger.log_scalar(name, 0.5, step)
+                tens[key].append(perf_counter_ns() - start)
+                for name in NAMES:
+                    start = perf_counter_ns()
+                    logger.log_scalar(name, 0.5, step)
+                    ones[key].append(perf_counter_ns() - start)
+    loggers["rllog"].close()
+    check_scalars(count)
+    own, bare = (statistics.median(times) / 10_000 for times in tens.values())
+    tails = {f"µs p99.9, {key}": statistics.quantiles(ones[key], n=1000)[-1] / 1000 for key in ones}
+    return {"times the bare call": own / bare, "µs": own, "µs bare": bare, **tails}
 
 
 def cartpole(side: str, count: int) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import math
 import threading
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ Floats: TypeAlias = NDArray[np.float64]
 MAX_BINS = 10_000
 DEFAULT_BINS = 64
 RULES = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges", "tensorflow")
-_BLOCK = 16_384  # Small enough for the cache, and for memory that needs no fresh pages.
+_BLOCK = 65_536  # Small enough for the cache.
 _MAX_REBUILT_VALUES = 10_000_000
 
 
@@ -37,14 +37,16 @@ class Distribution:
         self.nbytes = 64 * len(source.edges) if isinstance(source, Binned) else source.nbytes
         self._binned = source if isinstance(source, Binned) else None
         self._lock = threading.Lock()
+        self._binning: _Binning | None = None
 
     def binned(self) -> Binned:
         """Computed once, for all backends."""
-        with self._lock:
-            if self._binned is None:
-                with np.errstate(all="ignore"):
-                    self._binned = _bin(np.asarray(self.source), self.bins)
-            return self._binned
+        if self._binned is None:
+            with np.errstate(all="ignore"):
+                with self._lock:
+                    self._binning = self._binning or _Binning(np.asarray(self.source), self.bins)
+                self._binned = self._binning.finish()
+        return self._binned
 
     def values(self) -> Floats:
         """A copy of the values. Where only the bins are left, their centres stand in."""
@@ -59,23 +61,35 @@ def centres(binned: Binned) -> list[float]:
     return [left / 2 + right / 2 for left, right in pairwise(binned.edges)]
 
 
-def _bin(values: NDArray[Any], bins: Bins) -> Binned:
-    low, high = float(values.min()), float(values.max())
-    edges = _edges(values, low, high, bins)
-    # Values beyond the given edges get a bin of their own instead of vanishing.
-    if low < edges[0]:
-        edges = np.insert(edges, 0, low)
-    if high > edges[-1]:
-        edges = np.append(edges, high)
-    below, total, squares = np.zeros(len(edges), np.int64), 0.0, 0.0
-    for start in range(0, len(values), _BLOCK):
+class _Binning:
+    """Counts block by block. Backends' threads that need the result at once share the blocks."""
+
+    def __init__(self, values: NDArray[Any], bins: Bins) -> None:
+        self._values = values
+        self._range = low, high = float(values.min()), float(values.max())
+        edges = _edges(values, low, high, bins)
+        # Values beyond the given edges get a bin of their own instead of vanishing.
+        if low < edges[0]:
+            edges = np.insert(edges, 0, low)
+        self._edges = np.append(edges, high) if high > edges[-1] else edges
+        self._starts = range(0, len(values), _BLOCK)
+        self._unclaimed = iter(self._starts)
+        self._parts: dict[int, tuple[NDArray[Any], float, float]] = {}
+
+    def finish(self) -> Binned:
+        # A block that another thread still has in hand is done again rather than waited for.
+        for start in chain(self._unclaimed, self._starts):
+            if start not in self._parts:
+                self._parts[start] = self._count(self._values[start : start + _BLOCK])
+        below, total, squares = map(sum, zip(*map(self._parts.__getitem__, self._starts)))
+        counts = np.diff(np.append(np.asarray(below)[:-1], len(self._values)))
+        return Binned(*self._range, total, squares, self._edges.tolist(), counts.tolist())
+
+    def _count(self, block: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
         # Sorting in the original precision and searching beats np.histogram, and suits any edges.
-        ordered = np.sort(values[start : start + _BLOCK]).astype(np.float64, copy=False)
-        below += np.searchsorted(ordered, edges)
-        total += float(ordered.sum())
-        squares += float(np.einsum("i,i", ordered, ordered))
-    below[-1] = len(values)
-    return Binned(low, high, total, squares, edges.tolist(), np.diff(below).tolist())
+        ordered = np.sort(block).astype(np.float64, copy=False)
+        squares = float(np.einsum("i,i", ordered, ordered))
+        return np.searchsorted(ordered, self._edges), float(ordered.sum()), squares
 
 
 def _edges(values: NDArray[Any], low: float, high: float, bins: Bins) -> Floats:

@@ -1,6 +1,7 @@
 """Clean records: what passes from a log call to the backends."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar, TypeAlias
 
 from ._histogram import Distribution
@@ -43,8 +44,8 @@ class Scalars:
         self.times += other.times
 
     @classmethod
-    def from_flat(cls, flat: list[Any]) -> "Scalars":
-        """From `[name, value, step, time, name, value, ...]`."""
+    def from_points(cls, points: list[tuple[str, float, Step, float]]) -> "Scalars":
+        flat: list[Any] = list(chain.from_iterable(points))
         return cls(flat[0::4], flat[1::4], flat[2::4], flat[3::4])
 
 

@@ -15,7 +15,7 @@ from ._convert.scalars import to_float, to_step
 from ._delivery import shutdown, wire
 from ._delivery.fanout import check_timeout
 from ._delivery.link import Link
-from ._delivery.pump import BATCH_ITEMS
+from ._delivery.pump import BATCH_POINTS
 from ._history import as_state, plan_from_state
 from ._logger import Logger
 from ._owner import Owner, Settings
@@ -84,8 +84,8 @@ class Run(SeriesLogger):
             and ((type(step) is int and step.bit_length() < 64) or step is None)
         ):
             intake = self._intake
-            intake += (name, value, step, time())
-            if len(intake) > BATCH_ITEMS and self._owner:
+            intake.append((name, value, step, time()))
+            if len(intake) > BATCH_POINTS and self._owner:
                 self._owner.pump.make_room()
         elif Switch.on:
             self._log_scalar_slowly(name, value, step)

@@ -98,13 +98,13 @@ def histogram(
     array = to_array(data, "Pass an array, a tensor or a sequence of real numbers.")
     with np.errstate(over="ignore"):
         values = array.astype(np.float32 if array.dtype == np.float32 else np.float64, order="C")
-    finite = np.isfinite(values)
-    if not finite.any():
-        notice(f"skipped, as it {'has no finite value' if values.size else 'is empty'}")
-        return None
-    if not finite.all():
+    if not (values.size and np.isfinite([values.min(), values.max()]).all()):
+        finite = values[np.isfinite(values)]
+        if not finite.size:
+            notice(f"skipped, as it {'has no finite value' if values.size else 'is empty'}")
+            return None
         notice("NaN and infinite values are left out")
-        values = values[finite]
+        values = finite
     return Histogram(*head, Distribution(values.ravel(), bins), _plain(options))
 
 

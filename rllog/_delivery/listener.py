@@ -132,7 +132,7 @@ class Listener:
         position, size, names = 0, len(buffer), self._names
         head, head_size = wire.HEAD.unpack_from, wire.HEAD.size
         scalar, scalar_size = wire.SCALAR_BODY.unpack_from, wire.SCALAR_BODY.size
-        flat: list[Any] = []
+        points: list[Any] = []
         while (body := position + head_size) <= size:
             kind, length = head(buffer, position)
             if body + length > size:
@@ -141,20 +141,20 @@ class Listener:
             if kind <= wire.SCALAR_WITHOUT_STEP:
                 value, step, wall_time = scalar(buffer, body)
                 name = names[bytes(buffer[body + scalar_size : position])]
-                flat += name, value, step if kind == wire.SCALAR else None, wall_time
+                points.append((name, value, step if kind == wire.SCALAR else None, wall_time))
                 continue
-            self._deliver_scalars(flat)
+            self._deliver_scalars(points)
             if kind == wire.FLUSH:
                 self._on_flush(connection)
             else:
                 self._deliver(wire.parse_record(buffer[body:position]))
-        self._deliver_scalars(flat)
+        self._deliver_scalars(points)
         return position
 
-    def _deliver_scalars(self, flat: list[Any]) -> None:
-        if flat:
-            self._deliver(Scalars.from_flat(flat))
-            flat.clear()
+    def _deliver_scalars(self, points: list[Any]) -> None:
+        if points:
+            self._deliver(Scalars.from_points(points))
+            points.clear()
 
     def _drop(self, connection: socket.socket) -> None:
         if self._buffers.pop(connection):

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from .._errors import explain, warn
@@ -20,14 +21,14 @@ from .lane import Lane
 from .latch import Latch
 from .listener import Listener
 
-BATCH_ITEMS = 4 * 4096
-_BATCH_BYTES = 8 * 1024**2
+BATCH_POINTS = 4096
+_BATCH_BYTES = 1024**2
 _TICK, _SHORT_TICK, _NAP = 0.04, 0.001, 0.0005
 
 
 class Pump:
     def __init__(self, fanout: Fanout, intake: list[Any], fast_names: set[str]) -> None:
-        """`intake` is flat: `name, value, step, time` for a scalar, else `None, record, 0, 0`.
+        """`intake` holds records, and scalars as `(name, value, step, time)`.
 
         Callers may append scalars directly while their name is in `fast_names`.
         """
@@ -47,14 +48,8 @@ class Pump:
         threading.Thread(target=self._live, name="rllog-pump", daemon=True).start()
 
     def submit(self, record: Record) -> None:
-        if isinstance(record, Scalars) and not record.relative:
-            flat: list[Any] = [None] * (4 * record.count)
-            flat[0::4], flat[1::4] = record.names, record.values
-            flat[2::4], flat[3::4] = record.steps, record.times
-            self._intake.extend(flat)
-        else:
-            self._intake.extend((None, record, 0, 0))
-            self._intake_bytes += record.size
+        self._intake.append(record)
+        self._intake_bytes += record.size
         if self._congested or self._batch_ready():
             self.make_room()
 
@@ -88,11 +83,10 @@ class Pump:
 
     def left_behind(self) -> int:
         """How many records another thread slipped in after the last drain."""
-        names, payloads = self._intake[0::4], self._intake[1::4]
-        return sum(1 if name else payload.count for name, payload in zip(names, payloads))
+        return sum(1 if type(item) is tuple else item.count for item in self._intake[:])
 
     def _batch_ready(self) -> bool:
-        return len(self._intake) > BATCH_ITEMS or self._intake_bytes > _BATCH_BYTES
+        return len(self._intake) > BATCH_POINTS or self._intake_bytes > _BATCH_BYTES
 
     def _live(self) -> None:
         while not self._stopped:
@@ -134,15 +128,11 @@ class Pump:
     def _drain(self) -> None:
         self._intake_bytes = 0
         # Both steps are atomic, and callers only add at the end.
-        flat = self._intake[:]
-        del self._intake[: len(flat)]
-        names, start = flat[0::4], 0
-        for end in [*(_indices_of_none(names) if None in names else ()), len(names)]:
-            if start < end:
-                self._dispatch(Scalars.from_flat(flat[4 * start : 4 * end]))
-            if end < len(names):
-                self._dispatch(flat[4 * end + 1])
-            start = end + 1
+        items = self._intake[:]
+        del self._intake[: len(items)]
+        for kind, group in groupby(items, type):
+            for record in [Scalars.from_points([*group])] if kind is tuple else group:
+                self._dispatch(record)
 
     def _dispatch(self, record: Record) -> None:
         if record.count:
@@ -170,10 +160,6 @@ class Pump:
                 self._worker_flushes.remove(entry)
                 with suppress(OSError):
                     connection.send(b"\0", getattr(socket, "MSG_NOSIGNAL", 0))
-
-
-def _indices_of_none(names: list[Any]) -> list[int]:
-    return [index for index, name in enumerate(names) if name is None]
 
 
 def _closed() -> None:

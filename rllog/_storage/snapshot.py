@@ -14,7 +14,7 @@ from .._records import Histogram, Image, Key, Record, Scalars, Text, Video
 from . import tables
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
-_BLOCK_ITEMS = 4 * 8192
+_BLOCK_POINTS = 8192
 
 
 @dataclass
@@ -69,18 +69,18 @@ class Snapshot:
         return tables.media_record(*head, data, markdown=file.endswith(".md"))
 
     def _scalars(self, after: int | None) -> Iterator[Scalars]:
-        flat: list[Any] = []
+        points: list[Any] = []
         names = tables.Cache(tables.unescape)
         for step, name, value, wall_time in self._rows(SCALAR_TABLE, after):
             try:
-                flat += names[name], float(value), int(step), float(wall_time)
+                points.append((names[name], float(value), int(step), float(wall_time)))
             except ValueError as error:
                 warn(f"rllog: skipped a row of {self._folder / SCALAR_TABLE.file} ({error}).")
-            if len(flat) >= _BLOCK_ITEMS:
-                yield Scalars.from_flat(flat)
-                flat = []
-        if flat:
-            yield Scalars.from_flat(flat)
+            if len(points) >= _BLOCK_POINTS:
+                yield Scalars.from_points(points)
+                points = []
+        if points:
+            yield Scalars.from_points(points)
 
     def _rows(self, table: Table, after: int | None = None) -> Iterator[list[str]]:
         if table not in self._files:

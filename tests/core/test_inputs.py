@@ -114,6 +114,18 @@ def test_histograms_agree_with_numpy(logger, bins):
     assert list(stored.bucket)[1:] == counts.tolist()
 
 
+def test_a_large_histogram_that_two_backends_bin_together():
+    data = np.random.default_rng(0).integers(100, size=1_000_003).astype(np.float32)
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.log_histogram("h", data, bins=99)
+    ((_, stored),) = event_values(run.log_dir, "histo")["h"]
+    (row,) = csv_rows(run.log_dir, "histograms.csv")
+    assert (
+        list(stored.bucket)[1:] == json.loads(row["counts"]) == np.histogram(data, 99)[0].tolist()
+    )
+    assert stored.sum == data.sum(dtype=np.float64)
+
+
 def test_what_a_diverging_run_produces_never_raises(warned):
     with rllog.set_adapter("tensorboard", "run") as run:
         run.log_histogram("nan", [math.nan] * 3)
