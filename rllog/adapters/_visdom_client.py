@@ -181,7 +181,7 @@ def _check_environment(environment: Any) -> str:
     usable = name == name.strip() and name.isprintable() and not set(name) & set("+/\\")
     if environment is None or not (usable and 0 < len(name.encode()) <= _MAX_ENVIRONMENT_BYTES):
         raise ValueError(
-            f"visdom: environment is {describe(environment)}. Visdom can't show or save a name "
-            f"with + / \\, outer spaces, or over {_MAX_ENVIRONMENT_BYTES} bytes."
+            f"visdom: environment is {describe(environment)}. Pass a name of 1 to "
+            f"{_MAX_ENVIRONMENT_BYTES} bytes. Visdom can't show one with + / \\ or outer spaces."
         )
     return name
