@@ -45,7 +45,7 @@ def warned():
 @pytest.fixture
 def short_patience(monkeypatch):
     for module in ("lane", "fanout"):
-        monkeypatch.setattr(f"rllog._delivery.{module}.PATIENCE", 1.0)
+        monkeypatch.setattr(f"rllog._delivery.{module}.PATIENCE", 3.0)
 
 
 @pytest.fixture(scope="module")

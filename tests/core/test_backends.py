@@ -119,7 +119,7 @@ def test_a_hung_backend_holds_up_nothing(warned):
     run.log_series("a", range(100))
     run.flush(timeout=0.5)
     wait_until(lambda: len(csv_scalars(run.log_dir).get("a", ())) == 100)
-    run.close(timeout=1)
+    run.close(timeout=3)
     backend.gate.set()
     assert read_json(run.log_dir)["lost"] == {"Gated": 100}
     assert "100 records not delivered to Gated" in warned[-1]

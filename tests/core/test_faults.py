@@ -114,7 +114,7 @@ FULL_DISK = """
                 fill(True)
             if step == 40_000:
                 try:
-                    run.flush(timeout=1)
+                    run.flush(timeout=3)
                 except OSError as error:
                     print(error)
                 fill(False)

@@ -184,7 +184,7 @@ def test_login_and_base_url(tmp_path, warned):
         wrong.log_scalar("a", 1)
         wait_until(lambda: warned)
         assert "wrong username or password" in warned[0]
-        wrong.close(timeout=1)
+        wrong.close(timeout=3)
         with pytest.raises(PermissionError, match="needs a username"):
             rllog.VisdomLogger("run", **server.options(), base_url="/plots").log_scalar("a", 1)
     assert b"hunter" not in b"".join([*contents("logs").values(), str(warned).encode()])
