@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import tempfile
 
 import numpy as np
@@ -13,9 +14,15 @@ import rllog
 from rllog._storage.event_file import frame
 from rllog.testing import MemoryLogger
 
-names = st.text(
-    st.characters(codec="utf-8") | st.sampled_from("'\"=,;\r\n\t\0 "), min_size=1, max_size=200
+# Hypothesis also draws strings from the source of loaded modules. These are not meant to come back
+# as they went in: secrets are masked, and TensorBoard's own tags and suffixes are reserved.
+NOT_VERBATIM = re.compile(
+    r"(passw(or)?d|secret|api.?key|(secret|access).key|(access|auth|api|hf).token| \(scalar\))\Z"
+    r"|://.*:.*@|^_hparams_/",
+    re.IGNORECASE,
 )
+characters = st.characters(codec="utf-8") | st.sampled_from("'\"=,;\r\n\t\0 ")
+names = st.text(characters, min_size=1, max_size=200).filter(lambda s: not NOT_VERBATIM.search(s))
 steps = st.integers(-(2**63) + 1, 2**63 - 1) | st.integers(0, 3)
 leaves = (
     st.none()
