@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ._delivery.driver import Driver
@@ -28,17 +29,14 @@ def plan_from_state(state: object) -> rewind.Plan:
     version = state.get("version") if isinstance(state, Mapping) else None
     if isinstance(version, int) and version > _STATE_VERSION:
         raise ValueError(f"This logger state has version {version}. Upgrade rllog to load it.")
-    try:
-        assert isinstance(state, Mapping) and version == _STATE_VERSION
-        counts = {
-            str(kind): {str(name): int(count) for name, count in names.items()}
-            for kind, names in state["counts"].items()
-        }
-    except (AssertionError, AttributeError, KeyError, TypeError, ValueError):
-        raise ValueError(
-            f"load_state_dict: got {describe(state)}. Pass what state_dict() returned."
-        ) from None
-    return rewind.Plan(counts=counts)
+    if isinstance(state, Mapping) and version == _STATE_VERSION:
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            counts = {
+                str(kind): {str(name): int(count) for name, count in names.items()}
+                for kind, names in state["counts"].items()
+            }
+            return rewind.Plan(counts=counts)
+    raise ValueError(f"load_state_dict: got {describe(state)}. Pass what state_dict() returned.")
 
 
 def as_state(counts: Mapping[tuple[str, str], int]) -> dict[str, Any]:
@@ -71,7 +69,7 @@ class History:
             leftover.unlink()
         self._fanout.ledger = Ledger(config=read_json(self._folder / HPARAMS))
         if self.record is None:
-            self._go_on_from(scan_tags(event_files(self._folder)).last_steps)
+            self.number_on_from_events()
             return
         if plan := rewind.unfinished(self._folder):
             self.rewind(plan)
@@ -92,8 +90,8 @@ class History:
                     f"has no rewind to be refilled with. The CSV record has them."
                 )
 
-    def join(self) -> None:
-        """Number on from the other writers of a shared folder."""
+    def number_on_from_events(self) -> None:
+        """For a run without the record, and for a folder that other writers share."""
         self._go_on_from(scan_tags(event_files(self._folder)).last_steps)
 
     def starting_over(self) -> rewind.Plan:

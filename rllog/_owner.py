@@ -93,7 +93,7 @@ class Owner:
         if settings.resume:
             self.history.reopen(self._info.interrupted)
         elif settings.shared:
-            self.history.join()
+            self.history.number_on_from_events()
 
     def _add(self, backend: Backend, chosen: bool) -> Lane:
         label = unused(backend.label, {lane.label for lane in self.fanout.lanes})

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import astuple
 
 import numpy as np
 
@@ -30,8 +29,9 @@ def stored_records(run: StoredRun) -> Iterator[Record]:
         for start in range(0, len(steps), _BLOCK):
             block = [column[start : start + _BLOCK].tolist() for column in (values, steps, times)]
             yield Scalars([name] * len(block[0]), block[0], block[1], block[2])
-    for name, step, wall_time, *bins in map(astuple, run.histograms()):
-        yield Histogram(name, step, wall_time, Distribution(Binned(*bins)))
+    for one in run.histograms():
+        binned = Binned(*(getattr(one, field) for field in Binned._fields))
+        yield Histogram(one.name, one.step, one.wall_time, Distribution(binned))
     for item in run.media():
         try:
             data = item.read_bytes()
