@@ -33,7 +33,7 @@ clean:
 	touch $@
 
 .venv/.test: .venv/.demo tests/requirements.txt
-	$(PIP) --editable ".[analysis,ray,wandb,mlflow,comet,trackio]" --requirement tests/requirements.txt
+	$(PIP) --editable ".[analysis,system,ray,wandb,mlflow,comet,trackio]" --requirement tests/requirements.txt
 	touch $@
 
 .venv/.bench: .venv/.test benchmarks/requirements.txt

@@ -5,138 +5,21 @@ are all that it is: a worker sends them, whatever the kind.
 """
 
 import copy
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .._media import DEFAULT_FPS, Clip, Picture, Pixels
 from .._media.histogram import Binned, Bins, Distribution
+from .blocks import Scalars as Scalars
+from .record import KINDS as KINDS
+from .record import OVERHEAD_BYTES, read_only
+from .record import Record as Record
 from .tally import Tally
-
-_OVERHEAD_BYTES = 500
-_LARGE_BYTES = 8 * 1024**2
-_Array = TypeVar("_Array", bound=NDArray[Any])
-
-KINDS: dict[str, type["Record"]] = {}
-
-
-def _read_only(array: _Array) -> _Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-class Record:
-    """Something that was logged. `kind` says what, as `"scalar"` or `"video"` does."""
-
-    kind: ClassVar[str]
-    if TYPE_CHECKING:  # Each kind has it as a field.
-
-        @property
-        def wall_time(self) -> float: ...
-
-    _count = 1
-
-    def __init_subclass__(cls) -> None:
-        if "kind" in vars(cls):
-            KINDS[cls.kind] = cls
-
-    @property
-    def _nbytes(self) -> int:
-        """About how much memory it holds."""
-        fields = vars(self).copy().values()
-        sizes = (len(v) if isinstance(v, str | bytes) else getattr(v, "nbytes", 0) for v in fields)
-        return _OVERHEAD_BYTES + sum(sizes)
-
-    @property
-    def _is_slow(self) -> bool:
-        """Whether encoding it could hold up the records behind it."""
-        return self._nbytes > _LARGE_BYTES
-
-    @cached_property
-    def _tally(self) -> Tally:
-        return Tally()
-
-    def _slice(self, start: int, end: int | None = None) -> "Record":
-        """Some of its points. Any record but a block of scalars has only one."""
-        return self
-
-    def _parts(self, limit: int) -> Iterator["Record"]:
-        return (self._slice(start, start + limit) for start in range(0, self._count, limit))
-
-    def _log_to(self, logger: Any) -> None:
-        """Make the call that a four-method `Logger` gets for it, with arguments of its own."""
-        raise NotImplementedError
-
-
-class Scalars(Record):
-    """A block of points in the order of logging, as four columns of one length."""
-
-    kind = "scalar"
-    names: Sequence[str]
-    steps: NDArray[np.int64]
-    values: NDArray[np.float64]
-    wall_times: NDArray[np.float64]
-    """Seconds since 1970."""
-
-    def __init__(
-        self, names: Sequence[str], steps: ArrayLike, values: ArrayLike, wall_times: ArrayLike
-    ) -> None:
-        vars(self).update(
-            names=tuple(names),
-            steps=_read_only(np.asarray(steps, np.int64)),
-            values=_read_only(np.asarray(values, np.float64)),
-            wall_times=_read_only(np.asarray(wall_times, np.float64)),
-            _count=len(names),
-        )
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("A record can't be changed.")
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __iter__(self) -> Iterator[tuple[str, int, float, float]]:
-        """Each point as `(name, step, value, wall_time)`, in plain Python numbers."""
-        return zip(self.names, self.steps.tolist(), self.values.tolist(), self.wall_times.tolist())
-
-    def __repr__(self) -> str:
-        return f"<Scalars: {self._count} points of {len(set(self.names))} names>"
-
-    @property
-    def wall_time(self) -> float:
-        """That of the first point."""
-        return float(self.wall_times[0])
-
-    @property
-    def _nbytes(self) -> int:
-        return _OVERHEAD_BYTES + 100 * self._count
-
-    _is_slow = False
-
-    @cached_property
-    def _tally(self) -> Tally:
-        names, steps, counts = self.names, self.steps, Counter(self.names)
-        end = slice(-2 * len(counts), None)  # As a rule, every name is there.
-        if len(last := dict(zip(names[end], steps[end].tolist()))) < len(counts):
-            last = dict(zip(names, steps.tolist()))
-        return Tally(
-            Counter({(self.kind, name): count for name, count in counts.items()}),
-            {(self.kind, name): last[name] for name in counts},
-            int(steps.min()),
-            int(steps.max()),
-        )
-
-    def _slice(self, start: int, end: int | None = None) -> "Scalars":
-        if start == 0 and (end is None or end >= self._count):
-            return self
-        at = slice(start, end)
-        return Scalars(self.names[at], self.steps[at], self.values[at], self.wall_times[at])
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +92,7 @@ class Histogram(Entry):
 
     @property
     def _nbytes(self) -> int:
-        return _OVERHEAD_BYTES + self._distribution.nbytes
+        return OVERHEAD_BYTES + self._distribution.nbytes
 
     @property
     def _is_slow(self) -> bool:
@@ -250,7 +133,7 @@ class Video(Media):
     @property
     def frames(self) -> Pixels:
         """`uint8`, of shape `(T, H, W, 3)`."""
-        return _read_only(self._clip.decoded()[0])
+        return read_only(self._clip.decoded()[0])
 
     @property
     def fps(self) -> float:
@@ -290,7 +173,7 @@ class Image(Media):
     @property
     def pixels(self) -> Pixels:
         """`uint8`, of shape `(H, W, 3)`."""
-        return _read_only(self._picture.pixels())
+        return read_only(self._picture.pixels())
 
     def as_file(self) -> tuple[bytes, str]:
         return self._picture.as_png(), "png"

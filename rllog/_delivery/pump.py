@@ -4,7 +4,6 @@ Callers only append to a list and wait on latches. They never hold a lock or a b
 Ctrl-C nor a signal handler can catch them with records in hand.
 """
 
-import socket
 import sys
 import threading
 import time
@@ -18,8 +17,7 @@ from .._convert.ledger import Draft, Points
 from .._support.background import start_thread
 from .._support.errors import explain, warn
 from .._support.latch import Latch
-from .._support.process import close_private, opening_files, private_files
-from .._workers.listener import Listener
+from .._workers.listener import Listener, Worker
 from .fanout import Fanout
 from .lane import Lane
 
@@ -48,13 +46,8 @@ class Pump:
         self._active_at = self._checked_at = 0.0
         self._has_thread = threading.Lock()
         self._tasks: deque[tuple[Callable[[], Any], Latch]] = deque()
-        self._worker_flushes: list[tuple[socket.socket, list[tuple[Lane, Latch]]]] = []
-        with opening_files:
-            self._waker, self._bell = socket.socketpair()
-            private_files.update((self._waker, self._bell))
-        self._waker.setblocking(False)
-        self._bell.setblocking(False)
-        self._listener = Listener(fanout.dispatch, self._start_worker_flush, self._waker)
+        self._worker_flushes: list[tuple[Worker, list[tuple[Lane, Latch]]]] = []
+        self._listener = Listener(fanout.dispatch, self._start_worker_flush)
         self.address = self._listener.address
         # Python 3.12 starts no thread once the main one has returned, though others may train on.
         if intake or sys.version_info[:2] == (3, 12):
@@ -114,8 +107,7 @@ class Pump:
 
     def _ring(self) -> bool:
         """Wake the thread, or start it. False if there can be none, as in an exit handler."""
-        with suppress(OSError):
-            self._bell.send(b"\0")
+        self._listener.wake()
         return self._has_thread.locked() or start_thread(self._live, "pump")
 
     def _batch_ready(self) -> bool:
@@ -131,13 +123,11 @@ class Pump:
                 warn(f"rllog: internal error; records may have been lost ({explain(error)}).")
                 time.sleep(_TICK)
         self._refuse_tasks()
-        close_private(self._waker)
-        close_private(self._bell)
+        self._listener.release()
 
     def _turn(self) -> None:
         self._wait()
-        with suppress(BlockingIOError):
-            self._waker.recv(4096)
+        if self._listener.was_woken():
             self._active_at = time.monotonic()
         due = len(self._tasks)
         logged = self._drain()
@@ -192,19 +182,18 @@ class Pump:
             while True:
                 self._tasks.popleft()[1].run(_closed)
 
-    def _start_worker_flush(self, connection: socket.socket) -> None:
+    def _start_worker_flush(self, worker: Worker) -> None:
         self._fanout.send_gathered()
         healthy = (lane for lane in self._fanout.lanes if lane.backend.local and not lane.error)
         barriers = [(lane, lane.put_barrier(Latch())) for lane in healthy]
-        self._worker_flushes.append((connection, barriers))
+        self._worker_flushes.append((worker, barriers))
 
     def _answer_worker_flushes(self) -> None:
         for entry in self._worker_flushes[:]:
-            connection, barriers = entry
+            worker, barriers = entry
             if all(barrier.done or lane.error or lane.stuck() for lane, barrier in barriers):
                 self._worker_flushes.remove(entry)
-                with suppress(OSError):
-                    connection.send(b"\0", getattr(socket, "MSG_NOSIGNAL", 0))
+                self._listener.confirm_flush(worker)
 
 
 def _closed() -> None:

@@ -7,7 +7,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._convert.ledger import Draft, Points
 from .._support.cache import Cache
@@ -19,6 +19,8 @@ from . import codec
 _READ_BYTES = 1 << 20
 _MAX_ADDRESS_BYTES = 100
 
+Worker: TypeAlias = socket.socket
+
 
 class Listener:
     """Takes in what workers send, on the pump's thread.
@@ -29,8 +31,7 @@ class Listener:
     def __init__(
         self,
         deliver: Callable[[Draft], None],
-        on_flush: Callable[[socket.socket], None],
-        waker: socket.socket,
+        on_flush: Callable[[Worker], None],
     ) -> None:
         self._deliver, self._on_flush = deliver, on_flush
         self._buffers: dict[socket.socket, bytearray] = {}
@@ -38,7 +39,12 @@ class Listener:
         self._warn_once = WarnOnce()
         # poll keeps no state in the kernel that a forked child could disturb, as epoll does.
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self._selector.register(waker, selectors.EVENT_READ)
+        with opening_files:
+            self._waker, self._bell = socket.socketpair()
+            private_files.update((self._waker, self._bell))
+        self._waker.setblocking(False)
+        self._bell.setblocking(False)
+        self._selector.register(self._waker, selectors.EVENT_READ)
         self._server: socket.socket | None = None
         self._unregistered: deque[socket.socket] = deque()
         self._wanted = False
@@ -87,9 +93,29 @@ class Listener:
             self._server = None
 
     def wait(self, timeout: float) -> None:
-        """Until a worker has sent something, or the waker is readable."""
+        """Until a worker has sent something, or `wake` is called."""
         self._register_server()
         self._selector.select(timeout)
+
+    def wake(self) -> None:
+        """End a `wait`. It takes no lock, so any thread or signal handler may call it."""
+        with suppress(OSError):
+            self._bell.send(b"\0")
+
+    def was_woken(self) -> bool:
+        """Whether `wake` was called since this was last asked."""
+        with suppress(BlockingIOError):
+            return bool(self._waker.recv(4096))
+        return False
+
+    def confirm_flush(self, worker: Worker) -> None:
+        with suppress(OSError):
+            worker.send(b"\0", getattr(socket, "MSG_NOSIGNAL", 0))
+
+    def release(self) -> None:
+        """After `close`, when nothing will wait again."""
+        close_private(self._waker)
+        close_private(self._bell)
 
     def receive(self) -> bool:
         """Take in all that workers had sent before this call. Says whether more may be coming."""
