@@ -1,0 +1,81 @@
+"""What `capture=` adds to a run: its output, the checkout's changes and the machine's load."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from ..._support.errors import choices, describe, explain, warn
+from ..._support.process import load
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+# The order of starting. Output is first to start and last to stop, so it has the others' warnings.
+_CLASSES = {"output": "OutputCapture", "diff": "DiffCapture", "system": "SystemCapture"}
+
+
+def check_capture(value: object) -> frozenset[str]:
+    """The names of the captures that an argument `capture=` asks for."""
+    if value is None or value is False:
+        return frozenset()
+    names = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(
+                f'capture has {describe(name)}. Pass "output", "diff", "system", a list of those, '
+                f'"all" or None.'
+            )
+        if name != "all" and name not in _CLASSES:
+            raise ValueError(f"capture has {describe(name)}. {choices(name, [*_CLASSES, 'all'])}")
+    return frozenset(_CLASSES if "all" in names else names)
+
+
+class Capture(Protocol):
+    """One kind of capture. It is at work from the moment it is made."""
+
+    def learn_secrets(self, secrets: frozenset[str]) -> None: ...
+    def stop(self) -> None: ...
+
+
+class Captures:
+    """The captures of one attempt of a run. One that fails warns, and no method raises."""
+
+    def __init__(self, what: Iterable[str], run: "Run", folder: Path) -> None:
+        """`folder` is the attempt's own, and need not exist yet."""
+        self._what, self._run, self._folder = frozenset(what), run, folder
+        self._secrets: frozenset[str] = frozenset()
+        self._working: list[tuple[str, Capture]] = []
+
+    def start(self) -> None:
+        """Call it once the run takes records."""
+        for name in filter(self._what.__contains__, _CLASSES):
+            with _harmless(name):
+                kind = getattr(load(f"{__name__}.{name}"), _CLASSES[name])
+                self._working.append((name, kind(self._run, self._folder)))
+        self._share_secrets()
+
+    def learn_secrets(self, secrets: Iterable[str]) -> None:
+        """Mask these too, also in what is already written. It does not wait for the disk."""
+        if (known := self._secrets.union(secrets)) != self._secrets:
+            self._secrets = known
+            self._share_secrets()
+
+    def stop(self) -> None:
+        """Call it while the run still takes records. A signal handler may enter it again."""
+        while self._working:
+            with _harmless("the end"):
+                self._working.pop()[1].stop()
+
+    def _share_secrets(self) -> None:
+        for name, capture in self._working[:] if self._secrets else ():
+            with _harmless(name):
+                capture.learn_secrets(self._secrets)
+
+
+@contextmanager
+def _harmless(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        warn(f'rllog: the run goes on without capture="{name}" ({explain(error)}).')
