@@ -7,23 +7,28 @@ from itertools import count
 from pathlib import Path
 
 from .._support.files import read_json
-from .._support.locks import lock, unlock
+from .._support.locks import is_locked, lock, unlock
 from .._support.process import close_private, opening_files, private_files
 from .folder import LOCK, holds_run, info_path
 
-# `is_held` takes the lock for an instant, which must not turn a resuming run away.
+# `lock_state` takes the lock for an instant, which must not turn a resuming run away.
 _PATIENCE = 0.3
 
 
-def is_held(folder: Path) -> bool:
-    """Whether a live process is writing this run. Changes no file."""
+def lock_state(folder: Path) -> bool | None:
+    """Whether a live process is writing this run; None where no lock can tell. Changes no file."""
     try:
         with open(folder / LOCK, "rb") as file:
-            free = lock(file, patience=0)
-            unlock(file)
-            return not free
-    except OSError:
+            return is_locked(file)
+    except (FileNotFoundError, NotADirectoryError):
         return False
+    except OSError:
+        return None
+
+
+def is_held(folder: Path) -> bool:
+    """Whether a live process is known to be writing this run."""
+    return bool(lock_state(folder))
 
 
 class Claim:

@@ -1,40 +1,35 @@
 """Advisory locks on files, which the system drops when a process dies."""
 
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-if sys.platform != "win32":
-    import fcntl
+from .platform import take_lock
+from .platform import unlock as unlock
 
 
 def lock(file: IO[bytes], shared: bool = False, patience: float | None = None) -> bool:
     """Take an advisory lock. False if another holds it for longer than `patience`."""
-    if sys.platform == "win32":
-        return True
-    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if patience is None else fcntl.LOCK_NB)
     deadline = time.monotonic() + (patience or 0)
-    while True:
-        try:
-            fcntl.flock(file, mode)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.01)
-            continue
-        except OSError:
-            pass  # Some cluster file systems have no locks. Logging there beats refusing to.
-        return True
+    # None: some cluster file systems have no locks. Logging there beats refusing to.
+    while take_lock(file, shared, wait=patience is None) is False:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
-def unlock(file: IO[bytes]) -> None:
-    """Closing is not enough while a forked child has the same file open."""
-    if sys.platform != "win32":
-        with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_UN)
+def is_locked(file: IO[bytes]) -> bool | None:
+    """Whether another holds a lock on the file. None where the file system can't tell."""
+    try:
+        if (taken := take_lock(file, shared=False, wait=False)) is not None:
+            return not taken
+        # NFS gives no exclusive lock on a file that is open only for reading.
+        return True if take_lock(file, shared=True, wait=False) is False else None
+    finally:
+        unlock(file)
 
 
 @contextmanager
