@@ -1,35 +1,69 @@
 """Blocks of scalars: the kind of record that nearly all points travel in."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .levels import Levels, levels_of
 from .record import OVERHEAD_BYTES, Record, read_only
 from .tally import Tally
 
 
+class _Groups(NamedTuple):
+    """A block's points, name by name."""
+
+    counts: NDArray[np.intp]
+    order: NDArray[np.intp]
+    """The places of the first name's points, then those of the second's, and so on."""
+    lasts: NDArray[np.intp]
+
+
 class Scalars(Record):
-    """A block of points in the order of logging, as four columns of one length."""
+    """A block of points in the order of logging, as four columns of one length.
+
+    Attributes:
+        names: The name of each point.
+        steps: A read-only `int64` array.
+        values: A read-only `float64` array.
+        wall_times: A read-only `float64` array of seconds since 1970.
+    """
 
     kind = "scalar"
-    names: Sequence[str]
     steps: NDArray[np.int64]
     values: NDArray[np.float64]
     wall_times: NDArray[np.float64]
-    """Seconds since 1970."""
+    # Names are kept as numbers, so that what is done for a name is done once a block.
+    _labels: Sequence[str]
+    """Each name that has a point here, once."""
+    _codes: NDArray[np.intp]
+    """Each point's name, as its place in `_labels`."""
 
     def __init__(
         self, names: Sequence[str], steps: ArrayLike, values: ArrayLike, wall_times: ArrayLike
     ) -> None:
+        self._fill(*number_names(names), steps, values, wall_times)
+
+    @classmethod
+    def _coded(
+        cls, labels: Sequence[str], codes: NDArray[np.intp], *columns: ArrayLike
+    ) -> "Scalars":
+        block = cls.__new__(cls)
+        block._fill(labels, codes, *columns)
+        return block
+
+    def _fill(self, labels: Sequence[str], codes: NDArray[np.intp], *columns: ArrayLike) -> None:
+        steps, values, wall_times = columns
         vars(self).update(
-            names=tuple(names),
-            steps=read_only(np.asarray(steps, np.int64)),
-            values=read_only(np.asarray(values, np.float64)),
-            wall_times=read_only(np.asarray(wall_times, np.float64)),
-            _count=len(names),
+            _labels=labels,
+            _codes=codes,
+            steps=read_only(np.ascontiguousarray(steps, np.int64)),
+            values=read_only(np.ascontiguousarray(values, np.float64)),
+            wall_times=read_only(np.ascontiguousarray(wall_times, np.float64)),
+            _count=len(codes),
         )
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -43,7 +77,12 @@ class Scalars(Record):
         return zip(self.names, self.steps.tolist(), self.values.tolist(), self.wall_times.tolist())
 
     def __repr__(self) -> str:
-        return f"<Scalars: {self._count} points of {len(set(self.names))} names>"
+        return f"<Scalars: {self._count} points of {len(self._labels)} names>"
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        """The name of each point."""
+        return tuple(self._for_each_name(str).tolist())
 
     @property
     def wall_time(self) -> float:
@@ -56,21 +95,45 @@ class Scalars(Record):
 
     _is_slow = False
 
+    def _for_each_name(self, make: Callable[[str], Any], dtype: Any = object) -> NDArray[Any]:
+        """`make(name)` for each point, from one call for each name."""
+        return np.fromiter(map(make, self._labels), dtype, len(self._labels))[self._codes]
+
+    @cached_property
+    def _groups(self) -> _Groups:
+        counts = np.bincount(self._codes)
+        # NumPy sorts short integers in linear time.
+        order = self._codes.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
+        return _Groups(counts, order, order[counts.cumsum() - 1])
+
     @cached_property
     def _tally(self) -> Tally:
-        names, steps, counts = self.names, self.steps, Counter(self.names)
-        end = slice(-2 * len(counts), None)  # As a rule, every name is there.
-        if len(last := dict(zip(names[end], steps[end].tolist()))) < len(counts):
-            last = dict(zip(names, steps.tolist()))
+        if not self._count:
+            return Tally()
+        groups, steps = self._groups, self.steps
+        series = [(self.kind, name) for name in self._labels]
         return Tally(
-            Counter({(self.kind, name): count for name, count in counts.items()}),
-            {(self.kind, name): last[name] for name in counts},
+            Counter(dict(zip(series, groups.counts.tolist()))),
+            dict(zip(series, steps[groups.lasts].tolist())),
             int(steps.min()),
             int(steps.max()),
         )
+
+    def _levels(self) -> dict[str, Levels]:
+        counts, order, lasts = self._groups
+        levels = levels_of(self.values[order], counts, self.wall_times[lasts])
+        return dict(zip(self._labels, levels))
 
     def _slice(self, start: int, end: int | None = None) -> "Scalars":
         if start == 0 and (end is None or end >= self._count):
             return self
         at = slice(start, end)
-        return Scalars(self.names[at], self.steps[at], self.values[at], self.wall_times[at])
+        used, codes = np.unique(self._codes[at], return_inverse=True)
+        labels = [self._labels[code] for code in used.tolist()]
+        return self._coded(labels, codes, self.steps[at], self.values[at], self.wall_times[at])
+
+
+def number_names(names: Sequence[str]) -> tuple[list[str], NDArray[np.intp]]:
+    """The distinct names in the order of their coming, and each name's place among them."""
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    return list(places), np.fromiter(map(places.__getitem__, names), np.intp, len(names))

@@ -110,6 +110,11 @@ class Ledger:
             last[name] = step
         points.relative = False
 
+    def highest_step(self, leave_out_prefix: str) -> int | None:
+        """How far the scalars have got, but for those whose names start so."""
+        last = self._last[Points.kind].items()
+        return max((at for name, at in last if not name.startswith(leave_out_prefix)), default=None)
+
     def _step(self, kind: str, name: str, default: int) -> int:
         step = self._last[kind].get(name)
         step = self._recall(kind, name) if step is None else step

@@ -17,7 +17,7 @@ from .folder import BOOKKEEPING
 STRETCH_BYTES = 128 * 1024
 """About how far apart the newest marks are."""
 
-_VERSION = 1
+_VERSION = 2
 _WORTH_SAVING, _SAVE_EVERY = 32 * 1024, 1024**2
 _FINGERPRINT_BYTES = 1024
 
@@ -110,7 +110,7 @@ class Index:
         self._marks = (self._marks[0], *newest_first[::-1])
 
     def _load(self) -> None:
-        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+        with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
             content, status = orjson.loads(self._cache.read_bytes()), self.path.stat()
             *marks, last = (Mark(int(at), Tally.from_json(tally)) for at, tally in content["marks"])
             # A file that has grown since has a later time for a good reason.

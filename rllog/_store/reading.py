@@ -1,13 +1,15 @@
 """Reading the tables back, as tallies and as records."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import nan
 from pathlib import Path
 
 from .._convert.ledger import Points
-from .._convert.records import KINDS, Entry, Media, Record
+from .._convert.records import KINDS, Entry, Media, Record, Scalars
 from .._convert.tally import Series, Tally
+from .._support.cells import unescape
 from .._support.errors import explain, plural, warn
 from .._support.pulse import this_thread
 from . import rows
@@ -31,21 +33,42 @@ class Unreadable(Entry):
 
 def scan(table: Table, folder: Path, offset: int) -> Iterator[Mark]:
     """The tally of each stretch of a table from `offset` on."""
-    tally, start, damaged = Tally(), offset, 0
+    stretch: list[list[str]] = []
+    start, damaged = offset, 0
     end = offset or table.first_row(folder)
     for end, _, fields in table.rows(folder, offset):
         if fields:
-            tally.note(table.series(fields), int(fields[0]))
+            stretch.append(fields)
         else:
             damaged += 1
         if end - start >= STRETCH_BYTES:
             this_thread.pulse.beat()
-            yield Mark(end, tally)
-            tally, start = Tally(), end
+            yield Mark(end, _tally_of(table, stretch))
+            stretch, start = [], end
     if end > start:
-        yield Mark(end, tally)
+        yield Mark(end, _tally_of(table, stretch))
     if damaged:
         warn(f"rllog: skipped {plural(damaged, 'damaged row')} of {folder / table.file}.")
+
+
+def _tally_of(table: Table, stretch: list[list[str]]) -> Tally:
+    if table is SCALAR_TABLE and stretch:
+        steps, names, values, times = zip(*stretch)
+        block = Scalars([*map(unescape, names)], [*map(int, steps)], *map(_floats, (values, times)))
+        return replace(block._tally, levels=block._levels())
+    tally = Tally()
+    for fields in stretch:
+        tally.note(table.series(fields), int(fields[0]))
+    return tally
+
+
+def _floats(cells: Sequence[str]) -> list[float]:
+    """A cell that is no number still has its row counted."""
+    try:
+        return list(map(float, cells))
+    except ValueError:
+        half = len(cells) // 2
+        return _floats(cells[:half]) + _floats(cells[half:]) if half else [nan]
 
 
 def read(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -70,14 +71,16 @@ class Store:
             path = hparams_path(self.folder)
             write_json(path, merge(read_json(path), record.config))
             return
+        tally = record._tally
         if isinstance(record, Scalars):
             table, data = SCALAR_TABLE, rows.scalar_rows(record)
+            tally = replace(tally, levels=record._levels())
         elif isinstance(record, Histogram):
             table, data = HISTOGRAM_TABLE, rows.histogram_row(record)
         else:
             assert isinstance(record, Media)
             table, data = MEDIA_TABLE, rows.media_row(record, self._add_file(record))
-        self._files[table].append(data, record._tally, record._count)
+        self._files[table].append(data, tally, record._count)
 
     def _add_file(self, record: Media) -> str:
         data, extension = record.as_file()

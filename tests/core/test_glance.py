@@ -1,0 +1,55 @@
+"""What the index says of a run's values is what the rows say."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+
+import rllog
+from rllog._store.glance import Glance
+
+
+def expected(values):
+    values = np.array(values)
+    finite = np.isfinite(values)
+    weights = 0.95 ** np.arange(len(values))[::-1]
+    recent = np.average(values[finite], weights=weights[finite])
+    return pytest.approx([values[-1], np.nanmin(values), np.nanmax(values), recent], nan_ok=True)
+
+
+def seen(glance, name):
+    levels = glance.refresh().levels[name]
+    return [levels.last, levels.lowest, levels.highest, levels.recent]
+
+
+def test_levels_are_the_same_from_the_index_and_from_the_rows():
+    values = np.random.default_rng(0).normal(size=30_000).tolist()
+    values[0] = values[-1] = math.nan
+    values[-5] = math.inf
+    with rllog.set_adapter("csv", "run") as run:
+        for step, value in enumerate(values):
+            run.log_scalar("=a", value, step)
+            if step % 7000 == 1:
+                run.log_scalar("rare", value, step)
+                run.flush()
+    assert Glance(run.log_dir)._index.end == (run.log_dir / "scalars.csv").stat().st_size
+    for _ in range(2):
+        assert seen(Glance(run.log_dir), "=a") == expected(values)
+        assert seen(Glance(run.log_dir), "rare") == expected(values[1::7000])
+        shutil.rmtree(run.log_dir / ".rllog", ignore_errors=True)
+    assert not (run.log_dir / ".rllog").exists()
+
+
+def test_a_glance_follows_a_rewind():
+    with rllog.set_adapter("csv", "run") as run:
+        glance = Glance(run.log_dir)
+        for step, value in enumerate([1.0, 2.0, 9.0]):
+            run.log_scalar("a", value, step)
+        run.flush()
+        assert seen(glance, "a") == expected([1, 2, 9])
+        run.rewind(1)
+        for step, value in enumerate([3.0, 4.0, 0.5], 2):
+            run.log_scalar("a", value, step)
+        run.flush()
+        assert seen(glance, "a") == expected([1, 2, 3, 4, 0.5])
