@@ -6,7 +6,8 @@
     analysis.table(scores, rows="env", columns="algo")
     analysis.aggregate(scores, by="algo", task="env", normalize="minmax")
 
-These need the `analysis` extra.
+These need the `analysis` extra. `StoredRun`, `Series`, `StoredHistogram` and `StoredMedia` are the
+types of what `rllog.read_run` returns, and need only the base install.
 """
 
 from importlib import import_module as _import_module
@@ -16,6 +17,10 @@ if _TYPE_CHECKING:
     from ._aggregate import aggregate as aggregate
     from ._aggregate import improvement as improvement
     from ._aggregate import profile as profile
+    from ._data import Series as Series
+    from ._data import StoredHistogram as StoredHistogram
+    from ._data import StoredMedia as StoredMedia
+    from ._data import StoredRun as StoredRun
     from ._listing import summary as summary
     from ._plot import plot as plot
     from ._scores import scores as scores
@@ -23,6 +28,10 @@ if _TYPE_CHECKING:
 
 # Reading a run imports this package too, and should not pay for the statistics.
 _HOMES = {
+    "Series": "_data",
+    "StoredHistogram": "_data",
+    "StoredMedia": "_data",
+    "StoredRun": "_data",
     "aggregate": "_aggregate",
     "improvement": "_aggregate",
     "plot": "_plot",

@@ -10,7 +10,7 @@ from .._support.process import require
 from ._bands import Floats
 from ._groups import Group, column_name, plain_value, sort_key
 from ._normalize import Normalize, rescaled, scale_of, values_text
-from ._scores import ColumnNames, check_scores, row_groups, score_values
+from ._scores import ColumnNames, check_scores, row_groups, score_values, warn_of_pooling
 from ._stratified import AGGREGATES, aggregate_interval, improvement_interval, profile_interval
 
 RESULT_COLUMNS = ("stat", "threshold", "center", "low", "high")
@@ -21,7 +21,7 @@ _Results = list[tuple[Group, list[Floats]]]
 def aggregate(
     scores: Any, by: ColumnNames, task: ColumnNames, *, normalize: Normalize = None
 ) -> Any:
-    """A DataFrame with a row per method and `stat`, with its `center`, `low` and `high`.
+    """Sum each method up over all tasks: IQM, mean, median and optimality gap, with intervals.
 
     "iqm" (the mean of the middle half) and "optimality_gap" (the mean shortfall from 1) pool all
     runs. "mean" and "median" are over the tasks' means. The interval is a seeded 95% percentile
@@ -34,10 +34,14 @@ def aggregate(
         normalize: For each task the scores that count as 0 and 1, as in {"pong": (-20.7, 14.6)};
             or "minmax" for its lowest and highest score among all methods.
 
+    Returns:
+        A DataFrame with a row per method and `stat`, with its `center`, `low` and `high`.
+
     Tasks may have different numbers of runs. NaN scores are left out with a warning, and so is a
     task that some method lacks.
     """
     check_scores(scores)
+    warn_of_pooling(scores, by, task)
     rows = [
         (method, {"stat": stat}, aggregate_interval(tasks, stat))
         for method, tasks in _results(scores, row_groups(scores, by), task, normalize)
@@ -54,14 +58,22 @@ def profile(
     normalize: Normalize = None,
     thresholds: Sequence[float] | None = None,
 ) -> Any:
-    """The performance profile: the share of a method's runs that score above each threshold.
+    """Compute the performance profile: the share of a method's runs above each threshold.
 
-    It is a DataFrame with a row per method and `threshold`, with `center`, `low` and `high`. Each
-    task weighs the same, however many runs it has. By default the thresholds are the scores
-    themselves, at most 300 of them, and one just below all. The other arguments and the interval
-    are those of `aggregate`.
+    Each task weighs the same, however many runs it has. The interval is that of `aggregate`.
+
+    Args:
+        scores: What `scores` gives, or any DataFrame with a column `score`.
+        by: The column, or columns, that name the method.
+        task: The column, or columns, that name the task. None if there is only one.
+        normalize: For each task the scores that count as 0 and 1, or "minmax", as in `aggregate`.
+        thresholds: By default the scores themselves, at most 300 of them, and one just below all.
+
+    Returns:
+        A DataFrame with a row per method and `threshold`, with `center`, `low` and `high`.
     """
     check_scores(scores)
+    warn_of_pooling(scores, by, task)
     results = _results(scores, row_groups(scores, by), task, normalize)
     levels = _steps_of(results) if thresholds is None else np.asarray(thresholds, float)
     if levels.ndim != 1 or not len(levels) or np.isnan(levels).any():
@@ -77,14 +89,23 @@ def profile(
 def improvement(
     scores: Any, first: Any, second: Any, by: ColumnNames, task: ColumnNames
 ) -> tuple[float, float, float]:
-    """`(center, low, high)` of the probability that a run of `first` beats one of `second`.
+    """Estimate the probability that a run of one method beats a run of another.
 
     On each task that both have, it is the share of pairs of runs in which `first` has the higher
-    score, with a tie as half. The tasks are then averaged. `first` and `second` are values of the
-    column `by`, or tuples if there are several columns. The other arguments and the interval are
-    those of `aggregate`.
+    score, with a tie as half. The tasks are then averaged. The interval is that of `aggregate`.
+
+    Args:
+        scores: What `scores` gives, or any DataFrame with a column `score`.
+        first: A value of the column `by`, such as "ppo"; a tuple if there are several columns.
+        second: The method to beat, given like `first`.
+        by: The column, or columns, that name the method.
+        task: The column, or columns, that name the task. None if there is only one.
+
+    Returns:
+        `(center, low, high)`: the probability and its 95% interval.
     """
     check_scores(scores)
+    warn_of_pooling(scores, by, task)
     methods = row_groups(scores, by)
     pair = [_method(methods, wanted) for wanted in (first, second)]
     results = _results(scores, pair, task, None)

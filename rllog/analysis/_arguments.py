@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from .._support.errors import UnknownName, choices, describe, plural
 from ._data import StoredRun
 from ._read import read_run, read_runs
 
+_T = TypeVar("_T")
 Runs = str | os.PathLike[str] | StoredRun | Iterable[StoredRun | str | os.PathLike[str]]
 Window = int | str
 """A count of points, or a share of a run's steps such as "10%"."""
@@ -18,10 +20,13 @@ Window = int | str
 def load_runs(runs: Runs) -> list[StoredRun]:
     given = read_runs(runs) if isinstance(runs, str | os.PathLike) else runs
     listed = [given] if isinstance(given, StoredRun) else given
-    every = [run if isinstance(run, StoredRun) else read_run(run) for run in listed]
-    if not every:
+    return check_some([run if isinstance(run, StoredRun) else read_run(run) for run in listed])
+
+
+def check_some(runs: list[_T]) -> list[_T]:
+    if not runs:
         raise ValueError("There are no runs. Pass runs, their paths, or a folder that holds them.")
-    return every
+    return runs
 
 
 def check_scalar(runs: list[StoredRun], name: str) -> None:

@@ -22,11 +22,13 @@ from ._formats.numbers import unwrap_tensors
 from ._formats.sheet import Sheet, fold
 from ._formats.steps import is_counter
 from ._formats.store import (
+    add_hparams_and_media,
     attempt_starts,
     is_header,
     read_json_or_warn,
     read_scalar_table,
     read_store,
+    total_steps,
 )
 from ._formats.table import read_table
 
@@ -90,8 +92,7 @@ class FolderReader:
             self._read_foreign_files()
         runs = []
         if self._parts or not self._others:
-            runs.append(_run(name, folder, status, self._parts))
-            runs[0]._attempt_starts = attempt_starts(folder)
+            runs.append(self._own_run(name, status))
         runs += [
             _run(prefix + label, path, "unknown", parts)
             for label, (path, parts) in self._others.items()
@@ -102,6 +103,21 @@ class FolderReader:
             warn(f"rllog: {name} is read without one of its files. {problem}")
         self._add_hparams_files(runs)
         return runs
+
+    def describe(self, name: str) -> StoredRun:
+        """The run of a folder that has a store, without its scalars and histograms."""
+        status = status_of(self._folder)
+        self._add(add_hparams_and_media, self._folder, Contents())
+        for problem in self._errors:
+            warn(f"rllog: {name} is read without one of its files. {problem}")
+        self._add_hparams_files(runs := [self._own_run(name, status)])
+        return runs[0]
+
+    def _own_run(self, name: str, status: str) -> StoredRun:
+        run = _run(name, self._folder, status, self._parts)
+        run._attempt_starts = attempt_starts(self._folder)
+        run._total_steps = total_steps(self._folder)
+        return run
 
     def _attempt(self, read: Callable[..., _T], *arguments: Any) -> _T | None:
         try:

@@ -145,6 +145,18 @@ def make_chart(
     )
 
 
+def legend_names(chart: Chart) -> dict[int, str]:
+    """Each group's label with its number of runs, by its place among the groups."""
+    names = {}
+    for index, label in enumerate(chart.labels):
+        lines = [line for _, lines in chart.panels if (line := lines[index]) is not None]
+        counts = {int(count) for line in lines for count in line.counts if count} or {0}
+        runs = plural(max(counts), "run")
+        runs = f"{min(counts)}-{runs}" if len(counts) > 1 else runs
+        names[index] = f"{label} ({runs})" if label else runs
+    return names
+
+
 def _curves(runs: list[StoredRun], points: list[Series], x: str) -> tuple[list[Curve], str]:
     if x == "step":
         return [Curve(one.steps, one.values) for one in points], x

@@ -24,7 +24,7 @@ def compare(
     *,
     smooth: Window = 1,
 ) -> Any:
-    """A DataFrame with a column per `by` key, then `step`, `center`, `low`, `high` and `n`.
+    """Average one scalar over the runs of each group, such as the seeds of each learning rate.
 
     Args:
         runs: Runs, their paths, or a folder that holds them.
@@ -36,8 +36,12 @@ def compare(
         smooth: First replace each value by the mean of that many, up to and including it. "5%"
             takes the points in that share of the run's steps.
 
-    A run counts only where it has a finite value. Those with others are named in a warning, and
-    in the frame's `attrs["diverged"]`.
+    Returns:
+        A DataFrame with a row per group and step: a column per `by` key, then `step`, `center`,
+        the band's `low` and `high`, and `n`, the number of runs behind the row.
+
+    A run counts only where it has a finite value. One that turns NaN or infinite is named in a
+    warning, and in the frame's `attrs["diverged"]`.
     """
     pandas = require("pandas", "compare", "analysis")
     check_statistics(stat, band)
@@ -48,15 +52,16 @@ def compare(
         warn(f"rllog: left out for lack of {name!r}: {', '.join(lacking)}.")
     chosen = [run for run in every if name in run.names]
     groups, frames = split(key_values(chosen, by)[0], len(chosen)), []
+    raw = [rising_points(run, name) for run in chosen]
     for group in groups:
-        points = [smoothed(rising_points(chosen[index], name), smooth) for index in group.members]
+        points = [smoothed(raw[index], smooth) for index in group.members]
         steps, matrix = align([Curve(one.steps, one.values) for one in points])
         frame = pandas.DataFrame(dict(zip(_COLUMNS, (steps, *summarise(matrix, stat, band)))))
         for position, (key, value) in enumerate(group.values.items()):
             frame.insert(position, column_name(key, _COLUMNS), value)
         frames.append(frame)
     table = pandas.concat(frames, ignore_index=True)
-    diverged = [run.name for run in chosen if not np.isfinite(run.scalars(name).values).all()]
+    diverged = [run.name for run, one in zip(chosen, raw) if not np.isfinite(one.values).all()]
     table.attrs["diverged"] = diverged
     if diverged:
         warn(

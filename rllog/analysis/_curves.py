@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._support.errors import warn
-from .._support.process import require
 from ._arguments import Window, percent
 from ._bands import Floats
 from ._data import Columns, Series, StoredRun
@@ -22,7 +21,10 @@ class Curve(NamedTuple):
 
 
 def rising_points(run: StoredRun, name: str) -> Series:
-    """All of a scalar's points in the order of their steps; none if the run lacks it."""
+    """A scalar's points in the order of their steps; none if the run lacks it.
+
+    NaNs before its first value are left out. They are a mean over no episodes yet, and no fault.
+    """
     if name not in run.names:
         return Columns().series()
     points = run.scalars(name)
@@ -31,7 +33,8 @@ def rising_points(run: StoredRun, name: str) -> Series:
             f"rllog: the steps of {name!r} go back in {run.name}, and are sorted here. If it was "
             f"started again without a rewind, that mixes the attempts."
         )
-    return _take(points, np.argsort(points.steps, kind="stable"))
+    order = np.argsort(points.steps, kind="stable")
+    return _take(points, order[np.argmin(np.isnan(points.values[order])) :])
 
 
 def _take(points: Series, chosen: NDArray[Any]) -> Series:
@@ -47,15 +50,31 @@ def smoothed(points: Series, smooth: Window) -> Series:
     steps, values, wall_times = _take(points, _last_of_each(points.steps))
     values[~np.isfinite(values)] = np.nan
     if smooth != 1 and len(steps):
-        pandas = require("pandas", "Smoothing", "analysis")
-        # pandas has windows of a fixed width only over time, so a step stands in as a nanosecond.
-        series = pandas.Series(values, pandas.to_timedelta(steps - steps[0], "ns"))
         if isinstance(smooth, str):
-            width = pandas.Timedelta(int(percent(smooth) * (steps[-1] - steps[0]) / 100) + 1, "ns")
+            width = int(percent(smooth) * (steps[-1] - steps[0]) / 100)
+            starts = np.searchsorted(steps - steps[0], steps - steps[0] - width)
         else:
-            width = smooth
-        values = series.rolling(width, min_periods=1).mean().where(series.notna()).to_numpy()
+            starts = (np.arange(len(steps)) - min(smooth, len(steps)) + 1).clip(min=0)
+        known = ~np.isnan(values)
+        sums, counts = (_sums_from(starts, one) for one in (np.nan_to_num(values), known * 1.0))
+        values = np.where(known, sums / counts.clip(min=1), np.nan)
     return Series(steps, values, wall_times)
+
+
+def _sums_from(starts: NDArray[Any], values: Floats) -> Floats:
+    """For each value, the sum from its start up to itself.
+
+    It adds up blocks of 1, 2, 4... values. After one spike of 1e20, differences of a running sum
+    would all be 0.
+    """
+    lengths = np.arange(1, len(values) + 1) - starts
+    sums, places, blocks, size = np.zeros(len(values)), starts.copy(), values, 1
+    while size <= lengths.max():
+        takes = np.flatnonzero(lengths & size)
+        sums[takes] += blocks[places[takes]]
+        places[takes] += size
+        blocks, size = blocks[:-size] + blocks[size:], 2 * size
+    return sums
 
 
 def against_time(run: StoredRun, points: Series) -> Curve:

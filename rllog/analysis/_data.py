@@ -1,5 +1,6 @@
 """What `read_run` returns."""
 
+import time
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -16,7 +17,13 @@ from .._support.process import require
 
 
 class Series(NamedTuple):
-    """In the order of logging. Wall times are NaN where the format has none."""
+    """The points of one scalar, as three arrays of shape (n,), in the order of logging.
+
+    Attributes:
+        steps: The step of each point.
+        values: Its value, which may be NaN or infinite.
+        wall_times: When it was logged, in seconds since 1970; NaN where the format has no times.
+    """
 
     steps: NDArray[np.int64]
     values: NDArray[np.float64]
@@ -25,7 +32,15 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredHistogram:
-    """One histogram of a stored run: its moments, and one more edge than counts."""
+    """One histogram of a stored run.
+
+    Attributes:
+        name, step: What it was logged as.
+        wall_time: When it was logged, in seconds since 1970.
+        min, max, sum, sum_squares: Of the values that went into it.
+        edges: The n + 1 edges of its bins, ascending.
+        counts: How many values each of the n bins holds.
+    """
 
     name: str
     step: int
@@ -44,15 +59,20 @@ class StoredHistogram:
 
 @dataclass(frozen=True)
 class StoredMedia:
-    """One video, image or text of a stored run. Its bytes are read when they are asked for."""
+    """One video, image or text of a stored run. `read_bytes` reads its content.
+
+    Attributes:
+        name, step: What it was logged as.
+        wall_time: When it was logged, in seconds since 1970.
+        kind: "video", "image" or "text".
+        path: Its file; None if it is inside an event file.
+    """
 
     name: str
     step: int
     wall_time: float
     kind: str
-    """"video", "image" or "text"."""
     path: Path | None
-    """None inside an event file."""
     _load: Callable[[], bytes] = field(repr=False, compare=False)
     _markdown: bool = field(default=False, repr=False)
 
@@ -174,14 +194,26 @@ class Contents:
 
 
 class StoredRun:
-    """A run as it was on disk when it was read."""
+    """A run as it was on disk when `rllog.read_run` or `rllog.read_runs` read it.
+
+    Get its data with `scalars`, `histograms`, `media` and `to_pandas`. A notebook shows it as a
+    table.
+
+    Attributes:
+        name: Its folder's name; from `read_runs`, its path below the root.
+        path: The folder or file that it was read from.
+        status: "running", "finished", "failed" or "killed"; "unknown" for another logger's run.
+        hparams: Its config, as a nested dict.
+    """
 
     def __init__(self, name: str, path: Path, status: str, parts: Iterable[Contents]) -> None:
-        """Where parts overlap, the later wins."""
+        """For rllog's readers only. Where parts overlap, the later wins."""
         self.name, self.path, self.status = name, path, status
         self.hparams: dict[str, Any] = {}
         self._attempt_starts: list[float] = []
         """When each attempt in run.json began, in seconds since 1970, ascending."""
+        self._total_steps: int | None = None
+        self._read_at = time.time()
         self._scalars: dict[str, Columns] = {}
         self._unread: set[str] = set()
         self._aliases: dict[str, str] = {}
@@ -222,6 +254,17 @@ class StoredRun:
         return sorted({*self._scalars, *self._unread})
 
     def scalars(self, name: str) -> Series:
+        """Every point of one scalar.
+
+        Args:
+            name: One of `names`.
+
+        Returns:
+            `steps`, `values` and `wall_times`: new arrays of shape (n,), in the order of logging.
+
+        Raises:
+            KeyError: The run has no such scalar.
+        """
         name = self._aliases.get(name, name)
         if name not in self._scalars:
             if name in self._unread:
@@ -230,15 +273,19 @@ class StoredRun:
         return self._scalars[name].series()
 
     def histograms(self, name: str | None = None) -> list[StoredHistogram]:
-        """Those of one name, or all."""
+        """The histograms that were logged under `name`, or without it, all of them."""
         return [item for item in self._histograms if name in (None, item.name)]
 
     def media(self, name: str | None = None) -> list[StoredMedia]:
-        """The videos, images and texts of one name, or all."""
+        """The videos, images and texts that were logged under `name`, or without it, all."""
         return [item for item in self._media if name in (None, item.name)]
 
     def to_pandas(self) -> Any:
-        """All scalars, with the columns `step`, `name`, `value` and `wall_time`."""
+        """All scalars as a DataFrame, which needs the `analysis` extra.
+
+        Returns:
+            A row per point, with the columns `step`, `name`, `value` and `wall_time`.
+        """
         pandas = require("pandas", "to_pandas", "analysis")
         none = Series(np.empty(0, np.int64), np.empty(0), np.empty(0))
         series = [self.scalars(name) for name in self.names]
@@ -250,6 +297,22 @@ class StoredRun:
 
     def __repr__(self) -> str:
         return f"<run {self.name!r}: {self.status}, {len(self.names)} scalar names>"
+
+    def _repr_html_(self) -> str:
+        from ._notebook import run_html
+        from ._overview import Overview
+
+        return run_html(Overview.of(self))
+
+
+class StoredRuns(list[StoredRun]):
+    """A list of runs that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str | None:
+        from ._notebook import runs_html
+
+        # It is a list, so anything may have been put in it.
+        return runs_html(self) if self and all(isinstance(run, StoredRun) for run in self) else None
 
 
 def _without_twins(earlier: list[Any], later: list[Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._store.folder import ABANDONED, LOCK, SCALARS, event_files, holds_run, info_path
+from .._store.folder import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
 from .._support.errors import warn
 from ._formats import one_metric
 from ._formats.grid import is_json_lines, json_header
@@ -89,6 +89,8 @@ def _walk(root: Path, step: str | None) -> Iterator[Files]:
                 inside += [ABANDONED, "scalars"]
             if not files.has_store:
                 inside += [below.name for below in hparams_runs(folder)]
+            elif not holds_run(folder / MEDIA):  # It may hold thousands of files.
+                inside.append(MEDIA)
         children[:] = sorted(name for name in children if name[0] != "." and name not in inside)
 
 

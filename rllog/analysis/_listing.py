@@ -1,107 +1,100 @@
-"""Runs at a glance: which to show, in what order, and what tells them apart."""
+"""Runs side by side: which columns there are to show, and `summary`."""
 
-import fnmatch
-import json
-import math
-import operator
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._support.errors import UnknownName, choices
-from .._support.nested import as_text, flatten, unused
+from .._support.nested import as_text, unused
 from .._support.process import require
-from ._arguments import Runs, load_runs
-from ._data import StoredRun
+from ._arguments import Runs, check_some, load_runs
 from ._groups import column_name, sort_key
-from ._seeds import differing_hparams
+from ._keys import BASICS, PACE, Key, KnownKeys, fact
+from ._metric_names import by_interest, is_system
+from ._overview import Overview
+from ._seeds import differing_keys, is_bookkeeping
+from ._survey import Survey
 
-_CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", re.DOTALL)
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NUMBER = re.compile(r"(?<![\d.])\d*\.?\d+(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
-def summary(runs: Runs) -> Any:
+def summary(runs: Runs, columns: str | Iterable[str] | None = None) -> Any:
     """What `rllog ls` shows, as a DataFrame with a row per run.
 
-    The columns are `name`, `status`, the last `step`, the hparams that differ between the runs,
-    and the last value of every scalar. `runs` is runs, their paths, or a folder that holds them.
+    Args:
+        runs: Runs, their paths, or a folder that holds them. A folder is quickest, as only the
+            runs' indexes are read.
+        columns: What to show after `name`, as with `rllog ls --columns`: hparams, metrics, any
+            of the columns below, "return:best" (or last, lowest, highest, recent), or "eval/*".
+
+    Returns:
+        By default the columns are `name`, `status`, the last `step`, the hparams that differ
+        between the runs, and the last value of every scalar, with returns and rewards first.
+        Then come `progress` (0 to 1), `rate` (steps per second), `left` (seconds), `age` (seconds
+        since the last record) and `quiet` (whether a running run has stopped logging).
     """
     pandas = require("pandas", "summary", "analysis")
-    every = load_runs(runs)
-    columns: dict[str, list[Any]] = {
-        "name": [run.name for run in every],
-        "status": [run.status for run in every],
-        "step": [last_step(run) for run in every],
-    }
-    configs, finals = [flatten(run.hparams) for run in every], list(map(final_values, every))
-    metrics = sorted({name for final in finals for name in final})
-    for key in differing_hparams(every):
-        columns[column_name(key, {*columns, *metrics})] = [config.get(key) for config in configs]
-    for name in metrics:
-        columns[unused(name, columns)] = [final.get(name, math.nan) for final in finals]
-    return pandas.DataFrame(columns)
+    if isinstance(runs, str | os.PathLike):
+        every = check_some(Survey(runs).look())
+    else:
+        every = list(map(Overview.of, load_runs(runs)))
+    if columns is None:
+        metrics = metric_keys(every, with_system=True)
+        keys = [*map(fact, BASICS), *hparam_keys(every), *metrics, *map(fact, PACE)]
+    else:
+        chosen = KnownKeys(every).find_all([columns] if isinstance(columns, str) else columns)
+        keys = list(dict.fromkeys([fact("name"), *chosen]))
+    table = {}
+    for label, key in zip(labels(keys), keys):
+        is_real = key.kind == "metric" or key in map(fact, ("progress", "rate", "left", "age"))
+        values = [key.value(run) for run in every]
+        table[label] = pandas.Series(values, dtype=float if is_real else None)
+    return pandas.DataFrame(table)
 
 
-def final_values(run: StoredRun) -> dict[str, float]:
-    return {name: run._scalars[name].values[-1] for name in sorted(run._scalars)}
+def labels(keys: Sequence[Key]) -> list[str]:
+    """A heading for each key, no two alike."""
+    metrics = {key.label for key in keys if key.kind == "metric"}
+    found: dict[str, None] = {}
+    for key in keys:
+        label = column_name(key.label, metrics) if key.kind == "hparam" else key.label
+        found[unused(label, found)] = None
+    return list(found)
 
 
-def last_step(run: StoredRun) -> int | None:
-    return max((columns.steps[-1] for columns in run._scalars.values()), default=None)
+def hparam_keys(runs: Sequence[Overview]) -> list[Key]:
+    """The hparams that differ between the runs."""
+    return [Key("hparam", name) for name in differing_keys([run.config for run in runs])]
 
 
-def parse_condition(condition: str) -> tuple[str, str, str]:
-    if not (match := _CONDITION.fullmatch(condition.strip())):
-        raise ValueError(f"{condition!r} is no condition. Write one such as lr=0.01 or 'loss<2'.")
-    return match[1], match[2], match[3]
+def metric_keys(runs: Sequence[Overview], with_system: bool = False) -> list[Key]:
+    """The most wanted first."""
+    names = by_interest(run.metrics for run in runs)
+    return [Key("metric", name) for name in names if with_system or not is_system(name)]
 
 
-def select(runs: list[StoredRun], conditions: Iterable[str]) -> list[StoredRun]:
-    chosen = runs
-    for condition in conditions:
-        key, sign, wanted = parse_condition(condition)
-        value_of = _getter(runs, key)
-        chosen = [run for run in chosen if _holds(value_of(run), sign, wanted)]
-    return chosen
+def telling_hparam_keys(runs: Sequence[Overview]) -> list[Key]:
+    """Those of `hparam_keys` that say more than the runs' names and the keys before them do."""
+    configured = [run for run in runs if run.config]
+    keys = [key for key in hparam_keys(runs) if not is_bookkeeping(key.name)]
+    # Two algorithms have dozens of settings of their own, but are named by one that both have.
+    keys.sort(key=lambda key: (not all(key.name in r.config for r in configured), "." in key.name))
+    by_values: dict[object, Key] = {}
+    for key in keys:
+        values = [key.value(run) for run in configured]
+        if not all(_repeats(value, run.name) for value, run in zip(values, configured)):
+            # `logger.total_steps` is a copy of `total_steps`.
+            by_values.setdefault((key.name.rpartition(".")[2], *map(sort_key, values)), key)
+    return list(by_values.values())
 
 
-def sort(runs: list[StoredRun], key: str, descending: bool) -> list[StoredRun]:
-    """Runs without the key go last either way."""
-    value_of = _getter(runs, key)
-    ordered = sorted(runs, key=lambda run: sort_key(value_of(run)), reverse=descending)
-    return sorted(ordered, key=lambda run: sort_key(value_of(run)) == sort_key(None))
+def _repeats(value: Any, name: str) -> bool:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        # A name that is one number, as a job's is, does not say what that number is.
+        return not name.isdecimal() and abs(value) in map(float, _NUMBER.findall(name))
+    text, name = as_text(value).lower().replace(", ", ","), name.lower()
+    return _has_word(name, text) or (not name.isdecimal() and _has_word(text, name))
 
 
-def _getter(runs: list[StoredRun], key: str) -> Callable[[StoredRun], Any]:
-    facts = {
-        run: {
-            **final_values(run),
-            **flatten(run.hparams),
-            **(flatten({"hparams": run.hparams}) if key.startswith("hparams.") else {}),
-            "name": run.name,
-            "status": run.status,
-            "step": last_step(run),
-        }
-        for run in runs
-    }
-    known = {other for run in runs for other in (*facts[run], *run.names)}
-    if runs and key not in known:
-        raise UnknownName(f"No run has an hparam or a metric {key!r}. {choices(key, known)}")
-    return lambda run: facts[run].get(key)
-
-
-def _holds(value: Any, sign: str, wanted: str) -> bool:
-    try:
-        parsed: Any = float(wanted)
-    except ValueError:
-        try:
-            parsed = json.loads(wanted.lower() if wanted in ("True", "False") else wanted)
-        except ValueError:
-            parsed = wanted
-    if sign in _ORDERS:
-        if not isinstance(parsed, float):
-            raise ValueError(f"{sign} needs a number, and got {wanted!r}.")
-        return isinstance(value, int | float) and bool(_ORDERS[sign](value, parsed))
-    text = as_text(value)
-    equal = value == parsed or text == wanted or fnmatch.fnmatchcase(text, wanted)
-    return equal != (sign == "!=")
+def _has_word(text: str, word: str) -> bool:
+    return bool(word and re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text))

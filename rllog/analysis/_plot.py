@@ -8,7 +8,7 @@ import numpy as np
 
 from .._support.errors import plural
 from ._arguments import Runs, Window, load_runs
-from ._chart import Chart, Line, make_chart
+from ._chart import Chart, Line, legend_names, make_chart
 from ._figures import (
     AS_TEXT,
     NOTE_STYLE,
@@ -39,7 +39,7 @@ def plot(
     smooth: Window = 1,
     ax: Any = None,
 ) -> Any:
-    """Learning curves with a band over the runs of each group, as a matplotlib Figure.
+    """Draw learning curves, with a band over the runs of each group.
 
     Args:
         runs: Runs, their paths, or a folder that holds them.
@@ -59,6 +59,9 @@ def plot(
             steps, up to each step.
         ax: Axes to draw in, one for each panel. By default there is a new figure.
 
+    Returns:
+        The matplotlib Figure. Save it with `.savefig("curves.pdf")`.
+
     A curve is faint where it lacks some of its runs, and stops where fewer than half of them, or
     only one, are left. Runs that diverged, stopped early or lack the scalar are counted in the
     figure and named in a warning.
@@ -72,7 +75,7 @@ def plot(
 
 
 def draw_chart(chart: Chart, ax: Any = None) -> Any:
-    names = _legend_names(chart)
+    names = legend_names(chart)
     with styled():
         places = _new_axes(len(chart.panels)) if ax is None else _given_axes(ax, len(chart.panels))
         figure = places[0].figure
@@ -171,14 +174,3 @@ def _add_note(axes: Any, note: str) -> None:
         va="bottom",
         **NOTE_STYLE,
     )
-
-
-def _legend_names(chart: Chart) -> dict[int, str]:
-    names = {}
-    for index, label in enumerate(chart.labels):
-        lines = [line for _, lines in chart.panels if (line := lines[index]) is not None]
-        counts = {int(count) for line in lines for count in line.counts if count} or {0}
-        runs = plural(max(counts), "run")
-        runs = f"{min(counts)}-{runs}" if len(counts) > 1 else runs
-        names[index] = f"{label} ({runs})" if label else runs
-    return names

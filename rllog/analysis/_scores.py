@@ -14,7 +14,7 @@ from ._curves import cut, rising_points
 from ._data import Series, StoredRun
 from ._groups import Group, Keys, KeyValues, column_name, key_values, split
 from ._problems import find_problems, warn_of_problems
-from ._seeds import warn_unless_seeds
+from ._seeds import is_seed, warn_unless_seeds
 
 ColumnNames = str | Sequence[str] | None
 SCORE_COLUMNS = ("run", "score")
@@ -23,7 +23,7 @@ SCORE_COLUMNS = ("run", "score")
 def scores(
     runs: Runs, name: str, by: Keys = None, *, last: Window = "10%", at: int | None = None
 ) -> Any:
-    """A DataFrame with a row per run: `run`, a column per `by` key, and its final `score`.
+    """Give each run one final score, for `table`, `aggregate`, `profile` and `improvement`.
 
     Args:
         runs: Runs, their paths, or a folder that holds them.
@@ -33,6 +33,9 @@ def scores(
         last: The score is the mean of that many last points, or with "10%", of the points in
             that last share of the run's steps.
         at: Cut every run at this step first.
+
+    Returns:
+        A DataFrame with a row per run: `run`, a column per `by` key, and `score`.
 
     The score is NaN for a run that lacks the scalar, or has NaN or inf among those points. A run
     that stopped early is scored where it ended. Each of these is named in a warning, and in
@@ -66,6 +69,7 @@ def score_runs(
     for member, kind, detail in problems:
         notes.setdefault(names[member], []).append(f"{kind} ({detail})" if detail else kind)
     frame.attrs["problems"] = {run: "; ".join(found) for run, found in notes.items()}
+    frame.attrs["by"] = list(columns)
     return frame
 
 
@@ -114,8 +118,26 @@ def score_values(frame: Any) -> Floats:
     return values
 
 
+def warn_of_pooling(frame: Any, *axes: ColumnNames) -> None:
+    """Of the keys that `scores` told runs apart by, and that are in none of `axes`."""
+    used = [key for axis in axes for key in _listed(axis)]
+    unused = [key for key in frame.attrs.get("by", ()) if key in frame and key not in used]
+    cells = len(row_groups(frame, used))
+    if pooled := [
+        k for k in unused if not is_seed(k) and len(row_groups(frame, [*used, k])) > cells
+    ]:
+        warn(
+            f"rllog: runs that differ in {', '.join(pooled)} are pooled as if they were seeds. "
+            f"Name that column too, or choose among the scores first."
+        )
+
+
+def _listed(columns: ColumnNames) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or ())
+
+
 def row_groups(frame: Any, columns: ColumnNames) -> list[Group]:
-    keys = [columns] if isinstance(columns, str) else list(columns or ())
+    keys = _listed(columns)
     for key in keys:
         if key not in frame:
             raise UnknownName(

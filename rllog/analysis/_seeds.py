@@ -19,9 +19,21 @@ _BOOKKEEPING = re.compile(
 
 
 def differing_hparams(runs: list[StoredRun]) -> list[str]:
-    configs = [flatten(run.hparams) for run in runs if run.hparams]
+    return differing_keys([flatten(run.hparams) for run in runs])
+
+
+def differing_keys(flat_configs: list[dict[str, Any]]) -> list[str]:
+    configs = list(filter(None, flat_configs))
     keys = dict.fromkeys(key for config in configs for key in config)
     return [key for key in keys if len({sort_key(config.get(key)) for config in configs}) > 1]
+
+
+def is_seed(key: str) -> bool:
+    return bool(_SEED.search(key))
+
+
+def is_bookkeeping(key: str) -> bool:
+    return bool(_BOOKKEEPING.search(key))
 
 
 def warn_unless_seeds(runs: list[StoredRun], groups: Iterable[Group]) -> None:
@@ -45,14 +57,14 @@ def _settings_that_differ(runs: list[StoredRun]) -> list[str]:
     keys = [
         key
         for key in differing_hparams(runs)
-        if not (_SEED.search(key) or _BOOKKEEPING.search(key) or _named_by_seed(configs, key))
+        if not (is_seed(key) or is_bookkeeping(key) or _named_by_seed(configs, key))
     ]
     # Two algorithms have dozens of settings of their own, but are named by one that both have.
     return sorted(keys, key=lambda key: not all(key in config for config in configs))
 
 
 def _seeds(config: dict[str, Any]) -> tuple[str, ...]:
-    values = (value for key, value in config.items() if _SEED.search(key))
+    values = (value for key, value in config.items() if is_seed(key))
     return tuple(str(value) for value in values if type(value) is int)
 
 

@@ -12,7 +12,7 @@ from ._arguments import check_choice
 from ._groups import column_name, value_text
 from ._latex import latex_number, latex_text
 from ._results import Results, tabulate
-from ._scores import ColumnNames
+from ._scores import ColumnNames, warn_of_pooling
 
 _CSV_COLUMNS = ("center", "low", "high", "n", "best", "flagged")
 
@@ -27,7 +27,7 @@ def table(
     lower_is_better: bool = False,
     format: str | None = None,
 ) -> Any:
-    """A results table: in each cell the mean of its runs' scores, with an interval.
+    """Make a results table: in each cell the mean of its runs' scores, with an interval.
 
     Args:
         scores: What `scores` gives, or any DataFrame with a column `score`.
@@ -39,13 +39,15 @@ def table(
         format: "markdown", "latex" or "csv", for the text of such a file. CSV has a row per cell,
             with unrounded numbers.
 
-    Without `format`, it is a DataFrame of text such as "487.2 [470.1, 500.0] *". `*` marks the
-    best of a row, "(n=4)" an unusual number of runs, and "†" a cell in which a run diverged,
-    stopped early or has no score.
+    Returns:
+        With `format`, that text. Otherwise a DataFrame of text such as "487.2 [470.1, 500.0] *".
+        `*` marks the best of a row, "(n=4)" an unusual number of runs, and "†" a cell in which a
+        run diverged, stopped early or has no score.
     """
     if format is not None:
         check_choice("format", format, FORMATS)
     results = tabulate(scores, rows, columns, stat, band, lower_is_better)
+    warn_of_pooling(scores, rows, columns)
     if format is not None:
         return FORMATS[format](results)
     pandas = require("pandas", "table", "analysis")

@@ -1,7 +1,6 @@
 """The commands of `rllog`, and their flags."""
 
 import json
-import math
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,16 +9,15 @@ import typer
 from typer import Option
 
 from .._support.errors import choices
-from .._support.nested import as_text, flatten, printable, printable_lines
+from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
-from . import _results
+from . import _ls, _results
 from ._reading import Folder, Step, Where, read
 from ._terminal import print_table, track
 
 if TYPE_CHECKING:
     from .._registry import Choice
 
-_MAX_METRICS = 6
 _app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -53,55 +51,7 @@ def _options(
     """List, compare and export experiment runs, and send them to backends."""
 
 
-@_app.command("ls")
-def _ls(
-    folder: Folder,
-    where: Where = None,
-    sort: Annotated[
-        str, Option(metavar="KEY", help="name, status, step, an hparam or a metric.")
-    ] = "name",
-    reverse: Annotated[bool, Option("--reverse", help="Largest first.")] = False,
-    metric: Annotated[list[str] | None, Option(metavar="NAME", help="Show only these.")] = None,
-    as_json: Annotated[bool, Option("--json", help="All hparams and metrics, as JSON.")] = False,
-    step: Step = None,
-) -> None:
-    """List runs with their status, the hparams that differ, and final metrics."""
-    from ..analysis import _listing as listing
-    from ..analysis._seeds import differing_hparams
-
-    runs = listing.sort(read(folder, where, step, may_be_none=True), sort, reverse)
-    finals = [listing.final_values(run) for run in runs]
-    known = sorted({name for final in finals for name in final})
-    for name in metric or ():
-        if runs and name not in known:
-            raise ValueError(f"No run has the scalar {name!r}. {choices(name, known)}")
-    if as_json:
-        entries = [
-            {
-                "name": run.name,
-                "path": str(run.path),
-                "status": run.status,
-                "step": listing.last_step(run),
-                "hparams": run.hparams,
-                "metrics": {n: _for_json(v) for n, v in final.items() if n in (metric or final)},
-            }
-            for run, final in zip(runs, finals)
-        ]
-        print(json.dumps(entries, indent=2))
-        return
-    shown = metric or sorted(known, key=lambda name: name != sort)[:_MAX_METRICS]
-    keys = differing_hparams(runs)
-    rows = [
-        [run.name, run.status, listing.last_step(run)]
-        + [as_text(config[key]) if key in config else None for key in keys]
-        + [f"{final[name]:.5g}" if name in final else None for name in shown]
-        for run, final, config in zip(runs, finals, (flatten(run.hparams) for run in runs))
-    ]
-    print_table(["name", "status", "step", *keys, *shown], rows, text_columns=2)
-    if not metric and len(known) > len(shown):
-        print(f"{len(known) - len(shown)} more metrics: choose with --metric.", file=sys.stderr)
-
-
+_app.command("ls")(_ls.ls)
 _app.command("plot")(_results.plot)
 _app.command("table")(_results.table)
 _app.command("report")(_results.report)
@@ -217,7 +167,3 @@ def _parse_option(text: str) -> tuple[str, Any]:
     except ValueError:
         return key, value
     return key, parsed if as_text(parsed) == value else value
-
-
-def _for_json(value: float) -> float | str:
-    return value if math.isfinite(value) else str(value)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option
 
@@ -11,10 +11,13 @@ from ._terminal import track
 if TYPE_CHECKING:
     from ..analysis._data import StoredRun
 
+_T = TypeVar("_T")
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run, or a folder with runs below it.")]
 Where = Annotated[
     list[str] | None,
-    Option(metavar="CONDITION", help="Only runs with, say, lr=0.01, 'return>400' or 'name=ppo*'."),
+    Option(
+        metavar="CONDITION", help="Only runs with, say, lr=0.01, 'return:best>400' or 'name=ppo*'."
+    ),
 ]
 Step = Annotated[str | None, Option(metavar="COLUMN", help="The step in another tool's table.")]
 
@@ -25,18 +28,29 @@ def read(
     step: str | None = None,
     *,
     names: Collection[str] | None = None,
-    may_be_none: bool = False,
 ) -> list["StoredRun"]:
     """The runs that meet the conditions, with at least the scalars in `names`, or else all."""
-    from ..analysis._listing import parse_condition, select
+    from ..analysis._keys import PACE, KnownKeys, metric_in, parse_condition, select
+    from ..analysis._overview import Overview
     from ..analysis._read import read_found
 
-    keys = {parse_condition(condition)[0] for condition in where or ()}
-    # A run's step is the last of any of its scalars.
-    needed = None if names is None or "step" in keys else {*names, *keys}
+    conditions = list(map(parse_condition, where or ()))
+    keys = {"quiet" if (key, value) == ("status", "quiet") else key for key, _, value in conditions}
+    # A run's step and pace come from all of its scalars.
+    needs_all = names is None or not keys.isdisjoint(("step", *PACE))
+    needed = None if needs_all else {*(names or ()), *keys, *map(metric_in, keys)}
     runs = read_found(folder, lambda found: track(found, "Reading"), step=step, names=needed)
+    check_found(runs, folder)
+    if not where:
+        return runs
+    overviews = {Overview.of(run): run for run in runs}
+    known = KnownKeys(list(overviews), (name for run in runs for name in run.names))
+    if not (chosen := select(list(overviews), where, known)):
+        raise ValueError(f"None of the {len(runs)} runs has {' and '.join(where)}.")
+    return [overviews[overview] for overview in chosen]
+
+
+def check_found(runs: list[_T], folder: Path) -> list[_T]:
     if not runs:
         raise FileNotFoundError(f"There is no readable run in or below {folder}.")
-    if not (chosen := select(runs, where or ())) and not may_be_none:
-        raise ValueError(f"None of the {len(runs)} runs has {' and '.join(where or ())}.")
-    return chosen
+    return runs

@@ -2,10 +2,11 @@
 
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from .._support.files import replacing
 from .._support.nested import printable, printable_lines
@@ -17,6 +18,15 @@ _TABLE_SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
 
 def _window(text: Any) -> int | str:
     return int(text) if str(text).isdecimal() else str(text)
+
+
+def _whole_number(text: str) -> int:
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if float(text).is_integer():
+            return int(float(text))
+    raise BadParameter(f"{text!r} is no step. Write one as 10000 or 1e4.")
 
 
 _Name = Annotated[str, Argument(metavar="NAME", help="The scalar, such as train/return.")]
@@ -37,7 +47,9 @@ _Last = Annotated[
     Any,
     Option(parser=_window, metavar="N|N%", help="Score a run's last N points or N% of its steps."),
 ]
-_At = Annotated[int | None, Option(metavar="STEP", help="Cut every run there first.")]
+_At = Annotated[
+    int | None, Option(parser=_whole_number, metavar="STEP", help="Cut every run there first.")
+]
 _LowerIsBetter = Annotated[bool, Option("--lower-is-better", help="For a loss or a cost.")]
 _SCALES_HELP = "A CSV, JSON or YAML file of each task's scores that count as 0 and 1; or minmax"
 
@@ -45,7 +57,10 @@ _SCALES_HELP = "A CSV, JSON or YAML file of each task's scores that count as 0 a
 def plot(
     folder: Folder,
     name: _Name,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="PNG, SVG or PDF.")],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="PNG, SVG or PDF, instead of the terminal."),
+    ] = None,
     by: _By = None,
     panel: Annotated[list[str] | None, Option(metavar="KEY", help="A panel per value.")] = None,
     x: Annotated[str, Option("--x", help="step, time, or another scalar.")] = "step",
@@ -62,14 +77,15 @@ def plot(
     xlabel: Annotated[str, Option(help="With --x, that is the default.")] = "step",
     ylabel: Annotated[str | None, Option(help="NAME by default.")] = None,
 ) -> None:
-    """Plot a scalar across runs, with a band over the runs of each group."""
+    """Plot a scalar across runs, in the terminal or to a file, with a band over each group."""
     from ..analysis._chart import make_chart
     from ..analysis._figures import figure_bytes, figure_format
     from ..analysis._groups import key_values
     from ..analysis._normalize import parse_normalize
     from ..analysis._plot import draw_chart
 
-    file_format, scales = figure_format(output), parse_normalize(normalize or "none")
+    file_format = figure_format(output) if output else ""
+    scales = parse_normalize(normalize or "none")
     runs = read(folder, where, step, names=[name] if x == "step" else [name, x])
     with collected_warnings(), progress_bar() as progress:
         progress.add_task("Drawing", total=None)
@@ -80,8 +96,13 @@ def plot(
         chart.title = printable_lines(title)
         chart.xlabel = chart.xlabel if xlabel == "step" else printable_lines(xlabel)
         chart.ylabel = chart.ylabel if ylabel is None else printable_lines(ylabel)
-        content = figure_bytes(draw_chart(chart), file_format)
-    _write(output, content)
+        content = figure_bytes(draw_chart(chart), file_format) if output else b""
+    if output:
+        _write(output, content)
+    else:
+        from ._terminal_plot import print_chart
+
+        print_chart(chart)
 
 
 def table(

@@ -70,14 +70,20 @@ def collected_warnings() -> Iterator[list[str]]:
             print(message, file=sys.stderr)
 
 
+def encodable(text: str) -> str:
+    """As `printable`, with what standard output can't encode spelt out as well."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
 def print_table(header: list[str], rows: Sequence[Sequence[Any]], text_columns: int) -> None:
     """Columns that the terminal has no room for follow below, beside the first one again."""
     console = Console(width=None if sys.stdout.isatty() else 100_000)
     cells = [
-        ["" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)
+        ["" if cell is None else encodable(str(cell)) for cell in row] for row in (header, *rows)
     ]
     widths = [max(map(cell_len, column)) + _GAP for column in zip(*cells)]
-    parts = [[0, 1]]
+    parts = [[0, 1][: len(header)]]
     for index in range(2, len(header)):
         if sum(widths[i] for i in (*parts[-1], index)) > console.width + _GAP:
             parts.append([0])

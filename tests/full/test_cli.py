@@ -34,7 +34,7 @@ def test_the_installed_command():
 
 def test_ls(command):
     header, _, *lines = command("ls", "logs", "--sort", "train/return", "--reverse").splitlines()
-    assert header.split() == [
+    assert header.split()[:7] == [
         "name",
         "status",
         "step",
@@ -44,7 +44,7 @@ def test_ls(command):
         "=$[red]_x$",
     ]
     assert [line.split()[0] for line in lines] == ["lr0.5/seed0", "lr0.1/seed1", "lr0.1/seed0"]
-    assert lines[0].split()[1:] == ["finished", "9", "0.5", "0", "50", "nan"]
+    assert lines[0].split()[1:7] == ["finished", "9", "0.5", "0", "50", "nan"]
 
 
 @pytest.mark.parametrize(
@@ -177,8 +177,15 @@ def test_an_exported_table_is_not_taken_for_a_run(command, warned):
     assert "exported table" in warned[0]
 
 
-def test_a_narrow_terminal_gets_the_columns_in_parts(command, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "45")
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    output = command("ls", "logs")
-    assert (output.count("lr0.5/seed0"), "train/return" in output) == (2, True)
+def test_a_narrow_terminal_gets_chosen_columns_in_parts(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "36")
+    output = command("ls", "logs", "--columns", "status,step,opt.lr,seed,train/return")
+    assert (output.count("lr0.5/seed0"), "return" in output) == (2, True)
+
+
+def test_a_step_can_be_written_with_an_exponent(command):
+    assert command("table", "logs", "train/return", "--at", "4e0", "--format=csv") == command(
+        "table", "logs", "train/return", "--at", "4", "--format=csv"
+    )
+    assert command("table", "logs", "train/return", "--at", "4.5") == 2
+    assert "Write one as 10000 or 1e4" in command.printed.err

@@ -11,8 +11,9 @@ import rllog
 from rllog import analysis
 
 
-def test_the_package_has_seven_documented_names_and_is_light():
+def test_the_package_has_only_documented_names_and_is_light():
     names = ["aggregate", "improvement", "plot", "profile", "scores", "summary", "table"]
+    names[:0] = ["Series", "StoredHistogram", "StoredMedia", "StoredRun"]
     assert dir(analysis) == names
     assert all(getattr(analysis, name).__doc__ for name in names)
     code = (
@@ -26,8 +27,11 @@ def test_summary():
     make_run("a", [1, 2], lr=0.1, name="x", env="pong")
     make_run("b", [5], metric="step", lr=0.2, name="y", env="pong")
     frame = analysis.summary("logs")
-    assert list(frame) == ["name", "status", "step", "lr", "hparams.name", "return", "step_2"]
-    assert frame.fillna(-1).to_numpy().tolist() == [
+    assert list(frame) == [
+        *("name", "status", "step", "lr", "hparams.name", "return", "step_2"),
+        *("progress", "rate", "left", "age", "quiet"),
+    ]
+    assert frame.iloc[:, :7].fillna(-1).to_numpy().tolist() == [
         ["a", "finished", 1, 0.1, "x", 2, -1],
         ["b", "finished", 0, 0.2, "y", -1, 5],
     ]
@@ -56,7 +60,7 @@ def test_every_run_has_its_row_and_each_problem_is_named(warned):
     make_run("fine", [2] * 100)
     make_run("lacking", [1], metric="loss")
     make_run("nearly", [3] * 98)
-    make_run("recovered", [math.nan] + [4] * 99)
+    make_run("recovered", [4, math.nan] + [4] * 98)
     make_run("short", [5] * 50)
     with pytest.raises(ZeroDivisionError), rllog.set_adapter("csv", "threw") as run:
         run.log_series("return", [6] * 100)
@@ -66,7 +70,7 @@ def test_every_run_has_its_row_and_each_problem_is_named(warned):
     assert frame.attrs["problems"] == {
         "diverged": "diverged (NaN or infinite at step 99)",
         "lacking": "had no values",
-        "recovered": "diverged (NaN or infinite at step 0)",
+        "recovered": "diverged (NaN or infinite at step 1)",
         "short": "stopped early (at step 49 of 99)",
         "threw": "stopped early (failed at step 99)",
     }
@@ -163,3 +167,47 @@ def test_a_run_that_went_past_at_did_not_stop_early(warned):
     frame = analysis.scores("logs", "return", at=150)
     assert frame.score.tolist() == [2, 3, 5]
     assert frame.attrs["problems"] == {"short": "stopped early (at step 20 of 150)"}
+
+
+def test_summary_of_a_folder_is_that_of_its_runs():
+    make_run("a", [1, 7, 2], lr=0.1)
+    make_run("b", [5], metric="loss", lr=0.2)
+    columns = ["lr,return:best", "*:lowest"]
+    frame = analysis.summary("logs", columns)
+    assert frame.equals(analysis.summary(rllog.read_runs("logs"), columns))
+    assert frame.fillna(-1).to_dict("list") == {
+        "name": ["a", "b"],
+        "lr": [0.1, 0.2],
+        "return:best": [7, -1],
+        "loss:lowest": [-1, 5],
+        "return:lowest": [1, -1],
+    }
+
+
+def test_nans_before_the_first_value_are_no_divergence(warned):
+    nan = float("nan")
+    make_run("late", [nan, nan, 2, 4], seed=0)
+    make_run("never", [nan] * 4, seed=1)
+    make_run("broken", [nan, 1, nan, 4], seed=2)
+    frame = analysis.scores("logs", "return", last="100%")
+    assert frame.set_index("run")["score"]["late"] == 3
+    assert frame.attrs["problems"] == {
+        "broken": "diverged (NaN or infinite at step 2)",
+        "never": "diverged (NaN or infinite at step 0)",
+    }
+    assert rllog.compare("logs", "return").attrs["diverged"] == ["broken", "never"]
+
+
+def test_a_key_that_is_in_neither_axis_is_not_pooled_in_silence(warned):
+    for lr in (0.1, 0.2):
+        for seed in range(2):
+            make_run(f"{lr}-{seed}", [seed], algo="ppo", env="pong", lr=lr, seed=seed)
+    frame = analysis.scores("logs", "return", by=["algo", "env", "lr", "seed"])
+    analysis.table(frame, "env", ["algo", "lr"])
+    analysis.aggregate(frame[frame.lr == 0.1], "algo", "env")
+    assert warned == []
+    analysis.table(frame, "env", "algo")
+    analysis.aggregate(frame, "algo", "env")
+    analysis.profile(frame, "algo", "env")
+    analysis.improvement(frame, "ppo", "ppo", "algo", "env")
+    assert ["differ in lr are pooled" in message for message in warned] == [True] * 4

@@ -25,12 +25,16 @@ from .sheet import Row, Sheet, fold
 def read_store(folder: Path, names: Collection[str] | None) -> Contents:
     """With `names`, only those scalars and no histograms."""
     contents = read_scalar_table(folder / SCALAR_TABLE.file, names)
-    usual = folder / HPARAMS
-    contents.hparams = merge(read_json_or_warn(usual), read_json_or_warn(beside(usual)))
     for sheet, rows in (
         _chunks(HISTOGRAM_TABLE, folder / HISTOGRAM_TABLE.file) if names is None else ()
     ):
         contents.histograms += sheet.parse(rows, _histogram_parser(sheet))
+    return add_hparams_and_media(folder, contents)
+
+
+def add_hparams_and_media(folder: Path, contents: Contents) -> Contents:
+    usual = folder / HPARAMS
+    contents.hparams = merge(read_json_or_warn(usual), read_json_or_warn(beside(usual)))
     for sheet, rows in _chunks(MEDIA_TABLE, folder / MEDIA_TABLE.file):
         contents.media += sheet.parse(rows, _media_parser(sheet, folder))
     return contents
@@ -44,6 +48,12 @@ def attempt_starts(folder: Path) -> list[float]:
         return sorted(datetime.fromisoformat(one["start"]).timestamp() for one in attempts)
     except (KeyError, TypeError, ValueError):
         return []
+
+
+def total_steps(folder: Path) -> int | None:
+    """The step at which the run is to end, if it was opened with one."""
+    total = read_info(folder).get("total_steps")
+    return total if isinstance(total, int) and total > 0 else None
 
 
 def read_json_or_warn(path: Path) -> dict[str, Any]:

@@ -1,0 +1,107 @@
+"""Writing the list of runs: to a terminal or a pipe, once or again and again."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from .._support.errors import UnknownName, plural
+from .._support.nested import printable
+from ..analysis._cells import cell
+from ..analysis._keys import BASICS, PACE, fact
+from ..analysis._listing import hparam_keys, labels, metric_keys
+from ._ls import Listing
+from ._ls_table import fitted_lines
+from ._terminal import collected_warnings, encodable, print_table
+
+_METRICS_IN_A_PIPE = 6
+_WATCH_INTERVAL = 2.0
+
+
+def show(listing: Listing, as_json: bool) -> None:
+    if as_json:
+        print(listing.as_json(indent=2))
+    elif sys.stdout.isatty() or os.environ.get("COLUMNS"):  # The program `watch` sets that.
+        console = Console()
+        console.print(Group(*fitted_lines(listing, console.width)), soft_wrap=True)
+    else:
+        _print_unshortened(listing)
+
+
+def _print_unshortened(listing: Listing) -> None:
+    """For a program or a file, where whole names and numbers matter more than the width."""
+    runs, hidden = listing.runs, 0
+    if listing.columns is None:
+        known = metric_keys(runs)
+        criteria = [key for key in listing.criteria if key.kind == "metric"]
+        metrics = listing.metrics or list(dict.fromkeys(criteria + known))[:_METRICS_IN_A_PIPE]
+        hidden = 0 if listing.metrics else len({*known} - {*metrics})
+        pace = [key for key in map(fact, PACE) if any(cell(key, run) for run in runs)]
+        keys = [*map(fact, BASICS), *hparam_keys(runs), *metrics, *pace]
+    else:
+        keys = list(dict.fromkeys([fact("name"), *listing.columns, *listing.metrics]))
+    rows = [[cell(key, run) for key in keys] for run in runs]
+    print_table(labels(keys), rows, text_columns=2 if keys[1:2] == [fact("status")] else 1)
+    if hidden:
+        print(f"{plural(hidden, 'more metric')}: choose with --metric.", file=sys.stderr)
+
+
+def watch(look: Callable[[], Listing], as_json: bool) -> None:
+    """Until Ctrl-C. A sweep that has just been submitted may have no folder or metric yet."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    console = Console()
+    with collected_warnings(), suppress(KeyboardInterrupt):
+        if console.is_interactive and not as_json:
+            _watch_on_screen(look, console)
+        else:
+            _watch_in_pipe(look, as_json)
+
+
+def _watch_on_screen(look: Callable[[], Listing], console: Console) -> None:
+    latest: Listing | str = "Reading."
+    try:
+        with Live(Text("Reading."), console=console, screen=True, auto_refresh=False) as live:
+            live.refresh()
+            while True:
+                latest, pause = _timed_look(look)
+                if isinstance(latest, str):
+                    lines = [Text(encodable(latest))]
+                else:
+                    clock = time.strftime("%H:%M:%S")
+                    lines = fitted_lines(latest, console.width, console.height, clock)
+                live.update(Group(*lines), refresh=True)
+                time.sleep(pause)
+    finally:
+        if isinstance(latest, Listing):  # The screen goes away, and this stays.
+            show(latest, as_json=False)
+
+
+def _watch_in_pipe(look: Callable[[], Listing], as_json: bool) -> None:
+    said = None
+    while True:
+        latest, pause = _timed_look(look)
+        if isinstance(latest, str):
+            if latest != said:
+                print(f"rllog: {(said := latest)}", file=sys.stderr, flush=True)
+        elif as_json:
+            print(latest.as_json(indent=None), flush=True)
+        else:
+            show(latest, as_json=False)
+            print(flush=True)
+        time.sleep(pause)
+
+
+def _timed_look(look: Callable[[], Listing]) -> tuple[Listing | str, float]:
+    """The listing or why there is none yet, and a pause that spares a login node."""
+    start = time.process_time()
+    try:
+        latest: Listing | str = look()
+    except (FileNotFoundError, UnknownName) as error:
+        latest = f"{printable(str(error))} Waiting; Ctrl-C stops."
+    return latest, min(max(_WATCH_INTERVAL, 4 * (time.process_time() - start)), 30)

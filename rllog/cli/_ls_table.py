@@ -1,0 +1,229 @@
+"""The list of runs, fitted to a terminal with one line per run."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from rich.cells import cell_len, chop_cells
+from rich.text import Text
+
+from .._support.errors import plural
+from ..analysis._cells import cell
+from ..analysis._keys import PACE, Key, fact
+from ..analysis._listing import labels, metric_keys, telling_hparam_keys
+from ..analysis._overview import Overview
+from ..analysis._short_names import (
+    ELLIPSIS,
+    ShortNames,
+    as_values,
+    cut_middle,
+    cut_to,
+    without_shared_parts,
+)
+from ._ls import Listing
+from ._terminal import encodable
+
+_GAP = 2
+_HEADING_LINES, _UNBROKEN_HEADING, _WIDEST_CELL = 3, 9, 20
+_FIRST_HPARAMS, _MOST_METRICS = 3, 6
+# In the order in which runs get the lines of a screen that is too short for all.
+_STYLES = {"quiet": "bold yellow", "failed": "red", "killed": "red", "running": "green"}
+
+
+@dataclass
+class _Column:
+    """The texts of one column."""
+
+    heading: list[str]
+    cells: list[str]
+    is_text: bool
+
+    @property
+    def width(self) -> int:
+        return max(map(cell_len, [*self.heading, *self.cells]))
+
+    def padded(self, text: str, width: int) -> str:
+        space = " " * (width - cell_len(text))
+        return text + space if self.is_text else space + text
+
+
+def fitted_lines(
+    listing: Listing, width: int, height: int | None = None, clock: str = ""
+) -> list[Text]:
+    """With `height`, the runs that need attention are kept, and the others as there is room."""
+    if not (runs := listing.runs):
+        return [Text(f"{clock} No run meets the conditions.".lstrip())]
+    needed, optional = _wanted_keys(listing)
+    columns = {key: _column(key, label, runs) for key, label in _labelled(needed + optional)}
+    short = without_shared_parts([encodable(run.name) for run in runs])
+    # A name that says little, such as a job's number, is short and leaves room for hparams.
+    names = _name_column(short, max(width - _room_for(needed, columns), width // 3), width)
+    room = width - names.width
+    if listing.columns is None and not listing.metrics:
+        tables = [_those_that_fit(needed + optional, columns, room)]
+    else:
+        tables = _in_parts(needed, columns, room)
+        tables[0] += _those_that_fit(optional, columns, room - _room_for(tables[0], columns))
+    if listing.columns is None:
+        tables = [sorted(keys, key=_place) for keys in tables]
+    tables = tables[:1] if height else tables
+    hidden = len(columns) - sum(map(len, tables))
+    notes = _notes(runs, short.pattern, hidden, clock)
+    footer = _wrapped(notes, width)
+    parts = [[names, *(columns[key] for key in keys)] for keys in tables]
+    shown = list(range(len(runs)))
+    if height:
+        room = height - max(len(column.heading) for column in parts[0]) - len(footer)
+        if room < len(runs):
+            shown = _most_urgent(runs, max(1, room - 1))
+            rest = [run for index, run in enumerate(runs) if index not in shown]
+            footer.insert(0, f"No room for {_states(rest)}."[:width])
+    lines: list[Text] = []
+    for part, keys in zip(parts, tables):
+        lines += [Text()] if lines else []
+        lines += _table(part, [fact("name"), *keys], runs, shown)
+    return lines + [Text(line, style="dim") for line in footer]
+
+
+def _wanted_keys(listing: Listing) -> tuple[list[Key], list[Key]]:
+    """The keys that matter most, and those for any room that is left, each in order of need."""
+    runs = listing.runs
+    if listing.columns is not None:
+        needed, optional = listing.columns + listing.metrics, []
+    else:
+        metrics = listing.metrics or metric_keys(runs)
+        criteria = [key for key in listing.criteria if key.kind != "hparam"]
+        criteria = [key for key in criteria if key.name != "quiet"]
+        is_live = any(run.status == "running" for run in runs)
+        pace = map(fact, ("age", "progress", "left", "rate") if is_live else ("age", "progress"))
+        needed = [fact("status"), fact("step"), *(listing.metrics or criteria), *metrics[:1]]
+        needed += [key for key in pace if any(cell(key, run) for run in runs)]
+        hparams = telling_hparam_keys(runs)
+        common = [key for key in hparams if all(key.name in r.config for r in runs if r.config)]
+        first = list(dict.fromkeys([key for key in hparams if key in listing.criteria] + common))
+        first = first[:_FIRST_HPARAMS]
+        pairs = zip_longest(metrics[1:], (key for key in hparams if key not in first))
+        optional = [*first, *(key for pair in pairs for key in pair if key)]
+    needed = [key for key in dict.fromkeys(needed) if key != fact("name")]
+    return needed, [key for key in optional if key not in needed]
+
+
+def _labelled(keys: list[Key]) -> list[tuple[Key, str]]:
+    # The word would be twice as wide as its column.
+    return [(key, "%" if key == fact("progress") else one) for key, one in zip(keys, labels(keys))]
+
+
+def _column(key: Key, label: str, runs: list[Overview]) -> _Column:
+    is_live = any(run.status == "running" for run in runs)
+    cells = [
+        # Beside live runs, the rate of one that has ended would pass for a sign of life.
+        ""
+        if key == fact("rate") and is_live and run.status != "running"
+        else cut_middle(encodable(cell(key, run, short=True)), _WIDEST_CELL)
+        for run in runs
+    ]
+    is_text = any(isinstance(key.value(run), str) for run in runs)
+    width = max(_UNBROKEN_HEADING, *map(cell_len, cells))
+    return _Column(_heading(encodable(label), width), cells, is_text)
+
+
+def _name_column(short: ShortNames, room: int, width: int) -> _Column:
+    if max(map(cell_len, short.names)) > room:
+        short = as_values(short)
+    names = [cut_middle(name, width * 2 // 3) for name in cut_to(short.names, room)]
+    heading = _heading(short.heading, max(_UNBROKEN_HEADING, *map(cell_len, names)))
+    return _Column(heading, names, is_text=True)
+
+
+def _heading(label: str, width: int) -> list[str]:
+    """`charts/episodic_return` takes three lines, so that its column can be narrow."""
+    words = re.split(r"(?<=[/._, ])|(?=:)", label)
+    for size in range(width, max(width, _WIDEST_CELL) + 1):
+        lines = _wrapped(words, size, gap="", chop=False)
+        if len(lines) <= _HEADING_LINES and max(map(cell_len, lines)) <= size:
+            return lines
+    return chop_cells(cut_middle(label, _HEADING_LINES * size), size)
+
+
+def _wrapped(pieces: Sequence[str], width: int, gap: str = " ", chop: bool = True) -> list[str]:
+    lines = [pieces[0]]
+    for piece in pieces[1:]:
+        if cell_len(lines[-1] + gap + piece) <= width:
+            lines[-1] += gap + piece
+        else:
+            lines.append(piece)
+    return [part for line in lines for part in chop_cells(line, width)] if chop else lines
+
+
+def _room_for(keys: list[Key], columns: dict[Key, _Column]) -> int:
+    return sum(columns[key].width + _GAP for key in keys)
+
+
+def _those_that_fit(keys: list[Key], columns: dict[Key, _Column], room: int) -> list[Key]:
+    """A metric is not shown in place of a more wanted one that had no room."""
+    chosen, metrics_left = [], _MOST_METRICS
+    for key in keys:
+        is_metric, fits = key.kind == "metric", _room_for([key], columns) <= room
+        if fits and (metrics_left or not is_metric):
+            chosen.append(key)
+            room -= _room_for([key], columns)
+        if is_metric:
+            metrics_left = max(0, metrics_left - 1) if fits else 0
+    return chosen
+
+
+def _in_parts(keys: list[Key], columns: dict[Key, _Column], room: int) -> list[list[Key]]:
+    """What the user has asked for is not dropped, but continues in another table."""
+    parts: list[list[Key]] = [[]]
+    for key in keys:
+        if parts[-1] and _room_for([*parts[-1], key], columns) > room:
+            parts.append([])
+        parts[-1].append(key)
+    return parts
+
+
+def _place(key: Key) -> int:
+    if key.kind == "fact":
+        return ("status", "step", *PACE).index(key.name)
+    return 100 if key.kind == "hparam" else 200
+
+
+def _most_urgent(runs: list[Overview], count: int) -> list[int]:
+    order = {state: place for place, state in enumerate(_STYLES)}
+    return sorted(sorted(range(len(runs)), key=lambda i: order.get(runs[i].state, 99))[:count])
+
+
+def _states(runs: list[Overview]) -> str:
+    counts = Counter(run.state for run in runs)
+    return ", ".join(f"{count:,} {encodable(state)}" for state, count in counts.most_common())
+
+
+def _notes(runs: list[Overview], pattern: str, hidden: int, clock: str) -> list[str]:
+    notes = [clock] if clock else []
+    notes.append(f"{plural(len(runs), 'run')}: {_states(runs)}.")
+    notes += [f"Names: {pattern}"] if pattern != ELLIPSIS else []
+    return notes + ([f"({hidden:,} more with --columns)"] if hidden else [])
+
+
+def _table(
+    columns: list[_Column], keys: list[Key], runs: list[Overview], shown: list[int]
+) -> list[Text]:
+    widths = [column.width for column in columns]
+
+    def line(texts: Sequence[str], styles: Sequence[str]) -> Text:
+        padded = (one.padded(text, width) for one, text, width in zip(columns, texts, widths))
+        joined = Text(" " * _GAP).join(map(Text, padded, styles))
+        joined.rstrip()
+        return joined
+
+    depth = max(len(column.heading) for column in columns)
+    headings = [[""] * (depth - len(column.heading)) + column.heading for column in columns]
+    lines = [line(texts, ["bold"] * len(columns)) for texts in zip(*headings)]
+    for index in shown:
+        state = runs[index].state
+        marked = [fact("status"), *([fact("name"), fact("age")] if state == "quiet" else [])]
+        styles = [_STYLES.get(state, "") if key in marked else "" for key in keys]
+        lines.append(line([column.cells[index] for column in columns], styles))
+    return lines
