@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from typing import Any
 
 from ._logger import Logger
 from ._support.errors import UnknownName, choices, describe, explain
+from ._support.installed import entry_points_of
 from ._support.process import importing
 
 ALIASES = {"tfboard": "tensorboard", "comet_ml": "comet"}
@@ -80,14 +81,13 @@ def available_adapters() -> dict[str, str | None]:
 
 
 def adapter_names() -> set[str]:
-    return {*_registered, *entry_points(group=_GROUP).names}
+    return {*_registered, *(claim.name for claim in entry_points_of(_GROUP, afresh=True))}
 
 
 def find_adapter(name: str) -> type[Logger]:
     if name in _registered:
         return _registered[name]
-    claims = list(entry_points(group=_GROUP, name=name))
-    if not claims:
+    if not (claims := _claims(name) or _claims(name, afresh=True)):
         raise UnknownName(f"There is no adapter {name!r}. {choices(name, adapter_names())}")
     if len({claim.value for claim in claims}) > 1:
         rivals = " and ".join(sorted(map(_origin, claims)))
@@ -101,6 +101,10 @@ def find_adapter(name: str) -> type[Logger]:
         raise ImportError(
             f"The adapter {name!r} of {_origin(claims[0])} can't be loaded: {explain(error)}"
         ) from error
+
+
+def _claims(name: str, afresh: bool = False) -> list[EntryPoint]:
+    return [claim for claim in entry_points_of(_GROUP, afresh) if claim.name == name]
 
 
 def check_class(cls: object) -> type[Logger]:

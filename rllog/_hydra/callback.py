@@ -5,13 +5,13 @@ from typing import Any
 
 from hydra.experimental.callback import Callback
 
-from .launch import share_default_config, share_job_name
+from .launch import share_command, share_default_config, share_job_name
 
 
 class CloseRuns(Callback):
     """Closes what a job left open. Hydra catches a job's exception, so only it can tell us.
 
-    It also hands what a run's name depends on to the processes that a launcher starts.
+    It also hands the user's command, and what a run's name depends on, to a launcher's processes.
     """
 
     def on_run_start(self, config: Any, **kwargs: Any) -> None:
@@ -19,6 +19,7 @@ class CloseRuns(Callback):
 
     def on_multirun_start(self, config: Any, **kwargs: Any) -> None:
         share_default_config()
+        share_command()
 
     def on_job_start(self, config: Any, **kwargs: Any) -> None:
         self._open_before = _open_runs()

@@ -1,11 +1,14 @@
 """Facts about how the app was launched that Hydra's config no longer holds inside a job."""
 
+import json
 import os
 import re
 import traceback
 from typing import Any
 
 from hydra.core.utils import JobRuntime
+
+from .._store.launch import SHARED_LAUNCH_KEY, typed_launch
 
 USUAL_CONFIG = "config"
 _LIGHTNING_JOB = re.compile(r"train_ddp_process_\d+")
@@ -37,6 +40,11 @@ def default_config() -> str | None:
             return name
     shared: str | None = JobRuntime().conf.get(_DEFAULT_CONFIG_KEY, USUAL_CONFIG)
     return shared
+
+
+def share_command() -> None:
+    # In hex, as Hydra would take a `${...}` among the arguments for an interpolation.
+    JobRuntime().set(SHARED_LAUNCH_KEY, json.dumps(typed_launch()).encode().hex())
 
 
 def share_default_config() -> None:

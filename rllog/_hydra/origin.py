@@ -21,7 +21,10 @@ def configs_of_runs(folder: Path) -> list[str | None]:
 
 
 def _config_of(run_info: Path) -> str | None:
-    arguments = read_json(run_info).get("command", [])[1:]
+    info = read_json(run_info)
+    if name := (info.get("hydra") or {}).get("config_name"):
+        return str(name)
+    arguments = info.get("command", [])[1:]
     return _from_flag(arguments) or _from_sweep(arguments, run_info) or default_config()
 
 

@@ -5,9 +5,10 @@ import dis
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.util import Finalize
-from traceback import walk_stack, walk_tb
-from types import FrameType
+from traceback import StackSummary, format_exception, walk_stack, walk_tb
+from types import FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn
 
 _EXITS = ((sys, "exit"), (builtins, "exit"), (builtins, "quit"))
@@ -16,16 +17,18 @@ _latest_exit: dict[SystemExit, list[FrameType]] = {}
 
 
 class Failure(NamedTuple):
-    """What run.json says of a failed run. An exception's message could hold a secret."""
+    """How a run failed."""
 
     error: str
     cause: str | None = None
+    traceback: str | None = None
+    """It could hold a secret, so it is masked before it is stored."""
 
 
 def failure(error: BaseException | None) -> Failure | None:
     """None unless `error` means that the run did not finish."""
     if not isinstance(error, SystemExit):
-        return None if error is None else Failure(type(error).__name__)
+        return None if error is None else Failure(type(error).__name__, None, _traceback(error))
     if error.code in (None, 0):
         return None
     # submitit requeues a job from a signal handler, and then exits with a status that says nothing.
@@ -33,9 +36,37 @@ def failure(error: BaseException | None) -> Failure | None:
     for frame in (*frames, *_latest_exit.get(error, ())):
         in_submitit = str(frame.f_globals.get("__name__")).startswith("submitit.")
         if in_submitit and "requeue" in frame.f_code.co_name:
-            return Failure(type(error).__name__, "requeued by submitit")
+            return Failure(type(error).__name__, "requeued by submitit", _traceback(error))
     status = int(error.code) if isinstance(error.code, int) else 1
-    return Failure(type(error).__name__, f"exit status {status}")
+    return Failure(type(error).__name__, f"exit status {status}", _traceback(error))
+
+
+def _traceback(error: BaseException) -> str | None:
+    with suppress(Exception):  # An exception's own methods may raise.
+        # Until it is past a `with` or a `finally`, it has only the frames from there on.
+        caught_in = error.__traceback__ and error.__traceback__.tb_frame
+        if not (caught_in and caught_in.f_back and caught_in in _frames_of_this_thread()):
+            return "".join(format_exception(error))
+        whole = error.__traceback__
+        for frame, line in walk_stack(caught_in.f_back):
+            whole = TracebackType(whole, frame, frame.f_lasti, line or 0)
+        return "".join(format_exception(type(error), error, whole))
+    return None
+
+
+def _frames_of_this_thread() -> list[FrameType]:
+    return [frame for frame, _ in walk_stack(sys._getframe())]
+
+
+def interrupted_at() -> Callable[[], str]:
+    """For a signal handler: where the program was. Its source is read only once that is called."""
+    frames = _frames_of_this_thread()
+    while frames and str(frames[0].f_globals.get("__name__")).startswith(f"{__package__}."):
+        del frames[0]
+    places = [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name, None) for f in frames[::-1]]
+    return lambda: "".join(
+        ["Stack at the signal (most recent call last):\n", *StackSummary.from_list(places).format()]
+    )
 
 
 class _WatchedExit:

@@ -4,6 +4,7 @@ import inspect
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,15 @@ from .._convert.interpolations import check_interpolations
 from .._convert.scalars import to_step
 from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
+from .._store.checkout import Checkout
 from .._store.folder import check_exp_name, holds_run, numbered_siblings
+from .._store.launch import code_folder, describe_launch
 from .._support.errors import choices, describe, warn
-from .._support.process import load
+from .._support.process import Switch, load
+from .capture import check_capture
 from .owner import Settings
 from .ranks import find_rank
+from .reopening import open_run
 from .run import Run
 
 _HYDRA_KEYS = ("_target_", "_convert_", "_recursive_", "_partial_")
@@ -37,6 +42,7 @@ def set_adapter(
     ranks: str = "zero",
     rank: int | None = None,
     handle_sigterm: bool = True,
+    capture: str | Sequence[str] | None = None,
     **options: Any,
 ) -> Run:
     """Open a run in `log_dir/exp_name`, or in `exp_name_2` and so on if that is taken.
@@ -47,16 +53,24 @@ def set_adapter(
         config_path: A JSON, YAML or TOML file of options by adapter name.
         log_dir: The folder that holds runs.
         resume: True continues `log_dir/exp_name`, or starts it. A folder continues that run.
+            In a notebook, it closes and takes over from the logger that last had the run.
         timestamp: Append `_YYYYmmddHHMMSS` to the name.
         csv_copy: Also keep the store of CSV tables, which resuming and exact reading rely on.
         background: False writes before each call returns.
         verbose: Also show the latest values on the console.
-        total_steps: Gives the console a progress bar.
+        total_steps: The step at which training will end. The console and `rllog ls` show progress
+            towards it.
         ranks: In distributed training, "zero" lets only rank 0 write; "all" gives each a sub-run.
         rank: This process's rank, where no launcher says it. A single adapter that has an option
             of this name gets it instead.
         handle_sigterm: Flush before dying of SIGTERM.
+        capture: What else to keep: "output" (stdout and stderr), "diff" (uncommitted changes),
+            "system" (CPU, memory, disk and GPU metrics), a list of those, or "all". A single
+            adapter that has an option of this name gets it instead.
         **options: For the constructor of a single adapter. They override `config_path`.
+
+    Returns:
+        The open run. Close it, or use it in a `with` block; otherwise it is closed at exit.
     """
     flags = {"csv_copy": csv_copy, "background": background, "verbose": verbose}
     flags["handle_sigterm"] = handle_sigterm
@@ -69,18 +83,39 @@ def set_adapter(
         raise ValueError(f"total_steps is {total_steps}. Pass a positive number, or None.")
     if rank is not None and _has_option(adapter, "rank"):
         options["rank"], rank = rank, None
-    backends = choose_backends(adapter, config_path, options, total_steps)
+    if capture is not None and _is_adapters_capture(adapter, capture):
+        options["capture"], capture = capture, None
+    captures = check_capture(_plain(capture))
     own_rank = find_rank(rank)
+    writes = own_rank in (None, "0") or ranks == "all"
+    if writes and Switch.on:
+        Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
+    backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
     root, name = _place(absolute(log_dir), check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
-        root, name, sub_run, backends, resume=bool(resume), total_steps=total_steps, **flags
+        root,
+        name,
+        sub_run,
+        backends,
+        resume=bool(resume),
+        total_steps=total_steps,
+        capture=captures,
+        **flags,
     )
-    return Run._open(settings, writes=own_rank in (None, "0") or ranks == "all")
+    return open_run(settings, root / exp_name / sub_run, writes)
 
 
 def from_config(cfg: Mapping[Any, Any]) -> Run:
-    """`set_adapter`, with its arguments taken from a mapping or a `DictConfig`."""
+    """Open a run as a config describes it.
+
+    Args:
+        cfg: A mapping or a `DictConfig` of `set_adapter`'s arguments, such as Hydra's `cfg.logger`.
+            It needs `adapter` and `exp_name`.
+
+    Returns:
+        The open run.
+    """
     if not isinstance(cfg, Mapping):
         raise TypeError(f"from_config: got {describe(cfg)}. Pass a mapping or a DictConfig.")
     _check_expansion(cfg)
@@ -181,6 +216,15 @@ def _check_loose(options: Mapping[str, Any], backends: list[Choice]) -> None:
 def _has_option(adapter: Any, option: str) -> bool:
     backends = _listed(_plain(adapter))
     return len(backends) == 1 and backends[0].takes(option)
+
+
+def _is_adapters_capture(adapter: Any, value: Any) -> bool:
+    if not _has_option(adapter, "capture"):
+        return False
+    # Many a subclass takes `**kwargs` only to pass them on. It gets what can't be meant for us.
+    with suppress(TypeError, ValueError):
+        return not (_has_option(adapter, "**") and check_capture(_plain(value)))
+    return True
 
 
 def _listed(adapter: Any) -> list[Choice]:

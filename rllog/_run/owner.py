@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._backend import RunInfo
 from .._convert.ledger import Draft
 from .._convert.records import Graph, Hparams, Record
+from .._convert.secrets import holds_secret, leaves
 from .._delivery.backlog import Job
 from .._delivery.fanout import Fanout
 from .._delivery.lane import DISK_PATIENCE, PATIENCE, Lane
@@ -23,8 +24,8 @@ from .._delivery.waiting import (
     wait_with_progress,
 )
 from .._logger import Logger
-from .._record_logger import RecordLogger
 from .._registry import Choice, find_adapter
+from .._store.attempts import CRASH
 from .._store.claim import Claim
 from .._store.folder import check_exp_name
 from .._store.rewind import Plan
@@ -35,9 +36,13 @@ from .._support.latch import Latch
 from .._support.nested import unused
 from .._support.pulse import this_thread
 from ..adapters.csv import CSVLogger
-from . import shutdown
-from .ending import Failure
+from . import crashes, shutdown
+from .capture import Captures
+from .ending import Failure, interrupted_at
 from .history import History
+
+if TYPE_CHECKING:
+    from .run import Run
 
 _RUN_FILE_GRACE = 1.0
 
@@ -59,6 +64,13 @@ class Settings:
     verbose: bool = False
     total_steps: int | None = None
     handle_sigterm: bool = True
+    capture: frozenset[str] = frozenset()
+
+    @property
+    def secrets(self) -> set[str]:
+        """Those among the backends' options."""
+        options = leaves([dict(choice.options) for choice in self.choices])
+        return {str(value) for key, value in options if holds_secret(key, value)}
 
     @property
     def folder(self) -> Path:
@@ -70,7 +82,7 @@ class Owner:
     """Holds a run's folder, its lanes and its pump, from opening to closing."""
 
     def __init__(
-        self, settings: Settings, run: RecordLogger, intake: list[Any], fast_names: set[str]
+        self, settings: Settings, run: "Run", intake: list[Any], fast_names: set[str]
     ) -> None:
         self._settings, self._run = settings, run
         self._stopping: Latch | None = None
@@ -78,6 +90,7 @@ class Owner:
         # Callers leave the disk to this thread, so that a slow one holds up none of them.
         self._chores = Background("run-file")
         self._looking: Latch | None = None
+        self._stack_at_signal: Callable[[], str] | None = None
         self.fanout = Fanout(self._note_config)
         if settings.resume or settings.shared:
             self._claim = Claim(settings.folder, settings.shared)
@@ -94,14 +107,21 @@ class Owner:
             give_up_on(wait_for([(lane, lane.finished) for lane in self.fanout.lanes], 1.0))
             for lane in self.fanout.lanes:
                 lane.release()
+            if hasattr(self, "file"):
+                self.file.abandon()
             self._claim.release_unused() if is_new else self._claim.release()
             raise
+        self._captures = Captures(settings.capture, run, self.file.attempt_folder)
+        self._captures.learn_secrets(self.file.secrets)
         self.pump = Pump(self.fanout, intake, fast_names, self._look_at_folder)
         shutdown.watch(self, settings.handle_sigterm)
+        crashes.watch(self.file.attempt_folder / CRASH)
+        self._captures.start()
 
     def _start(self) -> None:
         settings, fanout = self._settings, self.fanout
-        self.file = RunFile(self.folder, self.exp_name)
+        self.file = RunFile(self.folder, self.exp_name, settings.total_steps)
+        self.file.secrets |= settings.secrets
         lanes = [(choice, self._add(choice, asked_for=True)) for choice in settings.choices]
         if settings.csv_copy and not fanout.store:
             self._add(Choice("csv", CSVLogger), asked_for=False)
@@ -141,6 +161,8 @@ class Owner:
                 f"The whole run is now labelled with the new ones. Each earlier attempt's config "
                 f"is in run.json, under earlier."
             )
+        if hparams._secrets:
+            self._captures.learn_secrets(hparams._secrets)
         if hparams._secrets or not self.fanout.store:
             config = None if self.fanout.store else hparams._config
             self._chores.submit(partial(self.file.note_config, config, hparams._secrets))
@@ -148,14 +170,19 @@ class Owner:
     def _look_at_folder(self) -> None:
         def look() -> None:
             if not self._claim.is_in_place():
-                self.pump.post(self.history.begin_again_if_moved)
+                self.pump.post(self._begin_again_if_moved)
 
         if self._looking is None or self._looking.done:
             self._looking = self._chores.submit(look)
 
     def check_folder(self) -> None:
         if not self._claim.is_in_place():
-            self.pump.post(self.history.begin_again_if_moved).result()
+            self.pump.post(self._begin_again_if_moved).result()
+
+    def _begin_again_if_moved(self) -> None:
+        self.history.begin_again_if_moved()
+        if self._open and not (crash_file := self.file.attempt_folder / CRASH).exists():
+            crashes.watch(crash_file)
 
     def rewind(self, plan: Plan) -> None:
         self.history.rewind(plan, self.pump)
@@ -215,6 +242,8 @@ class Owner:
         if self._stopping:
             return
         late = self.settle(self.fanout.lanes, timeout)
+        if timeout is None:
+            self.file.await_facts(patient=False)
         if failure := local_failure(late):
             raise failure
         for lane in late:
@@ -241,6 +270,9 @@ class Owner:
     def stop(self, failure: Failure | None) -> Latch:
         """Take no more records, and have each lane finish. The latch opens once they are told."""
         if not self._stopping:
+            if failure and failure.error.startswith("SIG") and not failure.traceback:
+                self._stack_at_signal = interrupted_at()
+            self._captures.stop()
             self._run._stop_accepting()
             for lane in self.fanout.lanes:
                 lane.status = "failed" if failure else "finished"
@@ -262,6 +294,7 @@ class Owner:
         missed["unusable"] = self.fanout.unusable
         lost = {lane.label: n for lane in self.fanout.lanes if (n := report_losses(lane, missed))}
         try:
+            self.file.await_facts(patient=timeout is None)
             saved = self._chores.submit(partial(self._finish_folder, lost, failure))
             hung = any(lane.backend.local and not lane.finished.done for lane in late)
             if not saved.wait(_RUN_FILE_GRACE if hung or timeout is not None else DISK_PATIENCE):
@@ -284,8 +317,11 @@ class Owner:
     def _finish_folder(self, lost: dict[str, int], failure: Failure | None) -> None:
         try:
             self.history.note_move()
+            if failure and self._stack_at_signal:
+                failure = failure._replace(traceback=self._stack_at_signal())
             self.file.finish(lost, *failure or ())
         finally:
+            crashes.forget(self.file.attempt_folder / CRASH)
             for lane in self.fanout.lanes:
                 lane.release()
             self._claim.release()

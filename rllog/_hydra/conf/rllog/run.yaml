@@ -14,3 +14,4 @@ total_steps: null
 ranks: zero
 rank: null
 handle_sigterm: true
+capture: null

@@ -1,0 +1,106 @@
+"""Signs of life, for readers that can see neither a run's lock nor its process.
+
+Machines disagree about the time, so the writer and the reader both go by the file system's clock.
+"""
+
+import os
+import tempfile
+import threading
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from .._support.background import start_thread
+from .._support.process import at_fork
+from .folder import BOOKKEEPING
+
+INTERVAL = 15.0
+"""Seconds between two beats."""
+
+_CLOCKS_DRIFT_AFTER = 60.0
+_beating: "dict[int, weakref.ref[Heartbeat]]" = {}
+_has_thread = threading.Lock()
+_clock_offsets: dict[int, tuple[float, float]] = {}
+"""By device: when it was measured, and how far its clock is ahead of ours."""
+
+
+class Heartbeat:
+    """Writes the time to one attempt's file. One thread does so for all runs of the process."""
+
+    def __init__(self, folder: Path, attempt: int) -> None:
+        self._path = _path(folder, attempt)
+        self._clock_offset = 0.0
+
+    def start(self) -> None:
+        with suppress(OSError):
+            self._path.parent.mkdir(exist_ok=True)
+            self._path.touch()
+        _beating[id(self)] = weakref.ref(self)
+        self._beat()
+        if not _has_thread.locked():
+            start_thread(_keep_beating, "heartbeat")
+
+    def stop(self) -> None:
+        _beating.pop(id(self), None)
+        with suppress(OSError):
+            self._path.unlink()
+
+    def _beat(self) -> None:
+        # The time is in the content, since a copy of the run need not keep its files' times.
+        with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
+            file.write(b"%020.3f\n" % (time.time() + self._clock_offset))
+            offset = os.fstat(file.fileno()).st_mtime - time.time()
+            if abs(offset - self._clock_offset) > 1:
+                self._clock_offset = offset
+                file.seek(0)
+                file.write(b"%020.3f\n" % (time.time() + offset))
+
+
+def last_beat(folder: Path, attempt: int) -> float | None:
+    """When the attempt last lived, in seconds since 1970 by the file system's clock."""
+    with suppress(OSError, ValueError):
+        return float(_path(folder, attempt).read_bytes())
+    return None
+
+
+def file_systems_time(folder: Path) -> float:
+    """Now, as a new file in the run would have it. Our own time if we may not write there."""
+    with suppress(OSError):
+        device, now = folder.stat().st_dev, time.monotonic()
+        if device not in _clock_offsets or now - _clock_offsets[device][0] > _CLOCKS_DRIFT_AFTER:
+            with tempfile.TemporaryFile(dir=folder / BOOKKEEPING) as probe:
+                _clock_offsets[device] = now, os.fstat(probe.fileno()).st_mtime - time.time()
+        return time.time() + _clock_offsets[device][1]
+    return time.time()
+
+
+def _path(folder: Path, attempt: int) -> Path:
+    return folder / BOOKKEEPING / f"heartbeat-{attempt}"
+
+
+def _keep_beating() -> None:
+    while _beating and _has_thread.acquire(blocking=False):
+        try:
+            while _beating:
+                time.sleep(INTERVAL)
+                _beat_all()
+        finally:
+            _has_thread.release()
+
+
+def _beat_all() -> None:
+    for key, reference in _beating.copy().items():
+        if heartbeat := reference():
+            heartbeat._beat()
+        elif _beating.get(key) is reference:
+            _beating.pop(key, None)
+
+
+def _after_fork_in_child() -> None:
+    global _has_thread
+    _beating.clear()
+    _has_thread = threading.Lock()
+
+
+at_fork(after_in_child=_after_fork_in_child)

@@ -1,0 +1,137 @@
+"""How this process was started: by which command, from where, and as which job."""
+
+import json
+import os
+import re
+import sys
+import sysconfig
+from contextlib import suppress
+from traceback import walk_stack
+from typing import Any
+
+SHARED_LAUNCH_KEY = "rllog_launch"
+"""Where the Hydra callback leaves `typed_launch()` for the jobs of a launcher, as JSON in hex."""
+
+_LAUNCHERS = ("submitit.", "joblib.", "loky.")
+# Each scheduler, a variable that only it sets, and its ways to write a job's id, best first.
+_SCHEDULERS = (
+    ("submitit", "SUBMITIT_LOCAL_JOB_ID", ["{SUBMITIT_LOCAL_JOB_ID}"]),
+    ("Slurm", "SLURM_JOB_ID", ["{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}", "{SLURM_JOB_ID}"]),
+    ("PBS", "PBS_JOBID", ["{PBS_JOBID}"]),
+    ("LSF", "LSB_JOBID", ["{LSB_JOBID}[{LSB_JOBINDEX}]", "{LSB_JOBID}"]),
+    ("Grid Engine", "SGE_ROOT", ["{JOB_ID}.{SGE_TASK_ID}", "{JOB_ID}"]),
+    ("OAR", "OAR_JOB_ID", ["{OAR_JOB_ID}"]),
+    ("Flux", "FLUX_JOB_ID", ["{FLUX_JOB_ID}"]),
+    ("AWS Batch", "AWS_BATCH_JOB_ID", ["{AWS_BATCH_JOB_ID}"]),
+)
+_NOT_IN_AN_ARRAY = re.compile(r"(\[0\]|\.undefined)$")
+
+
+def describe_launch() -> dict[str, Any]:
+    """The keys of run.json that say so. Secrets are not masked yet."""
+    hydra = _hydra_job()
+    launch = _shared_launch() if hydra and _is_launchers() else None
+    launch = launch or typed_launch(hydra)
+    return {**launch, **_scheduler_job(), "hydra": hydra}
+
+
+def typed_launch(hydra: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The user's command, as far as this process knows it."""
+    main = sys.modules.get("__main__")
+    command = [*map(str, sys.argv)]
+    script, module = getattr(main, "__file__", None), _main_module()
+    if in_kernel():
+        script, module = os.environ.get("JPY_SESSION_NAME"), None
+    elif _is_launchers() and (own := _outermost_users_file()):
+        if command[:1] == [script]:  # joblib passes the user's arguments on; submitit has its own.
+            command = [own, *_hydra_arguments(hydra)]
+        script, module = own, None
+    return {
+        "command": command,
+        "executable": None if in_kernel() else sys.executable,
+        "script": script,
+        "module": module,
+        "cwd": _hydra_config().runtime.cwd if hydra else _working_directory(),
+    }
+
+
+def in_kernel() -> bool:
+    """Whether this is a notebook's process."""
+    ipython = sys.modules.get("IPython")
+    return hasattr(getattr(ipython, "get_ipython", lambda: None)(), "kernel")
+
+
+def code_folder(launch: dict[str, Any]) -> str | None:
+    """Where to look for the git checkout of the code that runs."""
+    script: str | None = launch["script"]
+    if script and not _is_installed(script) and os.path.isfile(script):
+        return os.path.dirname(os.path.abspath(script))
+    folder: str | None = launch["cwd"]
+    return folder
+
+
+def _main_module() -> str | None:
+    """The name after `python -m`."""
+    name = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "__main__")
+    return None if name == "__main__" else str(name).removesuffix(".__main__")
+
+
+def _is_launchers() -> bool:
+    return (_main_module() or "").startswith(_LAUNCHERS)
+
+
+def _is_installed(file: str) -> bool:
+    in_packages = "site-packages" in file or "dist-packages" in file
+    return in_packages or file.startswith(sysconfig.get_path("stdlib"))
+
+
+def _outermost_users_file() -> str | None:
+    files = [frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe())]
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    theirs = (file for file in reversed(files) if not file.startswith(("<", ours)))
+    return next((file for file in theirs if not _is_installed(file)), None)
+
+
+def _working_directory() -> str | None:
+    with suppress(OSError):  # It may have been deleted.
+        return os.getcwd()
+    return None
+
+
+def _scheduler_job() -> dict[str, str | None]:
+    for scheduler, sign, forms in _SCHEDULERS:
+        for form in forms if sign in os.environ else ():
+            with suppress(KeyError):
+                job_id = _NOT_IN_AN_ARRAY.sub("", form.format_map(os.environ))
+                return {"scheduler": scheduler, "job_id": job_id}
+    return {"scheduler": None, "job_id": None}
+
+
+def _hydra_config() -> Any:
+    return sys.modules["hydra.core.hydra_config"].HydraConfig.get()
+
+
+def _hydra_job() -> dict[str, Any] | None:
+    # Outside a job there is no config, and one that was composed by hand has no output folder.
+    with suppress(Exception):
+        config = _hydra_config()
+        as_typed = sys.modules["omegaconf"].OmegaConf.to_container
+        return {
+            "output_dir": str(config.runtime.output_dir),
+            "config_name": config.job.config_name,
+            "overrides": as_typed(config.overrides.task, resolve=False),
+            "multirun": "num" in config.job,
+        }
+    return None
+
+
+def _hydra_arguments(hydra: dict[str, Any] | None) -> list[str]:
+    if not hydra:
+        return []
+    name = hydra["config_name"]
+    return [*([f"--config-name={name}"] if name else []), *hydra["overrides"]]
+
+
+def _shared_launch() -> dict[str, Any] | None:
+    shared = sys.modules["hydra.core.utils"].JobRuntime().conf.get(SHARED_LAUNCH_KEY)
+    return json.loads(bytes.fromhex(shared)) if shared else None

@@ -1,0 +1,100 @@
+"""Whether an attempt that has not said how it ended is still going on."""
+
+import math
+import os
+import socket
+import time
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from .claim import lock_state
+from .folder import SCALARS, event_files
+from .heartbeat import file_systems_time, last_beat
+
+_MISSED_BEATS = 8
+"""NFS may show a file as it was a minute ago, and a long call into C holds up the beats."""
+_SILENCE_WITHOUT_HEARTBEAT = 600.0
+_TAIL_BYTES = 4096
+_TICKS_PER_SECOND = 100
+
+
+def describe_process(folder: Path) -> dict[str, Any]:
+    """For the writer to store: what lets a reader tell whether it can see this very process."""
+    return {**_machine(), "started": _start_of(os.getpid()), "locked": bool(lock_state(folder))}
+
+
+def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
+    """Ask the lock, then the process, then the heartbeat: the first that can know."""
+    if held := lock_state(folder):
+        return True
+    writer, reader = attempt.get("process") or {}, _machine()
+    same_host = attempt.get("host") == socket.gethostname()
+    same_boot = writer.get("boot", reader["boot"]) == reader["boot"]
+    same_pids = writer.get("namespace", reader["namespace"]) == reader["namespace"]
+    # Some file systems keep each machine's locks to itself. A container shares its host's.
+    same_machine = same_boot and (same_host or not same_pids)
+    if held is False and same_machine and writer.get("locked", True):
+        return False
+    sees_process = same_machine and same_pids and reader["boot"]
+    if sees_process and (lives := _process_lives(attempt, writer)) is not None:
+        return lives
+    if attempt.get("heartbeat") and (beat := last_beat(folder, attempt["attempt"])):
+        return bool(file_systems_time(folder) - beat < _MISSED_BEATS * attempt["heartbeat"])
+    return time.time() - _last_activity(folder, attempt) < _SILENCE_WITHOUT_HEARTBEAT
+
+
+def _machine() -> dict[str, str | None]:
+    """Host names are not unique. Linux has an id for each boot, and one for each set of pids."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return {"boot": boot, "namespace": os.readlink("/proc/self/ns/pid")}
+    except OSError:
+        return {"boot": None, "namespace": None}
+
+
+def _process_lives(attempt: dict[str, Any], writer: dict[str, Any]) -> bool | None:
+    """Only for Linux. On Windows, `os.kill` would not just ask."""
+    if not isinstance(pid := attempt.get("pid"), int) or pid <= 0:
+        return None
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, OverflowError):
+        return False
+    except PermissionError:
+        pass
+    # The pid may have gone to another process since.
+    if (started := _start_of(pid)) is None:
+        return None
+    if writer.get("started"):
+        return bool(started == writer["started"])
+    uptime = float(Path("/proc/uptime").read_bytes().split()[0])
+    return time.time() - uptime + started / _TICKS_PER_SECOND < _start_time(attempt) + 1
+
+
+def _start_of(pid: int) -> float | None:
+    """In ticks since the boot, where Linux tells it. Infinite for a zombie."""
+    with suppress(OSError, ValueError, IndexError):
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return math.inf if state == b"Z" else int(fields[18])
+    return None
+
+
+def _start_time(attempt: dict[str, Any]) -> float:
+    with suppress(KeyError, TypeError, ValueError):
+        return datetime.fromisoformat(attempt["start"]).timestamp()
+    return 0.0
+
+
+def _last_activity(folder: Path, attempt: dict[str, Any]) -> float:
+    """All there is to go by for the runs of the first release."""
+    times = [_start_time(attempt)]
+    with suppress(OSError, ValueError, IndexError):
+        if (folder / SCALARS).exists():
+            with open(folder / SCALARS, "rb") as table:
+                table.seek(max(table.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+                times.append(float(table.read().split(b"\n")[-2].rpartition(b",")[2]))
+        else:
+            times += [path.stat().st_mtime for path in event_files(folder)]
+    return max(times)

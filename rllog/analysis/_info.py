@@ -1,0 +1,113 @@
+"""The facts of a run: how each attempt started and ended, and what it has logged and sent."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._convert.levels import levels_of
+from .._convert.records import Hparams
+from .._convert.tally import Tally
+from .._delivery.position import Position
+from .._store.folder import BOOKKEEPING, SCALARS, event_files, read_hparams
+from .._store.run_file import read_info, status_of
+from .._store.store import Store
+from .._store.tables import SCALAR_TABLE
+from .._support.files import read_json
+from .._tfevents.folder import EventFolder, mirrors_store
+from .._tfevents.tags import name_of
+from ._data import StoredRun
+from ._info_attempts import NO_ATTEMPT, describe_attempts, iso_time
+
+
+def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
+    """What `rllog show` tells of a run, as plain data. It reads the store's index, not its rows.
+
+    Args:
+        folder: The run's folder, or another tool's file.
+        run: The run, if it has been read. Only one that has no store needs reading.
+
+    Returns:
+        The keys of the latest attempt, and `name`, `path`, `id`, `step`, `last_record`,
+        `hparams`, `metrics`, `backends` and `attempts`. What is not known is None, or empty.
+    """
+    info, status = (read_info(folder), status_of(folder)) if folder.is_dir() else ({}, "unknown")
+    if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
+        (store := Store(folder)).load()
+        tally, hparams = store.tally(), read_hparams(folder)
+        backends = _backends(folder, tally, hparams)
+    else:
+        from ._read import read_run  # It imports this module.
+
+        run = run or read_run(folder)
+        tally, hparams, backends = _tally(run), info.get("hparams") or run.hparams, []
+    metrics = {name: _metric(name, tally) for name in sorted(tally.levels)}
+    training = [one for name, one in metrics.items() if not name.startswith("system/")]
+    attempts = describe_attempts(folder, info, status)
+    return {
+        "name": info.get("name") or (run.name if run else folder.name),
+        "path": str(folder),
+        "id": info.get("id"),
+        **(attempts[-1] if attempts else NO_ATTEMPT),
+        "status": status,
+        "step": max((one["step"] for one in training), default=None),
+        "last_record": max(filter(None, (one["time"] for one in training)), default=None),
+        "hparams": hparams,
+        "metrics": metrics,
+        "backends": backends,
+        "attempts": attempts,
+    }
+
+
+def _metric(name: str, tally: Tally) -> dict[str, Any]:
+    levels = tally.levels[name]
+    return {
+        "last": levels.last,
+        "lowest": levels.lowest,
+        "highest": levels.highest,
+        "recent": levels.recent,
+        "points": tally.counts["scalar", name],
+        "step": tally.last_steps["scalar", name],
+        "time": iso_time(levels.last_time),
+    }
+
+
+def _tally(run: StoredRun) -> Tally:
+    tally = Tally()
+    for name, columns in run._scalars.items():
+        steps, values, times = columns.series()
+        (tally.levels[name],) = levels_of(values, np.array([len(values)]), times[-1:])
+        tally.counts["scalar", name] = len(values)
+        tally.last_steps["scalar", name] = int(steps[-1])
+    return tally
+
+
+def _backends(folder: Path, stored: Tally, config: dict[str, Any]) -> list[dict[str, Any]]:
+    """What each backend lacks of the store. Unless that is `exact`, it may lack less."""
+    found = []
+    for path in sorted((folder / BOOKKEEPING).glob("position-*.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            saved = read_json(path)
+            position = saved["position"]
+            sent = Position(Tally.from_json(position["tally"]), position["config"])
+            lacks = sent.lacks(stored, Hparams(config, 0.0) if config else None)
+            exact = position["exact"] or not lacks
+            if (
+                lacks and saved["adapter"] == "tensorboard"
+            ):  # It saves its position only at the end.
+                lacks, exact = _not_in_event_files(folder, stored), True
+            recipe = {"adapter": saved["adapter"], "options": saved["options"]}
+            found.append({**recipe, "lacks": lacks, "exact": exact})
+    return sorted(found, key=lambda backend: backend["adapter"] or "")
+
+
+def _not_in_event_files(folder: Path, stored: Tally) -> int:
+    events = EventFolder(folder, [])  # Given the files, it would save their indexes.
+    for path in filter(mirrors_store, event_files(folder)):
+        events.add(path, is_mirror=True)
+    written = Counter(
+        {(kind, name_of(kind, tag)): n for (kind, tag), n in events.tally().counts.items()}
+    )
+    return (stored.counts - written).total()

@@ -1,0 +1,110 @@
+"""How two runs differ: in config, code and packages, and in what came of them."""
+
+from collections.abc import Mapping
+from difflib import unified_diff
+from typing import Any
+
+from rich.text import Text
+
+from .._support.errors import plural
+from .._support.nested import as_text, flatten
+from ._show_screen import Part, Screen, aligned, facts, plain
+from ._show_story import Info, code_version, headline
+
+_ABSENT = "-"
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+
+def difference(a: Info, b: Info, screen: Screen) -> list[Part]:
+    if a["name"] == b["name"]:
+        a, b = {**a, "name": a["path"]}, {**b, "name": b["path"]}
+    return [
+        Part([*facts("A", [headline(a)]), *facts("B", [headline(b)])], wraps=True),
+        _table("Config", "key", flatten(a["hparams"]), flatten(b["hparams"]), screen),
+        Part(_code(a, b), "Code", weight=3),
+        _packages(a, b, screen),
+        _metrics(a, b, screen),
+    ]
+
+
+def _table(
+    title: str, noun: str, a: Mapping[str, Any], b: Mapping[str, Any], screen: Screen
+) -> Part:
+    keys = list({**a, **b})
+    rows = [[key, *cells] for key in keys if (cells := _differing(key, a, b))]
+    if not rows:
+        return Part([plain(f"the same, in {plural(len(keys), noun)}" if keys else "none")], title)
+    header, *lines = aligned([["", "A", "B"], *rows], screen.width)
+    header.stylize("dim")
+    return Part(lines, f"{title}: {len(rows):,} of {len(keys):,} differ", header=header, weight=3)
+
+
+def _differing(key: str, a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str]:
+    """The two values as text, unless they are the same."""
+    cells = [as_text(side[key]) if key in side else _ABSENT for side in (a, b)]
+    if key not in a or key not in b:
+        return cells
+    if isinstance(a[key], str) != isinstance(b[key], str):  # The text "1" is not the number.
+        return [repr(a[key]), repr(b[key])] if cells[0] == cells[1] else cells
+    return [] if cells[0] == cells[1] or a[key] == b[key] else cells
+
+
+def _code(a: Info, b: Info) -> list[Text]:
+    commits = a["git_commit"], b["git_commit"]
+    lines = [plain(f"A: {code_version(a)}"), plain(f"B: {code_version(b)}")]
+    if code_version(a) == code_version(b):
+        lines = [plain(f"both: {code_version(a)}")]
+    if all(commits) and commits[0] != commits[1]:
+        lines.append(plain(f"to see the difference: git diff {commits[0][:10]} {commits[1][:10]}"))
+    if unknown := [name for name, one in zip("AB", (a, b)) if one["git_dirty"] and not one["diff"]]:
+        lines.append(plain(f'the changes of {" and ".join(unknown)} were not kept: capture="diff"'))
+    return lines + _changes(a["diff"], b["diff"])
+
+
+def _changes(a: str | None, b: str | None) -> list[Text]:
+    if a == b:
+        return [plain("the uncommitted changes are the same")] if a else []
+    if not (a and b):
+        title, lines = f"uncommitted in {'A' if a else 'B'}:", _patch_lines(a or b or "")
+        return [plain(title), *(plain(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)]
+    between = list(unified_diff(_patch_lines(a), _patch_lines(b), n=1, lineterm=""))[2:]
+    sides = {"-": "A ", "+": "B ", " ": "  "}
+    return [
+        plain("uncommitted changes that are not in both:"),
+        *(
+            plain(sides[line[0]] + line[1:], _DIFF_STYLES.get(line[1:2], ""))
+            for line in between
+            if line[0] in sides
+        ),
+    ]
+
+
+def _patch_lines(patch: str) -> list[str]:
+    return [
+        line
+        for line in patch.rstrip("\n").split("\n")
+        if not line.startswith(("diff --git ", "index ", "--- a/"))
+    ]
+
+
+def _packages(a: Info, b: Info, screen: Screen) -> Part:
+    if a["packages"] and b["packages"]:
+        sides = [
+            {"python": (one["versions"] or {}).get("python"), **one["packages"]} for one in (a, b)
+        ]
+        return _table("Packages", "package", sides[0], sides[1], screen)
+    if a["versions"] and b["versions"]:  # All that an older run has.
+        return _table("Main packages", "package", a["versions"], b["versions"], screen)
+    unknown = " and ".join(name for name, one in zip("AB", (a, b)) if not one["versions"])
+    return Part([plain(f"not known for {unknown}")], "Packages")
+
+
+def _metrics(a: Info, b: Info, screen: Screen) -> Part:
+    sides = a["metrics"], b["metrics"]
+    rows = [
+        [name, *(f"{side[name]['last']:.5g}" if name in side else _ABSENT for side in sides)]
+        for name in {**sides[0], **sides[1]}
+    ]
+    header, *lines = aligned([["", "A", "B"], *rows], screen.width, right_from=1)
+    header.stylize("dim")
+    return Part(lines, "Last values", header=header)

@@ -1,0 +1,158 @@
+"""Fitting the parts of `rllog show` on one screen."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from .._support.nested import printable
+
+_LABEL_WIDTH, _GAP = 10, "  "
+_PIPE_WIDTH = 100
+_FEWEST_ROWS = 23
+_STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "killed": "red"}
+
+
+@dataclass
+class Part:
+    """Some lines of the screen. Only a part that has a title is ever shortened."""
+
+    lines: list[Text]
+    title: str = ""
+    keep_end: bool = False
+    """Whether the last lines matter most."""
+    weight: int = 1
+    """Its share of the rows that there are to give."""
+    header: Text | None = None
+    wraps: bool = False
+    """Whether a long line goes on in the next row. Otherwise it is cut at the screen's edge."""
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Users' text, which is never taken for markup or for a terminal's commands."""
+    return Text(printable(str(text).expandtabs(4)), style)
+
+
+def status_text(status: str, text: str | None = None) -> Text:
+    return plain(text or status, "bold " + _STATUS_STYLES.get(status, "none"))
+
+
+def facts(label: str, lines: Iterable[Text | str]) -> list[Text]:
+    """The lines, with a label before the first."""
+    return [
+        Text.assemble(
+            (("" if number else label).ljust(_LABEL_WIDTH), "bold"),
+            line if isinstance(line, Text) else plain(line),
+        )
+        for number, line in enumerate(lines)
+    ]
+
+
+def aligned(
+    rows: Sequence[Sequence[Text | str]], width: int | None = None, right_from: int | None = None
+) -> list[Text]:
+    """Rows as columns. To fit `width`, the widest columns lose the middle of their cells."""
+    cells = [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells)]
+    if width:
+        widths = [min(one, width) for one in widths]
+        while sum(widths) + len(_GAP) * (len(widths) - 1) > width and max(widths) > 8:
+            widths[widths.index(max(widths))] -= 1
+    lines = []
+    for row in cells:
+        fitted = [_without_middle(cell, size) for cell, size in zip(row, widths)]
+        for index, cell in enumerate(fitted):
+            is_right = right_from is not None and index >= right_from
+            cell.align("right" if is_right else "left", widths[index])
+        lines.append(Text(_GAP).join(cell for cell, size in zip(fitted, widths) if size))
+        lines[-1].rstrip()
+    return lines
+
+
+def _without_middle(cell: Text, width: int) -> Text:
+    if cell.cell_len <= width:
+        return cell.copy()
+    start, end = cell.copy(), cell[-((width - 1) // 2) :]
+    while end.cell_len > (width - 1) // 2:
+        end = end[1:]
+    start.truncate(width - end.cell_len, overflow="ellipsis")
+    return start + end
+
+
+class Screen:
+    """The terminal, or a pipe, which has room for everything."""
+
+    def __init__(self) -> None:
+        self._console = Console(highlight=False, soft_wrap=True)
+        self.width = self._console.width if sys.stdout.isatty() else None
+
+    def packed(self, items: Iterable[Text]) -> list[Text]:
+        """As many items on each line as fit, and in a pipe one."""
+        lines: list[Text] = []
+        for item in items:
+            if (
+                self.width
+                and lines
+                and lines[-1].cell_len + len(_GAP) + item.cell_len <= self.width
+            ):
+                lines[-1] = Text(_GAP).join([lines[-1], item])
+            else:
+                lines.append(item)
+        return lines
+
+    def print(self, parts: list[Part]) -> None:
+        parts = [part for part in parts if part.lines]
+        for part, count in zip(parts, self._share_rows(parts)):
+            if part.title:
+                self._write(self._heading(part, len(part.lines) - count), False)
+            if part.header:
+                self._write(part.header, False)
+            for line in _first(part, count):
+                self._write(line, part.wraps)
+
+    def _share_rows(self, parts: list[Part]) -> list[int]:
+        """How many of its lines each part shows."""
+        if not self.width:
+            return [len(part.lines) for part in parts]
+        counts = [1 if part.title else len(part.lines) for part in parts]
+        room = max(self._console.height - 1, _FEWEST_ROWS)  # The prompt takes a row.
+        for part, count in zip(parts, counts):
+            room -= bool(part.title) + bool(part.header)
+            room -= sum(self._rows(line, part) for line in _first(part, count))
+        growing = [index for index, part in enumerate(parts) if counts[index] < len(part.lines)]
+        while growing:
+            index = min(growing, key=lambda one: counts[one] / parts[one].weight)
+            part = parts[index]
+            rows = self._rows(part.lines[~counts[index] if part.keep_end else counts[index]], part)
+            if fits := rows <= room:
+                room -= rows
+                counts[index] += 1
+            if not fits or counts[index] == len(part.lines):
+                growing.remove(index)
+        return counts
+
+    def _rows(self, line: Text, part: Part) -> int:
+        return max(-(-line.cell_len // self.width), 1) if part.wraps and self.width else 1
+
+    def _heading(self, part: Part, hidden: int) -> Text:
+        where = "earlier" if part.keep_end else "more"
+        note = f"({hidden:,} {where} line{'s' * (hidden > 1)}: add | less) " if hidden else ""
+        title = printable(part.title)
+        rest = (self.width or _PIPE_WIDTH) - cell_len(f"── {title} {note}")
+        return Text.assemble(("── ", "dim"), (title, "bold"), (f" {note}{'─' * rest}", "dim"))
+
+    def _write(self, line: Text, wraps: bool) -> None:
+        # The terminal does the wrapping, so that a command can be copied as one line.
+        if self.width and not wraps:
+            line.truncate(self.width, overflow="ellipsis")
+        encoding = self._console.encoding
+        line.plain = line.plain.encode(encoding, "replace").decode(encoding)
+        self._console.print(line)
+
+
+def _first(part: Part, count: int) -> list[Text]:
+    """The lines that matter most, in their order."""
+    return part.lines[-count:] if part.keep_end else part.lines[:count]

@@ -1,0 +1,183 @@
+"""One run's story: its attempts, how the last one ended, and what it has logged."""
+
+import os
+import re
+import shlex
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from rich.text import Text
+
+from .._support.errors import plural
+from .._support.nested import as_text, flatten
+from ._show_screen import Part, Screen, aligned, facts, plain, status_text
+
+Info = dict[str, Any]
+"""Of a run or of one attempt, as `run_info` gives it."""
+
+_ATTEMPTS_ON_SCREEN = 4
+_MESSAGE_ROWS = 4
+_LEVELS = ("last", "recent", "lowest", "highest")
+_CHAINED = "\nDuring handling of the above exception, another exception occurred:\n"
+_UP_TO_PACKAGE = re.compile(r'(?<=File ")[^"]*[/\\](?:site|dist)-packages[/\\]')
+
+
+def story(info: Info, screen: Screen) -> list[Part]:
+    attempts = info["attempts"]
+    # After a requeue, why the attempt before ended is still of interest.
+    failures = [pair for pair in enumerate(attempts, 1) if pair[1]["traceback"]]
+    if screen.width:
+        failures = [] if info["status"] == "finished" else failures[-1:]
+    config = (
+        Text.assemble(plain(f"{key}=", "dim"), plain(as_text(value)))
+        for key, value in flatten(info["hparams"]).items()
+    )
+    output = [plain(line) for line in (info["output"] or "").rstrip("\n").split("\n")]
+    return [
+        Part([headline(info)], wraps=True),
+        Part(facts("Attempts", _attempts(attempts, screen))),
+        Part([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
+        Part(facts("Backends", _backends(info)), wraps=True),
+        *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
+        Part(output if info["output"] else [], "Output", keep_end=True, weight=2),
+        Part(screen.packed(config), "Config"),
+        _metrics(info, screen),
+    ]
+
+
+def headline(info: Info) -> Text:
+    words = [plain(info["name"], "bold"), status_text(info["status"])]
+    if (step := info["step"]) is not None:
+        total = info["total_steps"]
+        share = f" of {total:,} ({100 * step // total}%)" if total else ""
+        words.append(plain(f"step {step:,}{share}"))
+    if last := _seconds(info["last_record"]):
+        words.append(plain(f"last record {duration(max(time.time() - last, 0))} ago"))
+    return Text("  ").join(words)
+
+
+def code_version(attempt: Info) -> str:
+    if not attempt["git_commit"]:
+        return "no git commit is known"
+    changes = {True: " with uncommitted changes", False: ", no changes", None: ""}
+    return f"commit {str(attempt['git_commit'])[:10]}{changes[attempt['git_dirty']]}"
+
+
+def _attempts(attempts: list[Info], screen: Screen) -> list[Text | str]:
+    if not attempts:
+        return ["not known: rllog did not write this run"]
+    rows = [_attempt(number, attempt) for number, attempt in enumerate(attempts, 1)]
+    if screen.width and len(rows) > _ATTEMPTS_ON_SCREEN:
+        hidden = len(rows) - _ATTEMPTS_ON_SCREEN + 1
+        return [f"({hidden} earlier ones)", *aligned(rows[hidden:], screen.width - 10)]
+    return [*aligned(rows, screen.width and screen.width - 10)]
+
+
+def _attempt(number: int, attempt: Info) -> list[Text | str]:
+    status, start = attempt["status"], _seconds(attempt["start"])
+    end = time.time() if status == "running" else _seconds(attempt["end"] or attempt["last_seen"])
+    lasted = duration(max(end - start, 0)) if start and end else ""
+    why = attempt["cause"] or attempt["error"]
+    return [
+        str(number),
+        _local(start),
+        f"{lasted}+" if lasted and status == "killed" and not why else lasted,
+        " ".join(filter(None, (attempt["host"], attempt["job_id"] and f"#{attempt['job_id']}"))),
+        Text.assemble(status_text(status), plain(f": {why}" if why else "")),
+    ]
+
+
+def _silent_end(info: Info) -> list[str]:
+    if info["status"] != "killed" or info["error"]:
+        return []
+    signs = [_seconds(info[key]) or 0 for key in ("start", "last_seen", "last_record")]
+    lines = [
+        f"without a word, some time after {_local(max(signs), '%Y-%m-%d %H:%M:%S')}",
+        "as by SIGKILL, a memory or time limit, or the loss of its machine",
+    ]
+    if info["scheduler"] == "Slurm":
+        lines.append(f"Slurm may know more: sacct -j {info['job_id']}")
+    return lines
+
+
+def _origin(info: Info, screen: Screen) -> list[Text]:
+    if not info["attempts"]:
+        return facts("Path", [info["path"]])
+    code = code_version(info)
+    if info["diff"]:
+        code += f", in {_near(os.path.join(info['folder'], 'diff.patch'), info['path'])}"
+    versions = ", ".join(f"{name} {one}" for name, one in (info["versions"] or {}).items())
+    lines = facts("Code", [code])
+    if versions:
+        lines += facts("Versions", [versions])
+        if screen.width:
+            lines[-1].truncate(screen.width, overflow="ellipsis")
+    if info["hydra"]:
+        lines += facts("Hydra", [_near(info["hydra"]["output_dir"], os.getcwd())])
+    if info["rerun"]:
+        lines += facts("Run again", [info["rerun"]])
+    return lines
+
+
+def _backends(info: Info) -> list[str]:
+    whole, lines, named = [], [], set()
+    for backend in info["backends"]:
+        named.add(name := backend["adapter"] or "a backend of the script's own")
+        if lacks := backend["lacks"]:
+            lines.append(
+                f"{name} lacks {'up to ' * (not backend['exact'])}{plural(lacks, 'record')}"
+            )
+        else:
+            whole.append(name)
+    if lines and info["status"] != "running":
+        lines.append(f"to send them: rllog sync {shlex.quote(_near(info['path'], os.getcwd()))}")
+    for name, count in (info["lost"] or {}).items():
+        if name not in named:
+            lines.append(f"{name} did not get {plural(count, 'record')}")
+    return [f"up to date: {', '.join(whole)}", *lines] if whole else lines
+
+
+def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
+    text, is_crash = attempt["traceback"].rstrip("\n"), attempt["status"] == "killed"
+    title = "Traceback" if number == count else f"Traceback of attempt {number}"
+    if not screen.width:
+        return Part([plain(line) for line in text.split("\n")], title)
+    if is_crash:  # faulthandler lists every thread, each with its latest call first.
+        text = text[max(text.find("Current thread"), 0) :].partition("\n\n")[0]
+    elif attempt["error"] == "SystemExit":  # As when Hydra has caught the real one, and exits.
+        text = text.rpartition(_CHAINED)[0].rstrip("\n") or text
+    text = _UP_TO_PACKAGE.sub("", text).replace(f'File "{attempt["cwd"]}{os.sep}', 'File "')
+    lines = [plain(line) for line in text.split("\n") if line.strip(" ^~")]
+    for line in lines:
+        line.truncate(_MESSAGE_ROWS * screen.width, overflow="ellipsis")
+    return Part(lines, title, keep_end=not is_crash, weight=4, wraps=True)
+
+
+def _metrics(info: Info, screen: Screen) -> Part:
+    rows = [["", *_LEVELS, "step"]]
+    for name in info["metrics"]:
+        metric = info["metrics"][name]
+        rows.append([name, *(f"{metric[key]:.5g}" for key in _LEVELS), f"{metric['step']:,}"])
+    header, *lines = aligned(rows, screen.width, right_from=1)
+    header.stylize("dim")
+    return Part(lines, "Metrics", header=header, weight=2)
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def _near(path: str, folder: str) -> str:
+    return path.removeprefix(folder + os.sep)
+
+
+def _seconds(moment: str | None) -> float | None:
+    with suppress(TypeError, ValueError):
+        return datetime.fromisoformat(moment or "").timestamp()
+    return None
+
+
+def _local(seconds: float | None, form: str = "%b %d %H:%M") -> str:
+    return time.strftime(form, time.localtime(seconds)) if seconds else ""
