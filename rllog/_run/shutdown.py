@@ -1,22 +1,25 @@
 """Closing the open runs when the process ends, however it ends."""
 
-import os
+import _thread
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.util import Finalize
-from time import monotonic
+from time import monotonic, sleep
 from types import FrameType
 from typing import Protocol
 
 from .._support.errors import warn
+from .._support.platform import STOP_SIGNALS, block_signals, die_of, watch_console
 from .._support.process import at_fork
 from .ending import Failure, failure, fatal_exception, unwatch_exits, watch_exits
 
 STORE_SECONDS, BACKEND_SECONDS = 20.0, 5.0
 """How long after a SIGTERM we wait for the store, and for the others. Slurm allows 30 in all."""
+
+_MAIN_THREAD_GRACE = 0.25
 
 
 class Closable(Protocol):
@@ -30,6 +33,8 @@ class Closable(Protocol):
 
 _watched: dict[Closable, tuple[Finalize, bool]] = {}
 _forking = threading.local()
+_closer: dict[None, int] = {}
+"""The thread that is closing the runs for a stop signal, once there is one."""
 
 
 def watch(run: Closable, handle_sigterm: bool) -> None:
@@ -39,8 +44,11 @@ def watch(run: Closable, handle_sigterm: bool) -> None:
     finalizer = Finalize(None, _close_at_exit, (run, stale), exitpriority=-50)
     _watched[run] = finalizer, handle_sigterm
     watch_exits()
-    if handle_sigterm and _in_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _on_sigterm)
+    if handle_sigterm and _in_main_thread():
+        for number in STOP_SIGNALS:
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, _on_stop_signal)
+        watch_console(_on_console_thread)
 
 
 def forget(run: Closable) -> None:
@@ -48,8 +56,8 @@ def forget(run: Closable) -> None:
         entry[0].cancel()
     if not _watched:
         unwatch_exits()
-    if _in_main_thread() and _installed() and not any(wants for _, wants in [*_watched.values()]):
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if not (_closer or any(wants for _, wants in [*_watched.values()])):
+        _uninstall()
 
 
 def quietly(action: Callable[..., None], *arguments: object) -> None:
@@ -69,13 +77,21 @@ def _close_at_exit(run: Closable, stale: BaseException | None) -> None:
             exec("raise KeyboardInterrupt")
 
 
-def _on_sigterm(number: int, frame: FrameType | None) -> None:
-    runs, start, failure = list(_watched), monotonic(), Failure("SIGTERM")
+def _on_console_thread(number: int) -> None:
+    """Ctrl-Break ends no wait of the main thread, so this one stands in if that does not react."""
+    if number in _installed():
+        _thread.interrupt_main(signal.Signals(number))
+        sleep(_MAIN_THREAD_GRACE)
+        _on_stop_signal(number, None)
+
+
+def _on_stop_signal(number: int, frame: FrameType | None) -> None:
+    runs, start, failure = list(_watched), monotonic(), Failure(signal.Signals(number).name)
 
     def left_of(seconds: float) -> float:
         return max(start + seconds - monotonic(), 0.0)
 
-    if not _installed():
+    if number not in _installed():
         # A later handler, such as Lightning's, calls this one and has its own way to stop.
         for run in runs:
             run.await_store(left_of(STORE_SECONDS))
@@ -83,6 +99,9 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
             quietly(run.flush, left_of(BACKEND_SECONDS))
         return
     try:
+        if _closer.setdefault(None, threading.get_ident()) != threading.get_ident():
+            sleep(left_of(STORE_SECONDS + BACKEND_SECONDS))  # The other thread ends the process.
+            return
         for run in runs:
             run.stop(failure)
         for run in runs:
@@ -90,14 +109,18 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
         for run in runs:
             quietly(run.close, left_of(BACKEND_SECONDS), failure)
     finally:
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-        if os.getpid() == 1:  # A container's first process ignores the default action.
-            os._exit(128 + number)
+        die_of(number)
 
 
-def _installed() -> bool:
-    return signal.getsignal(signal.SIGTERM) is _on_sigterm
+def _installed() -> list[int]:
+    return [number for number in STOP_SIGNALS if signal.getsignal(number) is _on_stop_signal]
+
+
+def _uninstall() -> None:
+    if _in_main_thread():
+        watch_console(None)
+        for number in _installed():
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _in_main_thread() -> bool:
@@ -106,21 +129,20 @@ def _in_main_thread() -> bool:
 
 def _before_fork() -> None:
     # A SIGTERM that reached our handler in a new child would be forgotten, and the child live on.
-    _forking.mask = (
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}) if _installed() else None
-    )
+    _forking.unblock = block_signals(numbers) if (numbers := _installed()) else None
 
 
 def _after_fork() -> None:
-    if (mask := getattr(_forking, "mask", None)) is not None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if unblock := getattr(_forking, "unblock", None):
+        unblock()
 
 
 def _after_fork_in_child() -> None:
     _watched.clear()
+    _closer.clear()
     unwatch_exits()
-    if _installed():
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in _installed():
+        signal.signal(number, signal.SIG_DFL)
     _after_fork()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import IO
 
 from .._convert.tally import Tally
+from .._support.files import patiently
 from .._support.locks import lock, unlock
 from .index import STRETCH_BYTES, Index, Mark
 
@@ -44,7 +45,7 @@ class AppendFile:
 
     def touch(self) -> None:
         """Flush, set a torn tail aside, and make the file even if there is no record for it yet."""
-        with self._open() as file:
+        with patiently(self._open, self.path) as file:
             lock(file)
             try:
                 self._write_pending(file)

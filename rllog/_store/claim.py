@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import IO
 
 from .._support.files import read_json
 from .._support.locks import is_locked, lock, unlock
+from .._support.platform import movable_opener
 from .._support.process import close_private, opening_files, private_files
 from .folder import LOCK, holds_run, info_path
 
@@ -18,7 +20,7 @@ _PATIENCE = 0.3
 def lock_state(folder: Path) -> bool | None:
     """Whether a live process is writing this run; None where no lock can tell. Changes no file."""
     try:
-        with open(folder / LOCK, "rb") as file:
+        with open(folder / LOCK, "rb", opener=movable_opener) as file:
             return is_locked(file)
     except (FileNotFoundError, NotADirectoryError):
         return False
@@ -38,8 +40,9 @@ class Claim:
         self.path, self.shared = path, shared
         path.mkdir(parents=True, exist_ok=True)
         self._made_the_lock = not (path / LOCK).exists()
+        mode = "x+b" if only_new else "a+b"
         with opening_files:
-            self._file = open(path / LOCK, "x+b" if only_new else "a+b", buffering=0)  # noqa: SIM115
+            self._file: IO[bytes] = open(path / LOCK, mode, 0, opener=movable_opener)  # noqa: SIM115
             private_files.add(self._file)
         if not lock(self._file, shared, _PATIENCE):
             close_private(self._file)

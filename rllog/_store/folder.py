@@ -8,7 +8,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from .._support.errors import describe
-from .._support.files import PARTIAL, json_bytes, read_json
+from .._support.files import PARTIAL, FileHeld, json_bytes, patiently, read_json, remove
+from .._support.platform import name_fault
 
 RUN_INFO = "run.json"
 HPARAMS = "hparams.json"
@@ -37,7 +38,31 @@ def check_exp_name(exp_name: object) -> str:
             f"exp_name {exp_name[:60]!r} can't be a folder's name: it has a NUL, or a part of "
             f"over {_MAX_PART_BYTES} bytes."
         )
+    if fault := next(filter(None, map(name_fault, path.parts)), None):
+        raise ValueError(
+            f"exp_name {exp_name!r} can't be a folder's name: {fault}. Letters, digits and "
+            f"'-_=,' are safe on every system."
+        )
     return path.as_posix()
+
+
+def check_spelling(log_dir: Path, exp_name: str) -> None:
+    """Where the disk ignores letter case, `PPO` must not continue the run that is named `ppo`."""
+    folder = log_dir
+    for part in PurePath(exp_name).parts:
+        if not (folder / part).is_dir():
+            return
+        if part not in (names := os.listdir(folder)) and (
+            found := [name for name in names if name.lower() == part.lower()]
+        ):
+            other = folder / found[0] / (log_dir / exp_name).relative_to(folder / part)
+            if holds_run(other):
+                raise ValueError(
+                    f"exp_name {exp_name!r} would continue the run in {other}, as this disk does "
+                    f"not tell upper from lower case. Use that spelling to continue it, or a name "
+                    f"that differs by more than case."
+                )
+        folder /= part
 
 
 def info_path(folder: Path) -> Path:
@@ -47,7 +72,12 @@ def info_path(folder: Path) -> Path:
 
 def hparams_path(folder: Path) -> Path:
     """Our hparams.json. It has another name where somebody else's has that one."""
-    return _ours(folder / HPARAMS, lambda content, data: json_bytes(content) == data)
+    return _ours(folder / HPARAMS, _is_as_we_write_it)
+
+
+def _is_as_we_write_it(content: dict[str, Any], data: bytes) -> bool:
+    # Git on Windows changes line ends.
+    return json_bytes(content) == data.replace(b"\r\n", b"\n")
 
 
 def beside(path: Path) -> Path:
@@ -55,9 +85,9 @@ def beside(path: Path) -> Path:
 
 
 def _ours(path: Path, looks_like_ours: Callable[[dict[str, Any], bytes], bool]) -> Path:
-    with suppress(ValueError, IsADirectoryError):
-        if not beside(path).exists() and (
-            not path.exists() or looks_like_ours(read_json(path), path.read_bytes())
+    with suppress(ValueError):
+        if not (beside(path).exists() or path.is_dir()) and (
+            not path.exists() or looks_like_ours(read_json(path), patiently(path.read_bytes, path))
         ):
             return path
     return beside(path)
@@ -76,12 +106,15 @@ def remove_partial_files(folder: Path) -> None:
             children[:] = {MEDIA, CHECKPOINTS, ABANDONED, BOOKKEEPING}.intersection(children)
         children[:] = [child for child in children if not Path(top, child, LOCK).exists()]
         for file in filter(ours.fullmatch, files):
-            Path(top, file).unlink(missing_ok=True)
+            with suppress(FileHeld):
+                remove(Path(top, file))
 
 
 def event_files(folder: Path) -> list[Path]:
     """In the order in which TensorBoard loads them."""
-    return sorted(path for path in folder.glob("*tfevents*") if path.is_file())
+    # A copy from macOS may have a `._` file of attributes beside each file.
+    paths = (path for path in folder.glob("*tfevents*") if not path.name.startswith("._"))
+    return sorted((path for path in paths if path.is_file()), key=lambda path: path.name)
 
 
 def holds_run(folder: Path) -> bool:

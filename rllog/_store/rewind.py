@@ -8,20 +8,21 @@
 """
 
 import json
-import os
 import shutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .._convert.tally import Series, Tally, by_series
-from .._support.files import read_json, replacing, write_json
+from .._support.files import check_movable, move, patiently, read_json, remove, replacing, write_json
 from .._support.locks import locked
 from .._support.nested import unused
+from .._support.platform import sync_file
 from .._support.pulse import long_task
 from .append import AppendFile
 from .folder import ABANDONED, BOOKKEEPING, checkpoint_path, checkpoint_steps, was_shared
@@ -111,7 +112,7 @@ def carry_out(folder: Path, files: Mapping[Table, AppendFile], plan: Plan | None
         return
     with locked(folder / BOOKKEEPING / "rewind.lock"):
         if not (journal := asdict(plan) if plan else read_json(folder / _JOURNAL)):
-            (folder / _JOURNAL).unlink(missing_ok=True)
+            remove(folder / _JOURNAL)
             return
         copied = journal.pop(_COPIED, None)
         if journal.get("keep_the_rest") and not (plan or copied):
@@ -129,13 +130,15 @@ def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: Plan) -> d
                 file.touch()
                 with long_task():
                     offsets[table.file] = _copy_end(table, file, plan, destination, cut)
+        for name in _files_that_go(folder, plan):
+            check_movable(folder / name)
         if was_shared(folder):  # Each backend may have these writers' records in another order.
             cut.unchanged = {kind: dict.fromkeys(names, 0) for kind, names in cut.removed.items()}
         copied = {"offsets": offsets, "cut": vars(cut), "number": len(read_cuts(folder))}
         write_json(folder / _JOURNAL, {**asdict(plan), _COPIED: copied})
     except Exception:
         # Nothing has changed yet. The caller may log on, and a resume must not cut what it adds.
-        (folder / _JOURNAL).unlink()
+        remove(folder / _JOURNAL)
         raise
     return copied
 
@@ -166,26 +169,35 @@ def _cut(folder: Path, files: Mapping[Table, AppendFile], plan: Plan, copied: An
     destination = plan.abandoned_folder(folder)
     for table, file in files.items():
         if (offset := copied["offsets"].get(table.file)) is not None:
-            with open(file.path, "r+b") as target, open(_kept_path(folder, table), "rb") as kept:
+            with (
+                patiently(partial(open, file.path, "r+b"), file.path) as target,
+                open(_kept_path(folder, table), "rb") as kept,
+            ):
                 target.truncate(target.seek(offset))
                 shutil.copyfileobj(kept, target)
                 target.flush()
-                os.fsync(target.fileno())
+                sync_file(target, only_in_order=True)
             file.cut_at(offset)
-    media = (fields[3] for _, _, fields in MEDIA_TABLE.rows(destination) if fields)
-    checkpoints = (str(path.relative_to(folder)) for path in _late_checkpoints(folder, plan))
-    for name in chain(media, checkpoints):
-        with suppress(ValueError):
-            if (source := media_path(folder, name)).is_file():
-                (destination / name).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(source, destination / name)
+    for name in _files_that_go(folder, plan):
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        move(folder / name, destination / name)
     if copied["offsets"]:
         cuts = [*map(vars, read_cuts(folder)[: copied["number"]]), copied["cut"]]
         with replacing(folder / _LOG, durable=True) as log:
             log.write(json.dumps({"cuts": cuts}).encode())
-    (folder / _JOURNAL).unlink()
+    remove(folder / _JOURNAL)
     for table in files:
-        _kept_path(folder, table).unlink(missing_ok=True)
+        remove(_kept_path(folder, table))
+
+
+def _files_that_go(folder: Path, plan: Plan) -> Iterator[str]:
+    """Media files and checkpoints, by their paths from `folder`, once the rows have been copied."""
+    media = (fields[3] for _, _, fields in MEDIA_TABLE.rows(plan.abandoned_folder(folder)) if fields)
+    checkpoints = (str(path.relative_to(folder)) for path in _late_checkpoints(folder, plan))
+    for name in chain(media, checkpoints):
+        with suppress(ValueError):
+            if media_path(folder, name).is_file():
+                yield name
 
 
 def _kept_path(folder: Path, table: Table) -> Path:

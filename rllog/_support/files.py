@@ -1,13 +1,58 @@
-"""Writes that never leave half a file."""
+"""Writes that never leave half a file, and that wait a moment for one that is held open."""
 
 import json
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+from .errors import WarnOnce
+from .platform import is_held_elsewhere, open_to_move, sync_file
 
 PARTIAL = ".partial"
+_PATIENCE = 2.0
+_T = TypeVar("_T")
+_warn_once = WarnOnce()
+
+
+class FileHeld(PermissionError):
+    """Another program has a file open, which on Windows bars others from changing it."""
+
+
+def patiently(action: Callable[[], _T], *paths: Path) -> _T:
+    """Do something to these files. A viewer or a virus scanner gets a moment to let go of them."""
+    deadline, pause = time.monotonic() + _PATIENCE, 0.001
+    while True:
+        try:
+            return action()
+        except PermissionError as error:
+            held = [path for path in paths if is_held_elsewhere(error, path)]
+            if not held:
+                raise
+            if time.monotonic() > deadline:
+                raise FileHeld(
+                    f"{held[0]} is held open by another program, such as TensorBoard, a "
+                    f"spreadsheet or a video player. Close it there, and try again."
+                ) from error
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file, in place of any that has the name."""
+    patiently(lambda: os.replace(source, target), target, source)
+
+
+def remove(path: Path) -> None:
+    """Delete a file, if it is there."""
+    patiently(lambda: path.unlink(missing_ok=True), path)
+
+
+def check_movable(path: Path) -> None:
+    """Raise `FileHeld` now where `move` or `remove` would."""
+    patiently(lambda: open_to_move(path), path)
 
 
 @contextmanager
@@ -20,10 +65,11 @@ def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
             yield file
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
-        os.replace(partial, path)
+                sync_file(file, only_in_order=True)
+        move(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileHeld):  # The next resume clears it away.
+            remove(partial)
 
 
 def json_bytes(content: Any) -> bytes:
@@ -39,7 +85,7 @@ def write_json(path: Path, content: Any) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file; an empty one if there is no file."""
     try:
-        content = json.loads(path.read_bytes().strip() or b"{}")
+        content = json.loads(patiently(path.read_bytes, path).strip() or b"{}")
     except FileNotFoundError:
         return {}
     except (ValueError, RecursionError) as error:
@@ -51,5 +97,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def sync(path: Path) -> None:
     """Have a file survive the loss of the machine."""
-    with suppress(FileNotFoundError), open(path, "rb") as file:
-        os.fsync(file.fileno())
+    try:
+        # Windows syncs only a file that is open for writing.
+        with suppress(FileNotFoundError), patiently(lambda: open(path, "r+b"), path) as file:
+            sync_file(file)
+    except FileHeld as error:  # A look at a table must not end training.
+        _warn_once(path, f"rllog: a file could not be synced to the disk. {error}")

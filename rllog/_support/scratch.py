@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from .locks import lock
+from .platform import check_private, is_alive, movable_opener
 from .process import close_private, opening_files, private_files
 
 _NAME = re.compile(r"rllog-(\d+)-[0-9a-f]{12}")
@@ -30,33 +31,23 @@ class ScratchFolder:
         check_private(self.path)
         # The lock file gets its name once it is held, so that nobody finds it free.
         with opening_files:
-            self._lock_file = open(self.path / "new", "wb", buffering=0)  # noqa: SIM115
+            self._lock_file = open(self.path / "new", "ab", 0, opener=movable_opener)  # noqa: SIM115
             private_files.add(self._lock_file)
         lock(self._lock_file)
         os.replace(self.path / "new", self.path / _LOCK)
 
     def remove(self) -> None:
+        self._close()  # First: Windows keeps a folder while a file in it is open.
         shutil.rmtree(self.path, ignore_errors=True)
-        self._close()
 
     def _close(self) -> None:
         if self._lock_file:
             close_private(self._lock_file)
 
 
-def check_private(folder: Path) -> None:
-    """Once a folder in /tmp is gone, anybody can make one of its name."""
-    if hasattr(os, "geteuid") and os.geteuid() not in (folder.lstat().st_uid, 0):
-        raise PermissionError(f"{folder} belongs to another user")
-
-
 def maker_is_alive(folder: Path) -> bool:
     match = _NAME.fullmatch(folder.name)
-    with suppress(OSError):
-        if match and os.name == "posix":
-            os.kill(int(match[1]), 0)
-            return True
-    return False
+    return bool(match and is_alive(int(match[1])))
 
 
 def remove_orphans() -> None:
@@ -64,7 +55,9 @@ def remove_orphans() -> None:
     with suppress(OSError):
         for name in filter(_NAME.fullmatch, os.listdir(parent := tempfile.gettempdir())):
             folder = Path(parent, name)
-            with suppress(OSError), open(folder / _LOCK, "r+b") as file:
+            with suppress(OSError):
+                with open(folder / _LOCK, "r+b", opener=movable_opener) as file:
+                    is_free = lock(file, patience=0)
                 # The id alone could be from another machine, and some file systems have no locks.
-                if lock(file, patience=0) and not maker_is_alive(folder):
+                if is_free and not maker_is_alive(folder):
                     shutil.rmtree(folder)

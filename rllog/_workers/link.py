@@ -1,21 +1,56 @@
 """A worker's connection to the process that owns the run."""
 
 import os
-import socket
 import threading
-import time
+from contextlib import suppress
+from functools import partial
 from multiprocessing.util import Finalize
 from pathlib import Path
 
 from .._store.claim import is_held
 from .._support.errors import explain, plural, warn
-from .._support.process import close_private, opening_files, private_files
-from .._support.scratch import check_private, maker_is_alive
+from .._support.platform.channels import SEND_FLAGS, Connection, connect, peek
+from .._support.process import close_private, private_files
 from . import codec
+from .answers import ANSWER, FLUSHED
 
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
-_SEND_BUFFER_BYTES = 1 << 18
-_ADDRESS_PATIENCE = 30.0
+
+class _Line:
+    """One connection, and how many records have gone into it and come out."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.sent = 0
+        self._receipt: int | None = None
+
+    def await_flush(self, timeout: float | None) -> bool:
+        """Whether the owner confirmed it in time."""
+        try:
+            with suppress(OSError):
+                self.connection.settimeout(timeout)
+                self.connection.sendall(codec.FLUSH_FRAME, SEND_FLAGS)
+                return self._note(self.connection.recv(ANSWER.size)) == FLUSHED
+            return False
+        finally:
+            self.connection.settimeout(None)
+
+    def settle(self, failed: int = 0) -> int:
+        """How many records did not arrive, among them those of a send that has just `failed`."""
+        self._note(peek(self.connection, ANSWER.size))
+        if self._receipt is None:
+            return failed
+        missing, self.sent = self.sent + failed - self._receipt, self._receipt
+        return max(missing, 0)
+
+    def _note(self, answer: bytes) -> int | None:
+        number: int | None = ANSWER.unpack(answer)[0] if len(answer) == ANSWER.size else None
+        if number not in (None, FLUSHED):
+            self._receipt = number
+        return number
+
+    def __del__(self) -> None:
+        private_files.discard(self.connection)
+        self.connection.close()
 
 
 class Link:
@@ -25,107 +60,100 @@ class Link:
         self._address, self._run_folder = address, run_folder
         self._confirm = confirm
         """Whether to wait until each record is in the files."""
-        self._socket: socket.socket | None = None
+        self._line: _Line | None = None
         self._lock = threading.RLock()
         self._lost = [0]
         self._gone = self._busy = False
 
     def send(self, frames: bytes, count: int) -> bool:
-        if not (sent := self._exchange(frames, self._confirm, None)):
-            self._lost[0] += count
-        return sent
-
-    def flush(self, timeout: float | None) -> None:
-        if self._socket:
-            self._exchange(b"", True, timeout)
-
-    def _exchange(self, frames: bytes, confirm: bool, timeout: float | None) -> bool:
+        """Send the frames of `count` records. False if they were dropped, and counted."""
         with self._lock:
             if self._gone:
+                self._lost[0] += count
                 return False
             if self._busy:
-                return self._exchange_aside(frames, timeout)
+                return self._send_aside(frames, count, None)
             try:
                 self._busy = True
-                return self._exchange_alone(frames, confirm, timeout)
+                line = self._line or self._connect()
+                if frames:
+                    line.connection.sendall(frames, SEND_FLAGS)
+                line.sent += count
+                if self._confirm:
+                    self._await_flush(line, None)
+                return True
+            except BaseException as error:
+                # After half a frame the stream is of no use. The owner discards that half.
+                if not isinstance(error, OSError):
+                    self._disconnect()
+                    raise
+                self._give_up(explain(error))
+                self._disconnect(failed=count)
+                return False
             finally:
                 self._busy = False
 
-    def _exchange_aside(self, frames: bytes, timeout: float | None) -> bool:
+    def flush(self, timeout: float | None) -> None:
+        """Wait until the owner has written what was sent."""
+        with self._lock:
+            if self._line and self._busy:
+                self._send_aside(b"", 0, timeout)
+            elif line := self._line:
+                try:
+                    self._busy = True
+                    self._await_flush(line, timeout)
+                finally:
+                    self._busy = False
+
+    def _send_aside(self, frames: bytes, count: int, timeout: float | None) -> bool:
         """For a signal handler, which may have interrupted half a frame and may never return."""
-        spare = Link(self._address, True, self._run_folder)
+        spare = Link(self._address, False, self._run_folder)
         try:
-            return spare._exchange(frames, True, timeout)
+            sent = spare.send(frames, count)
+            spare.flush(timeout)
+            return sent
         finally:
             spare._disconnect()
 
-    def _exchange_alone(self, frames: bytes, confirm: bool, timeout: float | None) -> bool:
-        try:
-            connection = self._socket or self._connect()
-            if frames:
-                connection.sendall(frames, _NO_SIGPIPE)
-        except BaseException as error:
-            # After half a frame the stream is of no use. The owner discards that half.
-            self._disconnect()
-            if not isinstance(error, OSError):
-                raise
-            self._give_up(error)
-            return False
-        if confirm:
-            self._await_flush(connection, timeout)
-        return True
-
-    def _await_flush(self, connection: socket.socket, timeout: float | None) -> None:
+    def _await_flush(self, line: _Line, timeout: float | None) -> None:
         answered = False
         try:
-            connection.settimeout(timeout)
-            connection.sendall(codec.FLUSH_FRAME, _NO_SIGPIPE)
-            answered = bool(connection.recv(1))
-            connection.settimeout(None)
-        except OSError:
-            pass
+            answered = line.await_flush(timeout)
         finally:
             if not answered:  # A late answer would be taken for the next one.
                 self._disconnect()
 
-    def _connect(self) -> socket.socket:
-        self._await_address()
-        with opening_files:
-            self._socket = socket.socket(socket.AF_UNIX)
-            private_files.add(self._socket)
-        self._socket.settimeout(None)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-        self._socket.connect(self._address)
-        return self._socket
+    def _connect(self) -> _Line:
+        line = _Line(connect(self._address, partial(is_held, self._run_folder)))
+        self._last_look = Finalize(self, _report_unread, (line,), exitpriority=-100)
+        self._line = line
+        return line
 
-    def _await_address(self) -> None:
-        """If the temp folder was cleaned, an owner that is alive puts its socket back."""
-        deadline = time.monotonic() + _ADDRESS_PATIENCE
-        folder = Path(self._address).parent
-        while not os.path.exists(self._address) and time.monotonic() < deadline:
-            if not (maker_is_alive(folder) and is_held(self._run_folder)):
-                break
-            time.sleep(0.02)
-        check_private(folder)
+    def _disconnect(self, failed: int = 0) -> None:
+        line, self._line = self._line, None
+        if line:
+            self._last_look.cancel()
+            failed = line.settle(failed)
+            close_private(line.connection)
+        if failed:
+            self._give_up("the run was closed")
+            self._lost[0] += failed
 
-    def _disconnect(self) -> None:
-        connection, self._socket = self._socket, None
-        if connection:
-            close_private(connection)
+    def _give_up(self, reason: str) -> None:
+        if not self._gone:
+            self._gone = True
+            warn(
+                f"rllog: process {os.getpid()} can't reach the run's owner, so what it logs is "
+                f"dropped ({reason}). The run is closed, its process has ended, or it is on "
+                f"another machine (see rllog.integrations.ray)."
+            )
+            self._lost = report_at_exit()
 
-    def _give_up(self, error: OSError) -> None:
-        self._gone = True
-        warn(
-            f"rllog: process {os.getpid()} can't reach the run's owner, so what it logs is dropped "
-            f"({explain(error)}). The run is closed, its process has ended, or it is on another "
-            f"machine (see rllog.integrations.ray)."
-        )
-        self._lost = report_at_exit()
 
-    def __del__(self) -> None:
-        if self._socket:
-            private_files.discard(self._socket)
-            self._socket.close()
+def _report_unread(line: _Line) -> None:
+    """For a worker that has logged nothing since the owner closed the run."""
+    if missing := line.settle():
+        _report([missing])
 
 
 def report_at_exit() -> list[int]:

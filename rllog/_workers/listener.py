@@ -1,10 +1,6 @@
 """The owner's end of its workers' connections."""
 
-import os
-import selectors
-import socket
-import tempfile
-from collections import deque
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -12,14 +8,15 @@ from typing import Any, TypeAlias
 from .._convert.ledger import Draft, Points
 from .._support.cache import Cache
 from .._support.errors import WarnOnce, explain, warn
-from .._support.process import close_private, opening_files, private_files
-from .._support.scratch import ScratchFolder, remove_orphans
+from .._support.platform.channels import SEND_FLAGS, Connection, Hub
+from .._support.process import opening_files
+from .._support.scratch import remove_orphans
 from . import codec
+from .answers import ANSWER, FLUSHED
 
 _READ_BYTES = 1 << 20
-_MAX_ADDRESS_BYTES = 100
 
-Worker: TypeAlias = socket.socket
+Worker: TypeAlias = Connection
 
 
 class Listener:
@@ -34,158 +31,81 @@ class Listener:
         on_flush: Callable[[Worker], None],
     ) -> None:
         self._deliver, self._on_flush = deliver, on_flush
-        self._buffers: dict[socket.socket, bytearray] = {}
+        self._buffers: dict[Worker, bytearray] = {}
+        self._taken: Counter[Worker] = Counter()
+        """How many records have come over each connection."""
         self._names: Cache[bytes, str] = Cache(bytes.decode)
-        self._warn_once = WarnOnce()
-        # poll keeps no state in the kernel that a forked child could disturb, as epoll does.
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        with opening_files:
-            self._waker, self._bell = socket.socketpair()
-            private_files.update((self._waker, self._bell))
-        self._waker.setblocking(False)
-        self._bell.setblocking(False)
-        self._selector.register(self._waker, selectors.EVENT_READ)
-        self._server: socket.socket | None = None
-        self._unregistered: deque[socket.socket] = deque()
         self._wanted = False
-        too_deep = len(os.fsencode(tempfile.gettempdir())) > _MAX_ADDRESS_BYTES - 40
-        self._folder = ScratchFolder("/tmp" if too_deep else None)
-        self.address = os.path.join(self._folder.path, "socket")
+        warn_once = WarnOnce()
+        self._hub = Hub(lambda what, error: warn_once(what, f"rllog: {what} ({explain(error)})."))
+        self.address = self._hub.address
         remove_orphans()
 
     def listen(self) -> bool:
-        """Make the socket, for any thread. Says whether the pump has to take note of it."""
+        """Let workers connect, for any thread. Says whether the pump has to take note of it."""
         with opening_files:
             wanted, self._wanted = self._wanted, True
             if not wanted:
-                self._bind()
+                self._hub.listen()
         return not wanted
 
     def check_address(self) -> None:
-        """Clusters clean their temp folders under running jobs. Workers wait for this."""
-        if self._server and not os.path.exists(self.address):
-            self._bind()
-
-    def _bind(self) -> None:
-        try:
-            with opening_files:
-                server = socket.socket(socket.AF_UNIX)
-                private_files.add(server)
-            self._folder.make()
-            server.bind(self.address)
-            server.listen(socket.SOMAXCONN)
-            server.setblocking(False)
-            self._unregistered.append(server)
-        except (OSError, AttributeError) as error:
-            self._warn_once("bind", f"rllog: workers can't log to this run ({explain(error)}).")
-
-    def _register_server(self) -> None:
-        while self._unregistered:
-            self._stop_listening()
-            self._server = self._unregistered.popleft()
-            self._selector.register(self._server, selectors.EVENT_READ)
-
-    def _stop_listening(self) -> None:
-        if self._server:
-            self._accept()
-            self._selector.unregister(self._server)
-            close_private(self._server)
-            self._server = None
+        """Put the address back if something has cleaned it away."""
+        self._hub.check_address()
 
     def wait(self, timeout: float) -> None:
         """Until a worker has sent something, or `wake` is called."""
-        self._register_server()
-        self._selector.select(timeout)
+        self._hub.wait(timeout)
 
     def wake(self) -> None:
         """End a `wait`. It takes no lock, so any thread or signal handler may call it."""
-        with suppress(OSError):
-            self._bell.send(b"\0")
+        self._hub.wake()
 
     def was_woken(self) -> bool:
         """Whether `wake` was called since this was last asked."""
-        with suppress(BlockingIOError):
-            return bool(self._waker.recv(4096))
-        return False
+        return self._hub.was_woken()
 
     def confirm_flush(self, worker: Worker) -> None:
-        with suppress(OSError):
-            worker.send(b"\0", getattr(socket, "MSG_NOSIGNAL", 0))
+        _answer(worker, FLUSHED)
 
     def release(self) -> None:
         """After `close`, when nothing will wait again."""
-        close_private(self._waker)
-        close_private(self._bell)
+        self._hub.release()
 
     def receive(self) -> bool:
         """Take in all that workers had sent before this call. Says whether more may be coming."""
-        self._register_server()
-        ready = self._ready()
-        if self._server in ready:
-            self._accept()
-            ready = self._ready()
-        connections = [source for source in ready if source in self._buffers]
-        for connection in connections:
-            self._read(connection)
-        return bool(connections)
+        workers = self._hub.readable()
+        for worker in workers:
+            if not self._read(worker):
+                self._drop(worker)
+        return bool(workers)
 
     def close(self) -> None:
-        """Every send either is read here, or fails in its worker."""
+        """Every send either is read here, or is counted as lost by its worker."""
         with opening_files:
             self._wanted = True  # Too late.
-        self._register_server()
-        if self._server:
-            self._folder.remove()
-        self._stop_listening()
-        for connection in list(self._buffers):
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RD)
-            while self._read(connection):
-                pass
-            if connection in self._buffers:
-                self._drop(connection)
-        self._selector.close()
+        for worker in self._hub.stop_listening():
+            self._read(worker)
+            self._drop(worker)
 
-    def _ready(self) -> list[Any]:
-        return [key.fileobj for key, _ in self._selector.select(0)]
-
-    def _accept(self) -> None:
-        while self._server:
-            try:
-                with opening_files:
-                    connection, _ = self._server.accept()
-                    private_files.add(connection)
-            except BlockingIOError:
-                return
-            except OSError as error:
-                self._warn_once("accept", f"rllog: a worker has to wait ({explain(error)}).")
-                return
-            connection.setblocking(False)
-            self._buffers[connection] = bytearray()
-            self._selector.register(connection, selectors.EVENT_READ)
-
-    def _read(self, connection: socket.socket) -> bool:
-        """One read takes more than a socket holds."""
+    def _read(self, worker: Worker) -> bool:
+        """False if the connection has ended. One read takes more than a connection holds."""
         try:
-            data = connection.recv(_READ_BYTES)
+            data = worker.recv(_READ_BYTES)
         except BlockingIOError:
-            return False
+            return True
         except OSError:
-            data = b""
-        if not data:
-            self._drop(connection)
             return False
-        buffer = self._buffers[connection]
+        buffer = self._buffers.setdefault(worker, bytearray())
         buffer += data
         try:
-            del buffer[: self._parse(buffer, connection)]
+            del buffer[: self._parse(buffer, worker)]
         except Exception as error:
             warn(f"rllog: a worker sent something unreadable ({explain(error)}).")
-            self._drop(connection)
             return False
-        return True
+        return bool(data)
 
-    def _parse(self, buffer: bytearray, connection: socket.socket) -> int:
+    def _parse(self, buffer: bytearray, worker: Worker) -> int:
         """Deliver the whole frames, and return where they end."""
         position, size, names = 0, len(buffer), self._names
         head, head_size = codec.HEAD.unpack_from, codec.HEAD.size
@@ -201,21 +121,30 @@ class Listener:
                 name = names[bytes(buffer[body + scalar_size : position])]
                 points.append((name, value, step if kind == codec.SCALAR else None, wall_time))
                 continue
-            self._deliver_scalars(points)
+            self._deliver_scalars(points, worker)
             if kind == codec.FLUSH:
-                self._on_flush(connection)
+                self._on_flush(worker)
             else:
-                self._deliver(codec.decode(buffer[body:position]))
-        self._deliver_scalars(points)
+                self._take(codec.decode(buffer[body:position]), worker)
+        self._deliver_scalars(points, worker)
         return position
 
-    def _deliver_scalars(self, points: list[Any]) -> None:
+    def _deliver_scalars(self, points: list[Any], worker: Worker) -> None:
         if points:
-            self._deliver(Points.from_tuples(points))
+            self._take(Points.from_tuples(points), worker)
             points.clear()
 
-    def _drop(self, connection: socket.socket) -> None:
-        if self._buffers.pop(connection):
+    def _take(self, draft: Draft, worker: Worker) -> None:
+        self._taken[worker] += draft._count
+        self._deliver(draft)
+
+    def _drop(self, worker: Worker) -> None:
+        if self._buffers.pop(worker, None):
             warn("rllog: a worker was stopped in the middle of a log call; that record is lost.")
-        self._selector.unregister(connection)
-        close_private(connection)
+        _answer(worker, self._taken.pop(worker, 0))
+        self._hub.drop(worker)
+
+
+def _answer(worker: Worker, number: int) -> None:
+    with suppress(OSError):
+        worker.sendall(ANSWER.pack(number), SEND_FLAGS)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._convert import calls
+from .._support.console import ConsoleHandler
 from .._support.nested import tree_lines
 
 _FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S")
@@ -29,7 +30,7 @@ def setup_logging(
     logger.setLevel(level.upper() if isinstance(level, str) else level)
     earlier = [handler for handler in logger.handlers if hasattr(handler, _OURS)]
     others = [handler for handler in _handlers_of(logger) if handler not in earlier]
-    added: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+    added: list[logging.Handler] = [ConsoleHandler(sys.stdout)]
     if filename is not None:
         path = os.path.abspath(os.path.expanduser(filename))
         if all(getattr(handler, "baseFilename", None) != path for handler in others):

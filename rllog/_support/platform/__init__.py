@@ -1,13 +1,30 @@
 """All that differs between Linux, macOS and Windows. No other module asks which it runs on.
 
-`posix` and `windows` define the same names for files and locks, and this module picks one set.
+| Job | Linux and macOS | Windows | Picked by |
+|---|---|---|---|
+| Files, locks, names, processes and signals | `posix` | `windows` | This module |
+| Workers' connections | `sockets` | `pipes` | `channels` |
 """
 
 import sys
 
 if sys.platform == "win32":
-    from .windows import is_held_elsewhere, long_path, open_to_move, sync_file, take_lock, unlock
+    from . import windows as _system
 else:
-    from .posix import is_held_elsewhere, long_path, open_to_move, sync_file, take_lock, unlock
+    from . import posix as _system
 
-__all__ = ["is_held_elsewhere", "long_path", "open_to_move", "sync_file", "take_lock", "unlock"]
+take_lock = _system.take_lock
+unlock = _system.unlock
+sync_file = _system.sync_file
+is_held_elsewhere = _system.is_held_elsewhere
+open_to_move = _system.open_to_move
+movable_opener = _system.movable_opener
+long_path = _system.long_path
+long_tree = _system.long_tree
+name_fault = _system.name_fault
+check_private = _system.check_private
+is_alive = _system.is_alive
+STOP_SIGNALS = _system.STOP_SIGNALS
+die_of = _system.die_of
+block_signals = _system.block_signals
+watch_console = _system.watch_console

@@ -1,4 +1,4 @@
-"""Files and locks on Linux and macOS."""
+"""Files, locks, names, processes and signals on Linux and macOS."""
 
 import sys
 
@@ -6,12 +6,17 @@ assert sys.platform != "win32"
 
 import fcntl
 import os
+import signal
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 # From macOS's <sys/fcntl.h>. Python does not name the second.
 _F_FULLFSYNC, _F_BARRIERFSYNC = 51, 85
+
+STOP_SIGNALS: tuple[int, ...] = (signal.SIGTERM,)
+"""Those that ask a process to end, and by default end it at once."""
 
 
 def take_lock(file: IO[bytes], shared: bool, wait: bool) -> bool | None:
@@ -56,6 +61,56 @@ def open_to_move(path: Path) -> None:
     """Raise `PermissionError` if a program that has the file open would stop a rename."""
 
 
+def movable_opener(path: str, flags: int) -> int:
+    """For `open`, of a file that is only locked: it can be renamed or deleted while it is open."""
+    return os.open(path, flags, 0o666)
+
+
 def long_path(path: Path, room: int = 0) -> Path:
     """A spelling of `path` that the system takes, also with `room` more characters behind it."""
     return path
+
+
+def long_tree(root: Path) -> Path:
+    """A spelling of `root` by which the system reaches all that is below it."""
+    return root
+
+
+def name_fault(name: str) -> str | None:
+    """What this system has against a file or folder of that name, if anything."""
+    return "it has a '/'" if "/" in name else None
+
+
+def check_private(folder: Path) -> None:
+    """Once a folder in /tmp is gone, anybody can make one of its name."""
+    if os.geteuid() not in (folder.lstat().st_uid, 0):
+        raise PermissionError(f"{folder} belongs to another user")
+
+
+def is_alive(pid: int) -> bool:
+    """Whether this user has a process of that id."""
+    with suppress(OSError, OverflowError):
+        os.kill(pid, 0)
+        return True
+    return False
+
+
+def die_of(number: int) -> None:
+    """End the process as the signal would have without a handler."""
+    signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    if os.getpid() == 1:  # A container's first process ignores the default action.
+        os._exit(128 + number)
+
+
+def block_signals(numbers: Iterable[int]) -> Callable[[], object]:
+    """Hold these back from this thread, until what is returned is called."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    return lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def watch_console(on_stop: Callable[[int], None] | None) -> None:
+    """Have another thread call `on_stop(signal)` for a stop signal that ends no wait. None undoes.
+
+    Here a signal interrupts whatever the main thread waits for, so there is nothing to do.
+    """
