@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from google_crc32c import value as crc32c
 from PIL import Image, ImageSequence
 from tensorboard.compat.proto.event_pb2 import Event
@@ -17,6 +19,25 @@ from tensorboard.compat.proto.event_pb2 import Event
 from rllog import BatchLogger, Logger
 
 ROOT = Path(__file__).parent.parent
+WINDOWS = sys.platform == "win32"
+KILLED = 9 if WINDOWS else -9
+"""The exit status after `os.kill(pid, 9)`, which on Windows too ends a process at once."""
+
+STOP = signal.SIGBREAK if WINDOWS else signal.SIGTERM
+"""The signal by which another process asks one to end."""
+
+
+def died_of(number):
+    """The exit status of a process that SIGINT or `STOP` has ended."""
+    return 0xC000013A if WINDOWS else -number
+
+
+def needs_posix(what):
+    return pytest.mark.skipif(WINDOWS, reason=f"Windows has no {what}")
+
+
+needs_fork = needs_posix("fork")
+needs_windows = pytest.mark.skipif(not WINDOWS, reason="only Windows has this")
 
 
 def csv_rows(folder, file="scalars.csv"):
@@ -92,7 +113,7 @@ def contents(folder):
 
 
 def script(source, name="script.py"):
-    Path(name).write_text(textwrap.dedent(source))
+    Path(name).write_text(textwrap.dedent(source), encoding="utf-8")
     return name
 
 

@@ -36,15 +36,17 @@ install() {
     # The installed metadata stays, for its entry points. The code is the working tree's.
     rm -r "$packages/rllog" "$packages/hydra_plugins"
     echo ../../../.. >"$packages/rllog.pth"
-    wine wineboot --init </dev/null 2>&1 | cat
+    wine winecfg -v win10 </dev/null 2>&1 | cat
 }
 
 if [ "${1-}" = install ]; then
     install
     exit
 fi
+# Without cached bytecode each of the tests' many processes takes seconds to start.
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX='C:\pycache'
 # Python fails to start under Wine unless its output is a pipe, which would hide its exit status.
-unset PYTHONPATH
 status=$(mktemp)
 trap 'rm -f "$status"' EXIT
 { wine "$home/python/python.exe" "$@" </dev/null 2>&1 && echo 0 >"$status" || echo $? >"$status"; } | cat

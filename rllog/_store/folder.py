@@ -9,7 +9,7 @@ from typing import Any
 
 from .._support.errors import describe
 from .._support.files import PARTIAL, FileHeld, json_bytes, patiently, read_json, remove
-from .._support.platform import name_fault
+from .._support.platform import long_path, name_fault
 
 RUN_INFO = "run.json"
 HPARAMS = "hparams.json"
@@ -22,6 +22,7 @@ BOOKKEEPING = ".rllog"
 LOCK = ".lock"
 _SHARED = "shared"
 _MAX_PART_BYTES = 220  # File systems allow 255; a timestamp and a number may follow.
+_LONGEST_INSIDE = 130  # A timestamp, and the path of an abandoned media file.
 
 
 def check_exp_name(exp_name: object) -> str:
@@ -44,6 +45,11 @@ def check_exp_name(exp_name: object) -> str:
             f"'-_=,' are safe on every system."
         )
     return path.as_posix()
+
+
+def with_room(root: Path, exp_name: str = "") -> Path:
+    """`root`, spelt so that no file of the run `exp_name` in it has too long a path for Windows."""
+    return long_path(root, len(exp_name) + _LONGEST_INSIDE)
 
 
 def check_spelling(log_dir: Path, exp_name: str) -> None:

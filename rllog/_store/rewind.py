@@ -13,13 +13,20 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .._convert.tally import Series, Tally, by_series
-from .._support.files import check_movable, move, patiently, read_json, remove, replacing, write_json
+from .._support.files import (
+    check_movable,
+    move,
+    open_to_change,
+    read_json,
+    remove,
+    replacing,
+    write_json,
+)
 from .._support.locks import locked
 from .._support.nested import unused
 from .._support.platform import sync_file
@@ -170,7 +177,7 @@ def _cut(folder: Path, files: Mapping[Table, AppendFile], plan: Plan, copied: An
     for table, file in files.items():
         if (offset := copied["offsets"].get(table.file)) is not None:
             with (
-                patiently(partial(open, file.path, "r+b"), file.path) as target,
+                open_to_change(file.path) as target,
                 open(_kept_path(folder, table), "rb") as kept,
             ):
                 target.truncate(target.seek(offset))
@@ -192,7 +199,9 @@ def _cut(folder: Path, files: Mapping[Table, AppendFile], plan: Plan, copied: An
 
 def _files_that_go(folder: Path, plan: Plan) -> Iterator[str]:
     """Media files and checkpoints, by their paths from `folder`, once the rows have been copied."""
-    media = (fields[3] for _, _, fields in MEDIA_TABLE.rows(plan.abandoned_folder(folder)) if fields)
+    media = (
+        fields[3] for _, _, fields in MEDIA_TABLE.rows(plan.abandoned_folder(folder)) if fields
+    )
     checkpoints = (str(path.relative_to(folder)) for path in _late_checkpoints(folder, plan))
     for name in chain(media, checkpoints):
         with suppress(ValueError):

@@ -50,6 +50,11 @@ def remove(path: Path) -> None:
     patiently(lambda: path.unlink(missing_ok=True), path)
 
 
+def open_to_change(path: Path) -> IO[bytes]:
+    """An existing file, to read and to write."""
+    return patiently(lambda: open(path, "r+b"), path)
+
+
 def check_movable(path: Path) -> None:
     """Raise `FileHeld` now where `move` or `remove` would."""
     patiently(lambda: open_to_move(path), path)
@@ -99,7 +104,7 @@ def sync(path: Path) -> None:
     """Have a file survive the loss of the machine."""
     try:
         # Windows syncs only a file that is open for writing.
-        with suppress(FileNotFoundError), patiently(lambda: open(path, "r+b"), path) as file:
+        with suppress(FileNotFoundError), open_to_change(path) as file:
             sync_file(file)
     except FileHeld as error:  # A look at a table must not end training.
         _warn_once(path, f"rllog: a file could not be synced to the disk. {error}")
