@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -252,6 +253,16 @@ class StoredRun:
     def names(self) -> list[str]:
         """The names of the scalars, sorted."""
         return sorted({*self._scalars, *self._unread})
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """How the run started and ended, as plain data: the facts that `rllog show` tells.
+
+        It is read from the run's folder when it is first asked for.
+        """
+        from ._info import run_info
+
+        return run_info(self.path, self)
 
     def scalars(self, name: str) -> Series:
         """Every point of one scalar.

@@ -11,7 +11,7 @@ from typer import Option
 from .._support.errors import choices
 from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
-from . import _ls, _results
+from . import _ls, _results, _show
 from ._reading import Folder, Step, Where, read
 from ._terminal import print_table, track
 
@@ -52,6 +52,7 @@ def _options(
 
 
 _app.command("ls")(_ls.ls)
+_app.command("show")(_show.show)
 _app.command("plot")(_results.plot)
 _app.command("table")(_results.table)
 _app.command("report")(_results.report)
