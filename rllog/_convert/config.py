@@ -1,31 +1,34 @@
 """Any config to a nested dict that JSON can hold, resolved and with its secrets masked."""
 
-import dataclasses
-import enum
 import math
-import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence, Set
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._support.errors import describe, shorten
+from .._support.errors import describe, shorten, warn
+from . import config_objects as objects
 from . import secrets
 from .arrays import is_tensor, to_array
 from .config_size import MAX_DEPTH, MAX_VALUES, check_size, check_totals, too_deep
+from .config_text import Opaque, element_count, is_simple, name_of, opaque_name, to_leaf
+from .config_text import to_utf8 as to_utf8
 from .interpolations import check_interpolations
-from .mappings import is_mapping, is_series, items_of
-from .scalars import plain_str
+from .mappings import is_mapping
 
 # Python neither writes nor reads a longer integer as text.
 _MAX_DIGITS = 4300
 _INT_LIMIT = 10**_MAX_DIGITS
 _LONGEST_SECRET_ENDING = 32
 _PLAIN_LEAVES = (str, int, float, bool, type(None))
+# Past these, a plain object holds data or the state of a program, and not settings.
+_MOST_IN_OBJECT, _LONGEST_IN_OBJECT = 10_000, 1000
+_MOST_NAMED_IN_WARNING = 10
+
+_warned_of: set[tuple[str, str]] = set()
 
 
 @dataclass
@@ -36,32 +39,57 @@ class _Interpolated:
     source: str
 
 
+class _NotSettings(Exception):
+    """A plain object turned out to hold more than settings would."""
+
+
 def to_config(cfg: Any) -> tuple[dict[str, Any], frozenset[str]]:
-    """The plain config, and the secrets that were masked in it."""
-    if (items := _items(cfg)) is None:
+    """The plain config, and the secrets that were masked in it. Warns of opaque values."""
+    cfg = objects.held_value(cfg)
+    items = _items(cfg)
+    if items is None and objects.could_be_settings(cfg):
+        items = objects.attributes(cfg).items() or None
+    if items is None:
         raise TypeError(
-            f"got {describe(cfg)}. Pass a mapping, an OmegaConf config, a dataclass or a Namespace."
+            f"got {describe(cfg)}. Pass a mapping, an OmegaConf config, a dataclass, a Namespace, "
+            f"or an object or class whose attributes are the settings."
         )
     check_size(cfg)
     reader = _Reader()
     tree = reader.read_items(cfg, items, "", 0)
     known = reader.secrets | {*secrets.from_environment().values()}
+    _warn_of_opaque(reader.opaque, known)
     return _masked(tree, known, reader.secrets, False), frozenset(reader.secrets)
 
 
-def to_utf8(text: str) -> str:
-    """Text with any lone surrogate spelt out, as comes from a file name that is not UTF-8."""
-    return plain_str(text).encode(errors="backslashreplace").decode()
+def _warn_of_opaque(found: list[tuple[str, str]], known: set[str]) -> None:
+    if not (new := [pair for pair in dict.fromkeys(found) if pair not in _warned_of]):
+        return
+    _warned_of.update(new)
+    named = ", ".join(
+        f"{shorten(path, 80)} as {shorten(secrets.mask(text, known), 120)}"
+        for path, text in new[:_MOST_NAMED_IN_WARNING]
+    )
+    more = len(new) - _MOST_NAMED_IN_WARNING
+    warn(
+        f"rllog: the config stores {named}{f' and {more:,} more' if more > 0 else ''}. That is "
+        f"only a name, so runs that differ there look alike. Log the settings behind it as well."
+    )
 
 
 class _Reader:
-    """Walks one config, and gathers the secrets that it masks on the way."""
+    """Walks one config, and gathers the secrets that it masks and the opaque values on the way."""
 
     def __init__(self) -> None:
         self.secrets: set[str] = set()
+        self.opaque: list[tuple[str, str]] = []
         self._secret_names: set[str] = set()
         self._values = self._characters = 0
         self._roots: list[Any] = []
+        self._owners: list[int] = []
+        self._end_of_object: int | None = None
+        """Inside a plain object, the count of values at which it is given up."""
+        self._given_up: set[int] = set()
 
     def read(self, value: Any, path: str, depth: int) -> Any:
         """`path` is the dotted key that leads to `value`."""
@@ -72,15 +100,55 @@ class _Reader:
             draws_on_secret = any(name in value.source for name in self._secret_names)
             return _Interpolated(plain, value.source) if draws_on_secret else plain
         self._count(values=1)
-        if type(value) not in _PLAIN_LEAVES:
-            if hasattr(type(value), "__array__") and not is_mapping(value):
-                value = _array_as_list(value, path)
-            if (items := _items(value)) is not None:
-                return self.read_items(value, items, path, depth)
-            if (elements := _elements(value)) is not None:
-                self._find_reachable_secrets(value)
-                return [self.read(element, path, depth + 1) for element in elements]
-        leaf = _leaf(value)
+        if type(value) in _PLAIN_LEAVES:
+            return self._read_leaf(value, path)
+        value = objects.held_value(value)
+        if self._end_of_object is not None and (
+            id(value) in self._owners or element_count(value) > _LONGEST_IN_OBJECT
+        ):
+            return self._read_leaf(opaque_name(value), path)
+        if hasattr(type(value), "__array__") and not is_mapping(value):
+            value = _array_as_list(value, path)
+        if (items := _items(value)) is not None:
+            return self.read_items(value, items, path, depth)
+        if (elements := _elements(value)) is not None:
+            self._find_reachable_secrets(value)
+            return [self.read(element, path, depth + 1) for element in elements]
+        if is_simple(value) or secrets.is_secret_key(path[-_LONGEST_SECRET_ENDING:]):
+            return self._read_leaf(value, path)
+        found = self._guarded(value, partial(self._read_object, value, path, depth))
+        return self._read_leaf(value, path) if found is None else found
+
+    def read_items(self, owner: Any, items: objects.Items, path: str, depth: int) -> dict[str, Any]:
+        self._find_reachable_secrets(owner)
+        self._owners.append(id(owner))
+        result: dict[str, Any] = {}
+        for raw_key, value in items:
+            key = str(to_leaf(raw_key, self))
+            if key in result:
+                raise ValueError(f"two keys of one mapping both read {key!r} as text. Rename one.")
+            result[key] = self._read_item(key, value, path, depth)
+        for key, value in objects.undeclared_items(owner):
+            found = self._guarded(value, partial(self._read_item, key, value, path, depth))
+            if found is None and value is not None:
+                found = self._read_item(key, opaque_name(value), path, depth)
+            result[key] = found
+        self._owners.pop()
+        return result
+
+    def read_apart(self, node: Any) -> Any:
+        """An OmegaConf config that a function has captured, resolved and masked."""
+        config, masked = to_config({"captured": node})
+        self.secrets |= masked
+        return config["captured"]
+
+    def _read_item(self, key: str, value: Any, path: str, depth: int) -> Any:
+        # Backends with flat tables spell out the whole path of every key.
+        self._count(characters=len(path) + len(key))
+        return self.read(value, f"{path}.{key}" if path else key, depth + 1)
+
+    def _read_leaf(self, value: Any, path: str) -> Any:
+        leaf = value if type(value) is Opaque else to_leaf(value, self)
         if type(leaf) is int and abs(leaf) >= _INT_LIMIT:
             raise ValueError(
                 f"the int under {shorten(path, 80)} has over {_MAX_DIGITS:,} digits. Leave it out."
@@ -92,30 +160,62 @@ class _Reader:
         if secrets.holds_secret(path[-_LONGEST_SECRET_ENDING:], leaf):
             self.secrets.add(str(leaf))
             return secrets.MASK
+        if type(leaf) is Opaque:
+            leaf = to_utf8(leaf)
+            self.opaque.append((path, leaf))
         return leaf
 
-    def read_items(
-        self, owner: Any, items: Iterable[tuple[Any, Any]], path: str, depth: int
-    ) -> dict[str, Any]:
-        self._find_reachable_secrets(owner)
-        result: dict[str, Any] = {}
-        for raw_key, value in items:
-            key = str(_leaf(raw_key))
-            if key in result:
-                raise ValueError(f"two keys of one mapping both read {key!r} as text. Rename one.")
-            # Backends with flat tables spell out the whole path of every key.
-            self._count(characters=len(path) + len(key))
-            result[key] = self.read(value, f"{path}.{key}" if path else key, depth + 1)
-        return result
+    def _read_object(self, value: Any, path: str, depth: int) -> dict[str, Any] | None:
+        """The attributes of a plain object or class, or None if its text stands for it."""
+        if id(value) in self._owners:
+            return None
+        if objects.is_settings(value):
+            found = self.read_items(value, objects.attributes(value).items(), path, depth)
+            return found if found or objects.is_empty_section(value) else None
+        if callable(value) or objects.has_own_text(value) or not objects.could_be_settings(value):
+            return None
+        # It has methods. A schedule or a noise is told by its class and values; an agent is not.
+        opaque_before = len(self.opaque)
+        found = self.read_items(value, objects.attributes(value).items(), path, depth)
+        if len(self.opaque) > opaque_before:
+            del self.opaque[opaque_before:]
+            return None
+        return {"_target_": name_of(type(value)), **found} if found else None
+
+    def _guarded(self, value: Any, read: Callable[[], Any]) -> Any:
+        """Reads within small limits, since anything may hang from an object. None if that fails."""
+        if self._end_of_object is not None:
+            return read()
+        if id(type(value)) in self._given_up:
+            return None
+        counts, opaque, owners = (
+            (self._values, self._characters),
+            len(self.opaque),
+            len(self._owners),
+        )
+        self._end_of_object = self._values + _MOST_IN_OBJECT
+        try:
+            return read()
+        except Exception:
+            # Or each node of a graph in a list would be walked as far again.
+            if type(value).__module__ != "builtins":
+                self._given_up.add(id(type(value)))
+            self._values, self._characters = counts
+            del self.opaque[opaque:], self._owners[owners:]
+            return None
+        finally:
+            self._end_of_object = None
 
     def _count(self, values: int = 0, characters: int = 0) -> None:
         self._values += values
         self._characters += characters
+        if self._end_of_object is not None and self._values > self._end_of_object:
+            raise _NotSettings
         check_totals(self._values, self._characters)
 
     def _find_reachable_secrets(self, node: Any) -> None:
         """An interpolation can reach any key of the root config, logged or not."""
-        if not _is_omegaconf(node):
+        if not objects.is_omegaconf(node):
             return
         root = node._get_root()
         if any(root is seen for seen in self._roots):
@@ -150,11 +250,6 @@ def _masked(value: Any, known: set[str], reachable: set[str], interpolated: bool
     return secrets.MASK if interpolated and str(value) in reachable else value
 
 
-def _is_omegaconf(value: object) -> bool:
-    container = getattr(sys.modules.get("omegaconf"), "Container", None)
-    return container is not None and isinstance(value, container)
-
-
 def _resolve(node: Any, key: Any) -> Any:
     """One key at a time: converting the whole config fails on the first bad interpolation."""
     child = node._get_node(key)
@@ -165,34 +260,18 @@ def _resolve(node: Any, key: Any) -> Any:
     return _Interpolated(value, child._value()) if child._is_interpolation() else value
 
 
-def _items(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    if isinstance(value, type):
-        return None
-    if isinstance(value, Mapping) or is_series(value):
-        if _is_omegaconf(value):
-            return ((key, _resolve(value, key)) for key in value)
-        return items_of(value)
-    if dataclasses.is_dataclass(value):
-        return ((f.name, getattr(value, f.name, "???")) for f in dataclasses.fields(value))
-    namespace = getattr(sys.modules.get("argparse"), "Namespace", SimpleNamespace)
-    if isinstance(value, namespace | SimpleNamespace):
-        return vars(value).items()
-    if hasattr(type(value), "__attrs_attrs__"):
-        return ((field.name, getattr(value, field.name)) for field in value.__attrs_attrs__)
-    for method in ("_asdict", "model_dump", "to_dict"):  # namedtuple, pydantic, ml_collections
-        if callable(getattr(type(value), method, None)):
-            try:
-                return dict(getattr(value, method)()).items()
-            except Exception:
-                return None
-    return None
+def _items(value: Any) -> objects.Items | None:
+    if objects.is_omegaconf(value) and is_mapping(value):
+        return ((key, _resolve(value, key)) for key in value)
+    return objects.declared_items(value)
 
 
 def _elements(value: Any) -> Iterable[Any] | None:
-    if _is_omegaconf(value):
+    if objects.is_omegaconf(value):
         return (_resolve(value, index) for index in range(len(value)))
     if isinstance(value, Set):
-        return sorted(value, key=repr)
+        # Not by a repr with an address in it, which would give each process its own order.
+        return sorted(value, key=lambda v: repr(v if is_simple(v) else to_leaf(v, _Reader())))
     is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
     return value if is_sequence else None
 
@@ -201,40 +280,10 @@ def _array_as_list(value: Any, path: str) -> Any:
     try:
         array = to_array(value, "") if is_tensor(value) else np.asarray(value)
     except Exception:  # A meta or lazy tensor has no values to give.
-        return _as_text(value)
+        return to_leaf(value, _Reader())
     # An array of shape (10**9, 0) is empty, yet makes that many lists.
     if math.prod(length or 1 for length in array.shape) > MAX_VALUES:
         raise ValueError(
             f"the array under {shorten(path, 80)} has over {MAX_VALUES:,} values. Leave it out."
         )
     return array.tolist()
-
-
-def _leaf(value: Any) -> Any:
-    if isinstance(value, enum.Enum):
-        return to_utf8(value.name or str(value))
-    if value is None or type(value) is bool:
-        return value
-    if isinstance(value, int):
-        return int(value)
-    if isinstance(value, float | np.floating):
-        number = float(value)
-        return number if math.isfinite(number) else str(number)
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if isinstance(value, bytes | bytearray):
-        return str(value, "utf-8", "backslashreplace")
-    if isinstance(value, str):
-        return to_utf8(value)
-    return _as_text(value)
-
-
-def _as_text(value: Any) -> str:
-    kind: Any = type(value)
-    with suppress(Exception):
-        if callable(value) and isinstance(name := getattr(value, "__qualname__", None), str):
-            return to_utf8(f"{getattr(value, '__module__', None) or 'builtins'}.{name}")
-        # The default repr holds an address, which would make every run's config differ.
-        if kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__:
-            return secrets.mask_assignments(to_utf8(str(value)))
-    return to_utf8(f"<{kind.__module__}.{kind.__qualname__}>")

@@ -2,12 +2,13 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._support.process import load
 from . import config_size
-from .interpolations import check_interpolations
+from .config_yaml import UnreadableTag, parse_yaml
 
 SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 MAX_FILE_BYTES = 64 * 1024**2
@@ -25,16 +26,18 @@ def read_config_text(path: Path) -> str:
         raise ValueError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
 
 
-def read_config_file(path: Path) -> dict[Any, Any]:
+def read_config_file(path: Path, unresolved: list[str] | None = None) -> dict[Any, Any]:
+    """Given `unresolved`, a `${...}` that fails keeps its text, and its key is added there."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}.")
     text = read_config_text(path)
-    parse = {".json": _parse_json, ".toml": _parse_toml}.get(suffix, _parse_yaml)
+    parsers = {".json": _parse_json, ".toml": _parse_toml}
+    parse = parsers.get(suffix) or partial(_parse_yaml, unresolved=unresolved)
     try:
         content = parse(text) if text.strip() else {}
         config_size.check_size(content)
-    except config_size.TooLarge as error:
+    except (config_size.TooLarge, UnreadableTag) as error:
         raise ValueError(f"{path}: {error}") from None
     except RecursionError:
         raise ValueError(f"{path}: {config_size.too_deep()}") from None
@@ -71,13 +74,9 @@ def _parse_toml(text: str) -> Any:
     return load("tomllib" if sys.version_info >= (3, 11) else "tomli").loads(text)
 
 
-def _parse_yaml(text: str) -> Any:
-    # Through OmegaConf, `3e-4` is a number as in Hydra, and `${oc.env:NAME}` works.
-    omegaconf = load("omegaconf").OmegaConf
+def _parse_yaml(text: str, unresolved: list[str] | None) -> Any:
     check_yaml_size(text)
-    config = omegaconf.create(text)
-    check_interpolations(omegaconf.to_container(config, resolve=False))
-    return omegaconf.to_container(config, resolve=True)
+    return parse_yaml(text, unresolved)
 
 
 def check_yaml_size(source: str | bytes) -> None:

@@ -7,13 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from .._convert.config_files import SUFFIXES, read_config_file
+from .._support.errors import shorten, warn
 
 
 def load_params(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The parameters in a `.py`, JSON, YAML or TOML file. A `.py` file is executed."""
+    """Read the parameters in a file.
+
+    Args:
+        path: A `.py`, JSON, YAML or TOML file. A `.py` file is executed. YAML may hold tuples,
+            and `${...}` as in Hydra; one that can't be resolved keeps its text, with a warning.
+
+    Returns:
+        A nested dict, which `log_hparams` takes.
+    """
     file = Path(path).expanduser()
     if file.suffix.lower() in SUFFIXES:
-        return read_config_file(file)
+        unresolved: list[str] = []
+        params = read_config_file(file, unresolved)
+        if unresolved:
+            keys = ", ".join(shorten(key, 80) for key in unresolved[:10])
+            more = f" and {len(unresolved) - 10:,} more" if len(unresolved) > 10 else ""
+            warn(f"rllog: {file}: ${{...}} can't be resolved, and stays text, in {keys}{more}.")
+        return params
     if file.suffix.lower() != ".py":
         raise ValueError(f"{file}: the name must end in one of .py, {', '.join(SUFFIXES)}.")
     names = runpy.run_path(str(file))

@@ -1,0 +1,298 @@
+"""Configs made of plain classes and functions, and objects in them that are no settings."""
+
+import copy
+import dataclasses
+import functools
+import logging
+import os
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import contents, python, read_json, script
+from omegaconf import OmegaConf
+
+import rllog
+from rllog.testing import MemoryLogger
+
+HERE = __name__
+PEAK = 0.3
+TOKEN = "hunter-global"
+
+
+@pytest.fixture(autouse=True)
+def nothing_warned_of_yet(monkeypatch):
+    monkeypatch.setattr("rllog._convert.config._warned_of", set())
+
+
+def stored(config):
+    memory = MemoryLogger()
+    memory.log_hparams(config)
+    return memory.hparams
+
+
+def text_of(value):
+    return stored({"k": value})["k"]
+
+
+def decay(start):
+    def schedule(remaining):
+        return start * remaining
+
+    return schedule
+
+
+def connect(host, password):
+    pass
+
+
+class Robot:
+    seed = 1
+
+    class rewards:
+        sigma = 0.25
+
+        class scales:
+            torque, height = -1e-5, 0
+
+    class viewer:
+        pass
+
+    def describe(self):
+        raise AssertionError
+
+    @property
+    def costly(self):
+        raise AssertionError
+
+    @functools.cached_property
+    def cached(self):
+        return 5
+
+
+class Walker(Robot):
+    class rewards(Robot.rewards):
+        class scales(Robot.rewards.scales):
+            height = 2.0
+
+    def __init__(self):
+        self.seed, self._private = 7, 1
+        self.viewer = self.viewer()
+
+
+REWARDS = {"sigma": 0.25, "scales": {"torque": -1e-5, "height": 2.0}}
+
+
+def test_nested_classes_give_their_values_and_those_they_inherit(warned):
+    walker = Walker()
+    assert walker.cached == 5
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.log_hparams(walker)
+    assert read_json(run.log_dir, "hparams.json") == {"seed": 7, "rewards": REWARDS, "viewer": {}}
+    assert stored(Walker)["rewards"] == text_of(Walker.rewards) == REWARDS
+    assert text_of(Walker.rewards()) == REWARDS
+    assert warned == []
+
+
+def test_slots_functions_and_a_class_beside_its_instance():
+    class Slots:
+        __slots__ = ("set", "unset")
+
+    class Settings:
+        class Net:
+            width = 64
+
+        net, lr, slots, kind = Net(), decay(0.1), Slots(), Robot
+        slots.set = 1
+
+    assert stored(Settings()) == {
+        "net": {"width": 64},
+        "lr": f"{HERE}.decay.<locals>.schedule(start=0.1)",
+        "slots": {"set": 1},
+        "kind": f"{HERE}.Robot",
+    }
+
+
+def test_a_dataclass_gives_what_was_added_to_it():
+    @dataclasses.dataclass
+    class Terms:
+        alive: float = 1.0
+        robot: object = None
+
+    Terms.copy = decay
+    terms = Terms(robot=copy.deepcopy(dataclasses.MISSING))
+    terms.upright, terms.off, terms.data = Terms(0.5), None, np.zeros(2 * 10**6)
+    assert stored(terms) == {
+        "alive": 1.0,
+        "robot": "???",
+        "upright": {"alive": 0.5, "robot": None},
+        "off": None,
+        "data": "<numpy.ndarray>",
+    }
+
+
+class Linear:
+    def __init__(self, end):
+        self.end = end
+
+    def value(self, step):
+        return self.end * step
+
+
+class Called(Linear):
+    def __call__(self, step):
+        return step
+
+
+def test_an_object_with_methods_keeps_its_class():
+    assert text_of(Linear(0.1)) == {"_target_": f"{HERE}.Linear", "end": 0.1}
+    assert text_of(Called(0.1)) == f"{HERE}.Called(end=0.1)"
+    assert text_of(Linear(0.1).value) == f"{HERE}.Linear.value(self={HERE}.Linear(end=0.1))"
+
+
+class Env:
+    def __init__(self):
+        self.t = 0
+
+    def step(self):
+        pass
+
+    reset = step
+
+    def close(self):
+        pass
+
+
+class Node:
+    pass
+
+
+def test_a_program_is_not_pulled_in_and_is_warned_of_once(warned):
+    nodes = [Node() for _ in range(40)]
+    for node in nodes:
+        node.others = nodes
+    config = {
+        "env": Env(),
+        "agent": Linear(np.broadcast_to(0.0, 10**10)),
+        "lock": threading.Lock(),
+        "log": logging.getLogger("app"),
+        "graph": Linear(nodes[0]),
+        "module": os,
+    }
+    first = stored(config)
+    assert first == stored(config)
+    assert first == {
+        "env": f"<{HERE}.Env>",
+        "agent": f"<{HERE}.Linear>",
+        "lock": "<unlocked _thread.lock object>",
+        "log": str(config["log"]),
+        "graph": f"<{HERE}.Linear>",
+        "module": "os",
+    }
+    (message,) = warned
+    assert [repr(key) in message for key in config] == [True] * 5 + [False]
+
+
+def test_objects_that_loop_or_multiply_end_as_names():
+    parent, child = Node(), Node()
+    parent.child, child.parent, child.size = child, parent, 3
+    assert stored(parent) == {"child": {"parent": f"<{HERE}.Node>", "size": 3}}
+    for _ in range(50):
+        parent, below = Node(), parent
+        parent.left = parent.right = below
+    assert text_of([parent] * 1000) == [f"<{HERE}.Node>"] * 1000
+
+
+@pytest.mark.parametrize("config", [Env(), os, object(), Node(), decay, threading.Thread(), dict])
+def test_what_is_no_config_is_refused(config):
+    with pytest.raises(TypeError, match="Pass a mapping"):
+        stored(config)
+
+
+def test_functions_by_their_name_and_what_they_captured(warned):
+    args = SimpleNamespace(lr=0.1, seed=3)
+    hydra = OmegaConf.create({"base": 0.2, "optim": {"lr": "${base}"}, "seed": 3})
+
+    def again(n, sizes=(1, 2)):
+        return again(n - 1)
+
+    functions = {
+        "(PEAK=0.3)": lambda left: PEAK * left,
+        "(args={'lr': 0.1})": lambda left: args.lr * left,
+        "(hydra={'optim': {'lr': 0.2}})": lambda left: hydra.optim.lr * left,
+        "(again=..., sizes=[1, 2])": again,
+        "(start=[1.0, 1.0])": decay(np.ones(2)),
+        f"(start={HERE}.decay.<locals>.schedule(start=1))": decay(decay(1)),
+    }
+    for ending, function in functions.items():
+        assert text_of(function) == f"{HERE}.{function.__qualname__}{ending}"
+    assert text_of(decay) == f"{HERE}.decay"
+    for partial in (functools.partial(decay, 0.1), functools.partial(decay, start=0.1)):
+        assert text_of(partial) == f"functools.partial({HERE}.decay, start=0.1)"
+    assert warned == []
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda left: 0.1 * left, decay(Env()), decay(np.zeros(10**6)), decay(os.environ)],
+)
+def test_a_function_that_its_text_does_not_tell_is_warned_of(warned, function):
+    assert len(text_of(function)) < 150
+    assert ["'k'" in message and "only a name" in message for message in warned] == [True]
+
+
+def test_secrets_in_objects_and_functions_are_masked(warned, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "hunter-env")
+
+    class Hidden:
+        def __init__(self):
+            self.value = "hunter-hidden"
+
+        def __repr__(self):
+            return "<hidden>"
+
+    database, box, token = Node(), Node(), "hunter-local"
+    database.password, database.url, box.value = "hunter-db", "db://me:hunter-url@host", "hunter"
+    hydra = OmegaConf.create({"password": "hunter", "login": "me/${password}"})
+    config = {
+        "db": database,
+        "api_key": box,
+        "hidden": Hidden(),
+        "positional": functools.partial(connect, "host", "hunter"),
+        "closure": lambda: (token, TOKEN, hydra.login, database.password),
+        "environment": decay(["hunter-env", Env()]),
+    }
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.log_hparams(config)
+    assert not [path for path, data in contents("logs").items() if b"hunter" in data]
+    assert len(warned) == 1
+    assert "hunter" not in warned[0]
+    assert read_json(run.log_dir, "hparams.json")["db"]["url"] == "db://me:***@host"
+
+
+def test_each_process_stores_the_same():
+    source = """
+        import functools, multiprocessing, rllog
+        class Thing:
+            pass
+        def decay(left, start, helpers=()):
+            pass
+        def log(name):
+            with rllog.set_adapter("csv", name) as run:
+                run.log_hparams({
+                    "lr": functools.partial(decay, start=0.1, helpers={"a", "b", Thing()}),
+                    "set": {functools.partial(decay, n) for n in range(9)},
+                    "generator": (n for n in "ab"),
+                    functools.partial(decay): Thing(),
+                })
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=log, args=["child"])
+            child.start()
+            child.join()
+            log("parent")
+    """
+    python(script(source))
+    parent, child = (read_json(f"logs/{name}", "hparams.json") for name in ("parent", "child"))
+    assert parent == child
+    assert "0x" not in str(parent)
