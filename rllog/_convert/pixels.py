@@ -1,7 +1,6 @@
 """Videos and images to uint8 RGB."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,17 @@ from .._support.errors import describe, shorten
 from .._support.process import load
 from .arrays import to_array
 from .mappings import has_method
+from .pixel_scale import Notice as Notice
+from .pixel_scale import check_bytes, glance, to_bytes
 from .scalars import to_float
 
 MAX_BYTES = 2 * 1024**3
 MAX_SIDE = 16_384
 _CHANNEL_COUNTS = (1, 3, 4)
 _VIDEO_FORMS = "Pass (T, H, W, C), (T, C, H, W), a batch of either, (T, H, W), or a list of frames."
-_IMAGE_FORMS = "Pass (H, W, C), (C, H, W) or (H, W)."
+_IMAGE_FORMS = "Pass (H, W, C), (C, H, W), a batch of one of these, (H, W), or a figure."
 _VIDEO_LAYOUTS = {3: ("THW",), 4: ("THWC", "TCHW"), 5: ("NTHWC", "NTCHW")}
-_IMAGE_LAYOUTS = {2: ("HW",), 3: ("HWC", "CHW")}
-# A network's output overshoots 1 a little. It is still on the scale 0-1, not a black picture.
-_UNIT_SCALE_LIMIT = 2.0
-
-Notice = Callable[[str], None]
+_IMAGE_LAYOUTS = {2: ("HW",), 3: ("HWC", "CHW"), 4: ("NHWC", "NCHW")}
 
 
 def to_fps(fps: Any) -> float:
@@ -48,6 +45,18 @@ def to_frames(video: Any, layout: str | None, notice: Notice) -> Pixels:
                 f'layout="THW" for a grey clip 3 pixels wide.'
             )
         layout = fitting[0]
+        if array.ndim == 3 and array.shape[2] in _CHANNEL_COUNTS:
+            notice(
+                "it looks like one frame, but is read as a narrow grey clip. Use log_image, or "
+                'pass layout="THW" if it is a clip'
+            )
+        if array.ndim == 5:
+            layout = _order_of_batch_and_time(video, array.shape, layout, notice)
+    if _repeats_one_buffer(video):
+        notice(
+            "every frame in the list is the same array, so the video stands still. If the "
+            "renderer reuses its buffer, append frame.copy()"
+        )
     # An array that was stacked from a list is already ours.
     return _arrange(array, layout, notice, copy=type(video) not in (list, tuple))
 
@@ -56,6 +65,10 @@ def to_pixels(image: Any, layout: str | None, notice: Notice) -> Pixels:
     """A new `(H, W, 3)` array."""
     array = to_array(_unwrap_images(image), _IMAGE_FORMS)
     if layout is None:
+        if array.ndim == 4 and len(array) > 1:
+            raise ValueError(
+                f"shape {array.shape} holds {len(array):,} images. Log one, or use log_video."
+            )
         layout = _fitting_layouts(array.shape, _IMAGE_LAYOUTS, _IMAGE_FORMS)[0]
     elif "T" in str(layout).upper():
         raise ValueError(f"layout {shorten(layout)} has a time axis. Use log_video.")
@@ -64,7 +77,7 @@ def to_pixels(image: Any, layout: str | None, notice: Notice) -> Pixels:
 
 
 def draw_figure(figure: Any, close: bool) -> Pixels:
-    """A matplotlib figure as RGBA."""
+    """A matplotlib figure as RGBA, on white where it is transparent."""
     if not has_method(figure, "savefig"):
         raise TypeError(f"Got {describe(figure)} where a matplotlib figure should be.")
     own_canvas = figure.canvas
@@ -72,16 +85,67 @@ def draw_figure(figure: Any, close: bool) -> Pixels:
     canvas.draw()
     pixels = np.array(canvas.buffer_rgba())
     figure.set_canvas(own_canvas)
+    if (alpha := pixels[..., 3:]).min() < 255:
+        pixels[..., :3] = np.rint(255 - (255 - pixels[..., :3]) * (alpha / 255))
+        alpha[:] = 255
     if close:
         load("matplotlib.pyplot").close(figure)
     return pixels
 
 
-def _unwrap_images(value: Any) -> Any:
-    """Pillow images as RGB, since those with a palette would give their indices."""
-    if isinstance(value, list | tuple) and len(value) and has_method(value[0], "getbands"):
-        return [_unwrap_images(item) for item in value[:]]
-    return np.asarray(value.convert("RGB")) if has_method(value, "getbands") else value
+def _unwrap_images(value: Any, depth: int = 0) -> Any:
+    """Pillow images and figures as arrays, also in a list or a list of lists."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, list | tuple):
+        if depth < 2 and len(value) and _starts_with_image(value[0], depth):
+            return [_unwrap_images(item, depth + 1) for item in value[:]]
+        return value
+    if has_method(value, "getbands"):
+        # RGB would clip 16-bit and float modes. Without it, a palette would give its indices.
+        return np.asarray(value if value.mode[0] in "IF" else value.convert("RGB"))
+    return draw_figure(value, close=False) if has_method(value, "savefig") else value
+
+
+def _starts_with_image(first: Any, depth: int) -> bool:
+    if depth == 0 and isinstance(first, list | tuple) and len(first):
+        first = first[0]
+    return has_method(first, "getbands") or has_method(first, "savefig")
+
+
+def _order_of_batch_and_time(
+    video: Any, shape: tuple[int, ...], layout: str, notice: Notice
+) -> str:
+    """A batch has its clips first, but a list of a vector environment's frames has time first."""
+    outer, inner = shape[:2]
+    time_first, is_list = "TN" + layout[2:], isinstance(video, list | tuple)
+    # Gymnasium's vector environments render a tuple of frames.
+    has_tuples = is_list and type(video[0]) is tuple
+    if outer == 1 or (outer <= inner and not has_tuples):
+        return layout
+    if is_list and (inner == 1 or outer > 2 * inner or (has_tuples and outer > inner)):
+        notice(
+            f"the list is read as the steps of a vector environment, whose frames are tiled. Pass "
+            f'layout="{time_first}" to say so, or layout="{layout}" for a list of clips'
+        )
+        return time_first
+    notice(
+        f"its first axis is read as a batch of clips, which are tiled, and its second as time. "
+        f'Pass layout="{layout}" to say so, or layout="{time_first}" for the steps of a vector '
+        f"environment"
+    )
+    return layout
+
+
+def _repeats_one_buffer(video: Any) -> bool:
+    if type(video) not in (list, tuple) or len(video) < 2:
+        return False
+    first = video[0]
+    if type(first) is not np.ndarray:
+        return hasattr(type(first), "shape") and all(frame is first for frame in video)
+    # Views of one buffer, as from `buffer[::-1]`, start at the same place.
+    start = first.ctypes.data
+    return all(type(frame) is np.ndarray and frame.ctypes.data == start for frame in video)
 
 
 def _fitting_layouts(
@@ -124,8 +188,16 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
             f"{MAX_SIDE:,} pixels a side. Log fewer or smaller frames."
         )
     rgb = array[..., :3]
-    if rgb.dtype != np.uint8:
-        rgb, copy = _to_bytes(rgb, notice), False
+    if channels == 4 and _varies(array[..., 3]):
+        notice(
+            "the last of its 4 channels is dropped as alpha, though it is not the same all over. "
+            "If they are a stack of frames, log the newest: stack[..., -1, :, :], or "
+            "stack[..., -1] with the channels last"
+        )
+    if rgb.dtype == np.uint8:
+        check_bytes(rgb, notice)
+    else:
+        rgb, copy = to_bytes(rgb, notice), False
     if count == 1 and channels > 1:
         return np.array(rgb[0], order="C") if copy else np.ascontiguousarray(rgb[0])
     tiled = np.zeros(tiled_shape, np.uint8)
@@ -135,17 +207,7 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
     return tiled
 
 
-def _to_bytes(array: NDArray[Any], notice: Notice) -> Pixels:
-    low, high = array.min(), array.max()
-    if not (np.isfinite(low) and np.isfinite(high)):
-        notice("NaN and infinite pixels are drawn black")
-        array = np.where(np.isfinite(array), array, 0)
-        low, high = array.min(), array.max()
-    top = 1 if high <= (_UNIT_SCALE_LIMIT if array.dtype.kind == "f" else 1) else 255
-    if low < -0.01 * top or high > 1.01 * top:
-        notice(f"pixels outside 0-{top} are clipped")
-    result = np.empty(array.shape, np.uint8)
-    for index in np.ndindex(array.shape[:2]):  # By frame, to keep the temporaries small.
-        frame = np.clip(array[index].astype(np.float64), 0, top)
-        result[index] = np.rint(frame * (255 / top))
-    return result
+def _varies(alpha: NDArray[Any]) -> bool:
+    if alpha.dtype == np.uint8 and glance(alpha).min() == 255:
+        return False
+    return bool(alpha.min() != alpha.max())
