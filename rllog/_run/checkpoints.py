@@ -11,8 +11,9 @@ from .._store.folder import checkpoint_path, checkpoint_steps
 from .._support.errors import describe, explain
 from .._support.files import replacing
 from .._support.process import require
+from . import saved_arrays
 
-_VERSION = 1
+_VERSION, _VERSION_WITHOUT_ARRAYS = 2, 1
 
 
 def check_model(model: object, method: str) -> None:
@@ -29,23 +30,25 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
     with replacing(path, durable=True) as file:
         try:
             state = _state(model)
+            packed = saved_arrays.pack(state)
         except RecursionError:
             raise ValueError("save_model: the state is too deep, or holds itself.") from None
-        content = {"version": _VERSION, "step": step, "model": state, "logger": logger_state}
+        version = _VERSION_WITHOUT_ARRAYS if packed is state else _VERSION
+        content = {"version": version, "step": step, "model": packed, "logger": logger_state}
         try:
             torch.save(content, file)
         except (pickle.PicklingError, AttributeError, KeyError, RecursionError) as error:
             raise TypeError(
                 f"save_model: the state can't be saved ({explain(error)}). "
-                f"Use tensors and plain Python values."
+                f"Use tensors, arrays and plain Python values."
             ) from error
         file.flush()
         # Better to hear of it now than after the preemption.
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise TypeError(
                 f"save_model: the state holds {', '.join(sorted(unsafe))}, which load_model would "
-                f"refuse (weights_only=True). Use tensors and plain Python values, or allow them "
-                f"with torch.serialization.add_safe_globals."
+                f"refuse (weights_only=True). Use tensors, arrays and plain Python values, or "
+                f"allow them with torch.serialization.add_safe_globals."
             )
     for old in checkpoint_steps(folder)[:-keep] if keep else ():
         if old != step:
@@ -71,10 +74,13 @@ def load(folder: Path, model: Any, step: int | None) -> tuple[int, Any] | None:
         raise ValueError(f"load_model: {path} can't be loaded ({explain(error)})") from error
     if content["version"] > _VERSION:
         raise ValueError(f"{path} has version {content['version']}. Upgrade rllog to load it.")
+    state = content["model"]
+    if content["version"] > _VERSION_WITHOUT_ARRAYS:
+        state = saved_arrays.fill_in_place(model, saved_arrays.unpack(state))
     if has_method(model, "load_state_dict"):
-        model.load_state_dict(content["model"])
+        model.load_state_dict(state)
     else:
-        _restore_keys(model, content["model"], "the model")
+        _restore_keys(model, state, "the model")
     return content["step"], content["logger"]
 
 
