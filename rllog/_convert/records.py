@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from .._media import DEFAULT_FPS, Clip, Picture, Pixels
 from .._media.histogram import Binned, Bins, Distribution
 from .blocks import Scalars as Scalars
-from .record import KINDS as KINDS
+from .record import KINDS as _EVERY_KIND
 from .record import OVERHEAD_BYTES, read_only
 from .record import Record as Record
 from .tally import Tally
@@ -236,3 +236,38 @@ class Graph(Record):
             logger.log_graph(*self._model)
         else:
             logger._lacks("graphs that were logged in another process")
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Media):
+    """What only TensorBoard shows, such as audio, a PR curve, a mesh or an embedding.
+
+    `SummaryWriter` makes these. A backend gets them only if its `kinds` has `"summary"`.
+    """
+
+    kind = "summary"
+    data: bytes = field(repr=False)
+    """A serialized `Summary` message of TensorBoard, with one value."""
+
+    def as_file(self) -> tuple[bytes, str]:
+        """`data`, and `"pb"`."""
+        return self.data, "pb"
+
+    def _log_to(self, logger: Any) -> None:
+        logger._lacks("TensorBoard summaries")
+
+
+class _Kinds(dict[str, type[Record]]):
+    """The kinds that have a `log_*` method, which a backend takes unless it says otherwise.
+
+    Looking a kind up finds the others too.
+    """
+
+    def __missing__(self, kind: str) -> type[Record]:
+        return _EVERY_KIND[kind]
+
+    def get(self, kind: str, default: type[Record]) -> type[Record]:  # type: ignore[override]
+        return _EVERY_KIND.get(kind, default)
+
+
+KINDS = _Kinds({kind: cls for kind, cls in _EVERY_KIND.items() if cls is not Summary})

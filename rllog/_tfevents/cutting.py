@@ -13,7 +13,7 @@ from .._store.rewind import Plan
 from .._store.store import Store
 from .._support.files import replacing
 from .._support.pulse import long_task
-from . import values
+from . import projector, values
 from .folder import EventFolder, files_beyond_store, key_of
 from .framing import EventReader, frame
 
@@ -26,6 +26,7 @@ def rewind_folder(store: Store, plan: Plan) -> None:
             if index.tally.highest_step > last_step:
                 saved = plan.abandoned_folder(folder) / f"events-{number}.bin"
                 _cut_at_step(index.path, last_step, saved)
+                projector.follow_events(folder)
     store.rewind(plan)
 
 

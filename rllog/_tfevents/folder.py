@@ -41,7 +41,7 @@ def key_of(value: Any) -> Series:
     if value.HasField("simple_value"):
         return "scalar", value.tag
     is_config = value.tag in (values.HPARAMS_TEXT_TAG, values.HPARAMS_TABLE_TAG)
-    return "hparams" if is_config else values.kind_of(value) or "other", value.tag
+    return "hparams" if is_config else values.kind_of(value) or "summary", value.tag
 
 
 def _scan(path: Path, offset: int) -> Iterator[Mark]:
@@ -92,7 +92,7 @@ class EventFolder:
         by_tag = self.tally().last_steps
         # Some writers name a tensor's plugin only in its tag's first event.
         return {
-            (kind, name_of(kind, tag)): by_tag.get(("other", tag), step)
+            (kind, name_of(kind, tag)): by_tag.get(("summary", tag), step)
             for (kind, tag), step in by_tag.items()
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from .._convert.tally import Series
 from .._support.nested import unused
-from .values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG
+from .values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, LAYOUT_TAG
 
 
 def name_of(kind: str, tag: str) -> str:
@@ -18,6 +18,7 @@ class Tags:
     def __init__(self, in_use: Iterable[Series]) -> None:
         """`in_use` has the kinds and tags that earlier files have."""
         self._tags = {(kind, name_of(kind, tag)): tag for kind, tag in in_use}
+        self._tags["summary", LAYOUT_TAG] = LAYOUT_TAG  # TensorBoard looks for no other.
         self._taken = {*self._tags.values(), HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG}
 
     def of(self, kind: str, name: str) -> str:

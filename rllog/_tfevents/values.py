@@ -16,6 +16,7 @@ from .framing import frame
 HPARAMS_PREFIX = "_hparams_/"
 HPARAMS_TABLE_TAG = HPARAMS_PREFIX + "session_start_info"
 HPARAMS_TEXT_TAG = HPARAMS_PREFIX + "config"
+LAYOUT_TAG = "custom_scalars__config__"
 MIRROR = b"rllog, with the CSV record"
 """Marks a file whose points are in the store too."""
 
@@ -105,7 +106,10 @@ def hparams_fields(config: dict[str, Any], wall_time: float) -> dict[str, Any]:
 
 
 def kind_of(value: Any) -> str | None:
-    """A `Summary.Value`'s kind. None for a tensor whose plugin only its tag's first event names."""
+    """A `Summary.Value`'s kind, if every backend knows it.
+
+    None also for a tensor whose plugin only its tag's first event names.
+    """
     field = value.WhichOneof("value")
     if field == "image":
         return "video" if is_gif(value.image.encoded_image_string) else "image"

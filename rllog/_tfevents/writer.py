@@ -5,11 +5,22 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from .._convert.records import Graph, Histogram, Hparams, Image, Record, Scalars, Text, Video
+from .._convert.records import (
+    Graph,
+    Histogram,
+    Hparams,
+    Image,
+    Record,
+    Scalars,
+    Summary,
+    Text,
+    Video,
+)
 from .._convert.tally import Series, Tally
 from .._support.cache import Cache
-from . import cutting, values
+from . import cutting, layouts, projector, summaries, values
 from .folder import EventFolder
 from .scalars import scalar_events, scalar_prefix
 from .tags import Tags
@@ -20,12 +31,21 @@ _CONFIG = "hparams", values.HPARAMS_TEXT_TAG
 class EventWriter:
     """Appends to one event file, and knows the tags and steps of the folder's earlier ones."""
 
-    def __init__(self, folder: Path, on_lower_step: Callable[[str, int, int], None]) -> None:
-        """`on_lower_step(name, before, step)` is told when a name's steps go back."""
+    def __init__(
+        self,
+        folder: Path,
+        on_lower_step: Callable[[str, int, int], None],
+        on_clash: Callable[[str, str, str], None],
+    ) -> None:
+        """`on_lower_step(name, before, step)` is told when a name's steps go back, and
+        `on_clash(name, first, later)` when a name has summaries for two of TensorBoard's plugins.
+        """
         self.events = EventFolder(folder)
         self.tags = Tags(self.events.tally().counts)
         self.last_steps = self.events.last_steps()
-        self._on_lower_step = on_lower_step
+        self._on_lower_step, self._on_clash = on_lower_step, on_clash
+        self._plugins: dict[str, str] = {}
+        self._layout: Any | None = None
         self._prefixes: Cache[str, bytes] = Cache(
             lambda name: scalar_prefix(self.tags.of("scalar", name))
         )
@@ -47,6 +67,9 @@ class EventWriter:
             events = scalar_events(record, self._prefixes.__getitem__)
         elif isinstance(record, Graph):
             events = values.event(record.wall_time, graph_def=record.definition)
+        elif isinstance(record, Summary):
+            value = self._summary_value(record)
+            events = values.event(record.wall_time, record.step, summary={"value": [value]})
         else:
             assert isinstance(record, Histogram | Video | Image | Text)
             tag = self.tags.of(record.kind, record.name)
@@ -60,6 +83,23 @@ class EventWriter:
             last_steps=dict(zip(keys, tally.last_steps.values())),
         )
         self.file.append(events, by_tag, record._count)
+
+    def _summary_value(self, record: Summary) -> Any:
+        value, name = summaries.only_value(record.data), record.name
+        if values.kind_of(value):  # It would be counted as a record of that kind.
+            raise ValueError(f"the stored summary {name!r} is of another kind")
+        value.tag, plugin = self.tags.of(record.kind, name), summaries.plugin_of(value)
+        if plugin and self._plugins.setdefault(name, plugin) != plugin:
+            self._on_clash(name, self._plugins[name], plugin)
+        if name == values.LAYOUT_TAG:
+            self.last_steps.pop((record.kind, name), None)  # The last one counts, at any step.
+            earlier = layouts.latest(self.events) if self._layout is None else self._layout
+            value = self._layout = layouts.merged(earlier, value)
+        elif plugin == projector.PLUGIN:
+            self.file.flush()
+            number = self.events.tally().counts[record.kind, value.tag]
+            value = projector.unpack(self.events.folder, name, number, value)
+        return value
 
     def _add_hparams(self, record: Hparams) -> None:
         """The table keeps the first config for good, so each version goes to the text tab too."""
@@ -92,6 +132,9 @@ class EventWriter:
         self.file.flush()
         limits = {(kind, self.tags.of(kind, name)): n for (kind, name), n in counts.items()}
         cutting.keep_first(self.events, limits, self._suffix)
+        projector.follow_events(self.events.folder)
+        self._layout = None
+        self._plugins.clear()
         self.start_file()
         self.last_steps = self.events.last_steps()
 

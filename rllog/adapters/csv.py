@@ -21,7 +21,7 @@ __all__ = ["CSVLogger"]
 class CSVLogger(BatchLogger):
     """Writes CSV tables, `hparams.json` and media files. `experiment` is their folder."""
 
-    kinds = frozenset(BatchLogger.kinds) - {"graph"}
+    kinds = frozenset({*BatchLogger.kinds, "summary"}) - {"graph"}
     local = True
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "csv_logs") -> None:

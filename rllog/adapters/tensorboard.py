@@ -18,12 +18,14 @@ __all__ = ["TensorboardLogger"]
 class TensorboardLogger(BatchLogger):
     """Writes event files. `experiment` has the `add_*` methods of torch's `SummaryWriter`."""
 
+    kinds = frozenset({*BatchLogger.kinds, "summary"})
     local = True
+    _shows_charts = True
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "tb_logs") -> None:
         super().__init__(exp_name, log_dir)
         self.log_dir.mkdir(parents=True, exist_ok=True)
-        self._writer = EventWriter(self.log_dir, self._warn_of_lower_step)
+        self._writer = EventWriter(self.log_dir, self._warn_of_lower_step, self._warn_of_clash)
         self._run_logger: Any = self
 
     def open(self, run: RunInfo) -> None:
@@ -80,4 +82,11 @@ class TensorboardLogger(BatchLogger):
             f"rllog: the steps of {name!r} went back from {before} to {step}, and TensorBoard "
             f"hides the points in between. Rewind when you resume from a checkpoint, and give "
             f"workers their own names or use log_series.",
+        )
+
+    def _warn_of_clash(self, name: str, first: str, later: str) -> None:
+        self._warn_once(
+            ("clash", name),
+            f"rllog: the tag {name!r} is used for {first} and for {later}, and TensorBoard shows "
+            f"only the first. Give each its own tag.",
         )

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,24 @@ _reopening = threading.Lock()
 
 
 class SummaryWriter(SummaryMethods):
-    """Writes in exactly `log_dir`, beside what is there. `adapter` is as in `set_adapter`.
+    """Takes the place of torch's and tensorboardX's `SummaryWriter`, and needs neither.
 
-    `max_queue` and `flush_secs` are accepted and unused: records reach the files within moments.
+    In each `add_*` method, `tag` is the name, `global_step` the step (0 without one), and
+    `walltime` the seconds since 1970 (now without one).
+
+    Args:
+        log_dir: The folder. What is there already stays. The default is `runs/<time>_<host>`.
+        comment: Is appended to the default folder's name.
+        purge_step: Takes back what the folder has from this step on.
+        max_queue: Unused, as is `flush_secs`: records reach the files within moments.
+        filename_suffix: Is appended to the names of the event files.
+        write_to_disk: False makes a writer that writes nothing.
+        logdir: tensorboardX's word for `log_dir`.
+        comet_config: Refused unless it is disabled. Pass `adapter="comet"` instead.
+        adapter: The backends, as in `set_adapter`.
     """
+
+    _owns_config = True
 
     def __init__(
         self,
@@ -40,8 +55,13 @@ class SummaryWriter(SummaryMethods):
         write_to_disk: bool = True,
         *,
         logdir: str | os.PathLike[str] | None = None,
+        comet_config: Mapping[str, Any] | None = None,
         adapter: Any = "tensorboard",
     ) -> None:
+        if comet_config and not comet_config.get("disabled", False):
+            raise ValueError(
+                'SummaryWriter: rllog has no comet_config. Use adapter=["tensorboard", "comet"].'
+            )
         stamp = time.strftime("%b%d_%H-%M-%S")
         folder = (
             log_dir or logdir or os.path.join("runs", f"{stamp}_{socket.gethostname()}{comment}")
@@ -51,6 +71,9 @@ class SummaryWriter(SummaryMethods):
         if os.sep in (filename_suffix or ""):
             raise ValueError(f"SummaryWriter: filename_suffix can't hold {os.sep!r}.")
         self.log_dir = self.logdir = os.fspath(folder)
+        self.purge_step, self.filename_suffix = purge_step, filename_suffix
+        self.max_queue, self.flush_secs = max_queue, flush_secs
+        self.kwargs: dict[str, Any] = {}
         self._opener = _Opener(absolute(folder), adapter, filename_suffix or "", write_to_disk)
         super().__init__(self._opener.open_run, self.log_dir)
         if purge_step is not None:
@@ -58,14 +81,18 @@ class SummaryWriter(SummaryMethods):
         weakref.finalize(self, self._opener.close_later).atexit = False
 
     def flush(self) -> None:
+        """Wait until all that was added has been written."""
         self._opener.run.flush()
 
     def close(self) -> None:
-        """As with torch's, a later `add_*` opens the folder again."""
+        """Write what is left and end the run. A later `add_*` opens the folder again."""
         self._opener.run.close()
 
     def __exit__(self, *exception: Any) -> None:
         self._opener.run.__exit__(*exception)
+
+    def _is_open(self) -> bool:
+        return not self._opener.run._is_closed
 
 
 class _Opener:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._logger import Logger
 from .._run import shutdown
 from .._support.process import require
+from ._experiment import Experiment
 
 # Lightning comes under two names, whose classes do not mix. Follow the one that is in use.
 _old_name = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
@@ -21,11 +22,29 @@ __all__ = ["LightningLogger"]
 
 
 class LightningLogger(_Base):  # type: ignore[misc]
-    """For `Trainer(logger=...)`. `experiment` is `logger`, which stays open after a fit."""
+    """Has Lightning log to an rllog logger, as `Trainer(logger=LightningLogger(run))`.
+
+    Args:
+        logger: A run, or any other logger. It stays open after a fit.
+    """
 
     def __init__(self, logger: Logger) -> None:
         super().__init__()
         self.experiment = logger
+
+    @property
+    def experiment(self) -> Any:
+        """The logger, with `SummaryWriter`'s methods too. Those write only on rank 0."""
+        return self._experiment
+
+    @experiment.setter
+    def experiment(self, logger: Logger) -> None:
+        self._experiment = Experiment(logger, _is_rank_zero)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "experiment" in state:  # As the first release pickled it.
+            self.experiment = self.__dict__.pop("experiment")
 
     # Lightning writes in save_dir, and in save_dir/name/version. Both are the run's folder.
 
@@ -42,12 +61,30 @@ class LightningLogger(_Base):  # type: ignore[misc]
     version = name
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        if _rank_zero_only.rank == 0:
+        """Log numbers by name, on rank 0."""
+        if _is_rank_zero():
             self.experiment.log_metrics(metrics, step)
 
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        if _rank_zero_only.rank == 0:
+    def log_hyperparams(
+        self, params: Any, metrics: Any = None, step: int | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """Log a config, on rank 0.
+
+        Args:
+            params: Any config that `log_hparams` takes.
+            metrics: Numbers by name, or one number, which is logged as `hp_metric`.
+            step: Their step. Without one, each follows its name's last.
+        """
+        if _is_rank_zero():
             self.experiment.log_hparams(params)
+            if metrics is not None:
+                named = metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}
+                self.experiment.log_metrics(named, step)
 
     def finalize(self, status: str) -> None:
+        """Flush the logger."""
         shutdown.quietly(self.experiment.flush)
+
+
+def _is_rank_zero() -> bool:
+    return bool(_rank_zero_only.rank == 0)

@@ -1,19 +1,29 @@
 """TorchRL's logger interface, over an rllog logger."""
 
 import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._logger import Logger
+from .._registry import Choice
+from .._run.opening import absolute, set_adapter
 from .._run.run import Run
+from .._store.folder import holds_run
+from .._support.errors import message_of, warn
 from .._support.process import require
 
+_loggers = require("torchrl.record.loggers", "rllog.integrations.torchrl")
 if TYPE_CHECKING:
     _Base = Any
 else:
-    _Base = require("torchrl.record.loggers", "rllog.integrations.torchrl").Logger
+    _Base = _loggers.Logger
 
-__all__ = ["TorchRLLogger"]
+__all__ = ["TorchRLLogger", "generate_exp_name", "get_logger"]
+
+generate_exp_name = _loggers.generate_exp_name
+"""TorchRL's own, since its scripts import it on one line with `get_logger`."""
 
 
 class TorchRLLogger(_Base):  # type: ignore[misc]
@@ -76,3 +86,100 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"TorchRLLogger({self._logger!r})"
+
+
+class _ScriptLogger(TorchRLLogger):
+    """What `get_logger` gives. It owns its run, and takes what TorchRL's scripts pass."""
+
+    _logger: Run
+
+    def log_scalar(self, name: str, value: Any, step: Any = None, **wandb_only: Any) -> None:
+        # Scripts that were written for W&B also pass None, strings and vectors.
+        try:
+            self._logger.log_scalar(name, value, step)
+        except (TypeError, ValueError) as error:
+            self._logger._check_open()
+            self._logger._warn_once(
+                ("skipped", str(name)), f"rllog: a value is skipped. {message_of(error)}"
+            )
+
+    def log_metrics(
+        self, metrics: Any, step: Any = None, *, keys_sep: str = "/", **wandb_only: Any
+    ) -> Any:
+        return super().log_metrics(metrics, step, keys_sep=keys_sep)
+
+    def shutdown(self, timeout: float | None = None) -> None:
+        super().shutdown(timeout)
+        self._logger.close(timeout)
+
+
+def get_logger(
+    logger_type: str | None,
+    logger_name: str | os.PathLike[str],
+    experiment_name: str,
+    *,
+    state_dict: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> TorchRLLogger | None:
+    """Open a run, with the arguments of TorchRL's function of this name.
+
+    Args:
+        logger_type: An adapter's name, such as "tensorboard", "csv" or "wandb".
+        logger_name: The folder that holds runs.
+        experiment_name: The run's name.
+        state_dict: The `state_dict()` of an earlier logger. Its run is resumed and rewound to it.
+        **kwargs: `wandb_kwargs`, `mlflow_kwargs`, `trackio_kwargs` and so on hold the options of
+            that adapter. The `config` in them is logged whatever the adapter. Those that choose a
+            `service_backend` are unused, since the logger can be passed to workers as it is.
+
+    Returns:
+        A logger whose `close()` ends the run, or None if `logger_type` is None or empty.
+    """
+    if not logger_type:
+        return None
+    choice = Choice.named(logger_type)
+    given = dict(kwargs.get(f"{choice.label}_kwargs") or {})
+    configs = [(kwargs.get("wandb_kwargs") or {}).get("config")]
+    if (own_config := given.pop("config", None)) is not configs[0]:
+        configs.append(own_config)
+    log_dir = logger_name
+    if state_dict is not None:
+        experiment_name, log_dir = state_dict["exp_name"], _saved_root(state_dict) or log_dir
+        if choice.label == "wandb":  # In a state that TorchRL's own logger made.
+            given.setdefault("id", state_dict.get("local", {}).get("id"))
+    if choice.label in ("mlflow", "trackio"):  # Where TorchRL puts their runs.
+        given.setdefault("project", experiment_name if choice.label == "mlflow" else "torchrl")
+    adapter = "csv" if given.get("mode") == "disabled" else {logger_type: _options(choice, given)}
+    run = set_adapter(adapter, experiment_name, log_dir=log_dir, resume=state_dict is not None)
+    logger = _ScriptLogger(run)
+    if state_dict is not None:
+        logger.load_state_dict(state_dict)
+    for config in configs:
+        if config is not None:
+            run.log_hparams(config)
+    return logger
+
+
+def _saved_root(state: Mapping[str, Any]) -> Path | None:
+    """In our states `log_dir` is the run's own folder. In TorchRL's it is the one above."""
+    if state["log_dir"] is None:
+        return None
+    folder, parts = absolute(state["log_dir"]), Path(state["exp_name"]).parts
+    is_ours = folder.parts[-len(parts) :] == parts and not holds_run(folder.joinpath(*parts))
+    return folder.parents[len(parts) - 1] if is_ours else folder
+
+
+def _options(choice: Choice, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of a tracker's `init`, as the options of its adapter."""
+    options = {key: value for key, value in given.items() if value is not None}
+    if options.pop("mode", None) in ("offline", "dryrun"):
+        options["offline"] = True
+    if "id" in options:
+        options["run_id"] = options.pop("id")
+    if isinstance(tags := options.get("tags"), Mapping):
+        options["tags"] = [f"{key}={value}" for key, value in tags.items()]
+    if unknown := [key for key in options if not choice.takes(key)]:
+        warn(
+            f"rllog: the {choice.label} adapter has no option {', '.join(unknown)}. It is left out."
+        )
+    return {key: value for key, value in options.items() if key not in unknown}

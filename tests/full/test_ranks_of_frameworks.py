@@ -1,9 +1,10 @@
-"""Process groups that were made without a launcher's variables."""
+"""Several ranks, as frameworks start them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from helpers import csv_scalars, python, script
+from helpers import both_scalars, csv_scalars, event_values, python, script
 from servers import free_port
 
 import rllog
@@ -39,3 +40,47 @@ def test_only_rank_zero_writes(framework, monkeypatch):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda rank: python(program, address, rank), range(2)))
     assert [csv_scalars(run.path) for run in rllog.read_runs("logs")] == [{"rank": [(0, 0)]}]
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+def test_lightnings_experiment_works_on_rank_zero_and_does_nothing_elsewhere(strategy, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    source = f"""
+        import lightning, pathlib, rllog, torch
+        from rllog.integrations.lightning import LightningLogger
+
+        class Module(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(1, 1)
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+
+            def training_step(self, batch):
+                return self.layer(batch).sum()
+
+            def on_train_end(self):
+                usual, rank = self.logger.experiment, self.global_rank
+                for step, writer in enumerate([usual, usual.experiment]):
+                    writer.add_scalar("rank", rank, step)
+                    writer.add_histogram("weights", self.layer.weight, step)
+                    writer.add_image("picture", torch.rand(3, 4, 4), step)
+                    writer.add_audio("sound", torch.zeros(9), step)
+                    writer.add_hparams(dict(rank=rank), dict())
+                self.logger.log_hyperparams(dict(lr=0.1), dict(best=rank))
+                pathlib.Path(f"rank{{rank}}").write_text(usual.get_logdir())
+
+        if __name__ == "__main__":
+            lightning.Trainer(
+                logger=LightningLogger(rllog.set_adapter("tensorboard", "fit")),
+                accelerator="cpu", devices=2, strategy="{strategy}", max_epochs=1,
+            ).fit(Module(), torch.utils.data.DataLoader(torch.ones(2, 1)))
+    """
+    python(script(source), timeout=280)
+    (run,) = rllog.read_runs("logs")
+    assert [Path(f"rank{rank}").read_text() for rank in range(2)] == 2 * [str(run.path.absolute())]
+    assert both_scalars(run.path) == {"rank": [(0, 0), (1, 0)], "best": [(0, 0)]}
+    assert run.hparams == {"rank": 0, "lr": 0.1}
+    for field, tag in (("histo", "weights"), ("image", "picture"), ("audio", "sound")):
+        assert [step for step, _ in event_values(run.path, field)[tag]] == [0, 1]

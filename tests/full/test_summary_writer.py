@@ -92,11 +92,11 @@ def test_the_documented_differences():
         writer.add_scalars("reward", {"min": 1, "max": 2}, 3)
         writer.add_hparams({"net": {"size": 2}}, {"best": 5})
         writer.add_video("clip", torch.zeros(1, 4, 3, 8, 8), 3)
-        with pytest.raises(AttributeError, match="has no add_embedding"):
-            writer.add_embedding(None)
+        with pytest.raises(NotImplementedError, match="has no add_onnx_graph"):
+            writer.add_onnx_graph("model.onnx")
     (run,) = rllog.read_runs(".")
     assert both_scalars("run") == {"reward/min": [(3, 1)], "reward/max": [(3, 2)], "best": [(0, 5)]}
-    assert (run.hparams, [item.kind for item in run.media()]) == ({"net": {"size": 2}}, ["video"])
+    assert (run.hparams, run.media("clip")[0].kind) == ({"net": {"size": 2}}, "video")
 
 
 def test_default_folder_and_another_adapter():

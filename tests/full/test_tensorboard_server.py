@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import ROOT, csv_rows, csv_scalars, gif_frames, python, wait_until
 from servers import TensorBoard
+from summaries import add_each_kind
 
 import rllog
 
@@ -116,3 +117,41 @@ def test_two_names_resumed_from_an_earlier_step(fast):
     with TensorBoard("logs", fast).start() as server:
         wait_until(lambda: (120, 2) in server.scalars("run", "a"))
         assert {name: server.scalars("run", name) for name in "ab"} == expected
+
+
+def shown_steps(server):
+    """What the tabs of audio, PR curves, meshes, embeddings and custom scalars are given."""
+    where = {"run": "run"}
+    wait_until(lambda: "last" in server.get("plugin/scalars/tags").text)
+    sounds = server.get("plugin/audio/audio", tag="sound", **where).json()
+    assert server.get(f"plugin/audio/individualAudio?{sounds[-1]['query']}").content[:4] == b"RIFF"
+    curves = server.get("plugin/pr_curves/pr_curves", tag="curve", **where).json()["run"]
+    meshes = server.get("plugin/mesh/meshes", tag="shape", **where).json()
+    listed = server.get("plugin/projector/info", **where).json()["embeddings"]
+    last = {"name": listed[-1]["tensorName"], **where}
+    assert len(server.get("plugin/projector/tensor", **last).content) == 30 * 4 * 4
+    assert server.get("plugin/projector/metadata", **last).text.split() == 10 * ["0", "1", "2"]
+    assert server.get("plugin/projector/sprite_image", **last).content[1:4] == b"PNG"
+    (category,) = server.get("plugin/custom_scalars/layout").json()["category"]
+    lines = [
+        server.get("plugin/custom_scalars/scalars", tag=tag, **where).json()["tag_to_events"]
+        for tag in category["chart"][0]["multiline"]["tag"]
+    ]
+    assert [list(line) for line in lines] == [["loss/train"], ["loss/val (1)"]]
+    return [
+        *([one["step"] for one in points] for points in (sounds, curves, meshes[::3])),
+        [int(one["tensorName"].removeprefix("states:")) for one in listed],
+        [step for _, step, _ in lines[0]["loss/train"]],
+    ]
+
+
+@LOADERS
+def test_what_only_tensorboard_shows_before_and_after_a_rewind(fast):
+    for purge_step, steps, expected in ((None, [1, 2, 3], [1, 2, 3]), (2, [4], [1, 4])):
+        with rllog.SummaryWriter("logs/run", purge_step=purge_step) as writer:
+            for step in steps:
+                add_each_kind(writer, step)
+                writer.add_scalars("loss", {"train": 1, "val (1)": 2}, step)
+            writer.add_scalar("last", 1, steps[-1])
+        with TensorBoard("logs", fast).start() as server:
+            assert shown_steps(server) == 5 * [expected]

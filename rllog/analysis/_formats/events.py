@@ -13,11 +13,9 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._convert.config_size import check_depth
-from ..._media.histogram import Binned
 from ..._support.cache import Cache
 from ..._support.errors import plural, warn
-from ..._support.process import load
-from ..._tfevents import values
+from ..._tfevents import decoding, projector, summaries, values
 from ..._tfevents.framing import EventReader
 from ..._tfevents.scalars import parse_lone_scalars
 from ..._tfevents.tags import name_of
@@ -101,87 +99,50 @@ class _Reader:
     def _add(self, event: Any, index: int, place: _Place) -> None:
         value, contents = event.summary.value[index], self._contents
         if value.tag == HPARAMS_TABLE_TAG:
-            contents.hparams.update(_table_hparams(value))
+            contents.hparams.update(decoding.table_hparams(value))
             return
         if value.tag == HPARAMS_TEXT_TAG:
             with suppress(ValueError, TypeError, RecursionError):
-                check_depth(config := dict(json.loads(values.unfence(_text(value))[0])))
+                check_depth(config := dict(json.loads(values.unfence(decoding.text(value))[0])))
                 self._config = config
             return
         kind = self._kinds[value.tag] = values.kind_of(value) or self._kinds.get(value.tag)
         head = name_of(str(kind), value.tag), event.step, event.wall_time
-        if kind == "scalar" or (kind is None and _is_bare_number(value)):
-            contents.columns(head[0]).extend([event.step], _array(value).item(), event.wall_time)
-        elif kind == "histogram" and (binned := _bins(value)):
+        if kind == "scalar" or (kind is None and decoding.is_bare_number(value)):
+            contents.columns(head[0]).extend(
+                [event.step], decoding.array(value).item(), event.wall_time
+            )
+        elif kind == "histogram" and (binned := decoding.bins(value)):
             contents.histograms.append(StoredHistogram(*head, **binned._asdict()))
         elif kind == "text":
-            text, markdown = values.unfence(_text(value))
+            text, markdown = values.unfence(decoding.text(value))
             contents.media.append(StoredMedia(*head, kind, None, text.encode, markdown))
         elif kind in ("video", "image"):
-            for number in range(len(_images(value))):
+            for number in range(len(decoding.images(value))):
                 fetch = partial(_fetch_image, place, index, number)
                 contents.media.append(StoredMedia(*head, kind, None, fetch))
+        elif kind is None and summaries.plugin_of(value) not in ("", "hparams"):
+            fetch = partial(_fetch_summary, place, index)
+            name = name_of("summary", value.tag)
+            contents.media.append(StoredMedia(name, *head[1:], "summary", None, fetch))
 
 
 def _scalar_name(tag: bytes) -> str:
     return name_of("scalar", tag.decode(errors="replace"))
 
 
-def _is_bare_number(value: Any) -> bool:
-    unclaimed = value.HasField("tensor") and not value.metadata.plugin_data.plugin_name
-    return unclaimed and not value.tensor.tensor_shape.dim and not value.tensor.string_val
-
-
-def _array(value: Any) -> Any:
-    return load("tensorboard.util.tensor_util").make_ndarray(value.tensor)
-
-
-def _text(value: Any) -> str:
-    return "\n".join(part.decode(errors="replace") for part in value.tensor.string_val)
-
-
-def _images(value: Any) -> list[bytes]:
-    """TensorFlow 2 stores the width and the height, and then any number of images."""
-    return (
-        [value.image.encoded_image_string]
-        if value.HasField("image")
-        else value.tensor.string_val[2:]
-    )
+def _fetch_value(place: _Place, index: int) -> Any:
+    with open(place[0], "rb") as file:
+        file.seek(place[1])
+        return Event.FromString(file.read(place[2])).summary.value[index]
 
 
 def _fetch_image(place: _Place, index: int, number: int) -> bytes:
-    with open(place[0], "rb") as file:
-        file.seek(place[1])
-        return _images(Event.FromString(file.read(place[2])).summary.value[index])[number]
+    return decoding.images(_fetch_value(place, index))[number]
 
 
-def _table_hparams(value: Any) -> dict[str, Any]:
-    data = values.hparams_plugin_data().FromString(value.metadata.plugin_data.content)
-    cells = sorted(data.session_start_info.hparams.items())
-    found = {key: getattr(cell, kind) for key, cell in cells if (kind := cell.WhichOneof("kind"))}
-    # The table has only floats, so the seed 1 comes back as 1.0.
-    whole = {key: int(v) for key, v in found.items() if isinstance(v, float) and v.is_integer()}
-    return {k: v if isinstance(v, float | str | bool) else str(v) for k, v in found.items()} | whole
-
-
-def _bins(value: Any) -> Binned | None:
-    if value.HasField("histo"):
-        histo = value.histo
-        edges, counts = list(histo.bucket_limit), [round(count) for count in histo.bucket]
-        if not any(counts) or len(edges) != len(counts):
-            return None
-        if counts[0]:
-            edges.insert(0, histo.min)
-        else:
-            del counts[0]
-        if edges[-1] > 1e308:  # TensorFlow's last bucket is open-ended.
-            edges[-1] = histo.max
-        return Binned(histo.min, histo.max, histo.sum, histo.sum_squares, edges, counts)
-    rows = _array(value).astype(np.float64).reshape(-1, 3)
-    if not rows[:, 2].any():
-        return None
-    # TensorFlow 2 stores only left edge, right edge and count, so the sums are estimates.
-    middles, weights = rows[:, :2].mean(axis=1), rows[:, 2]
-    edges = [*rows[:, 0].tolist(), float(rows[-1, 1])]
-    sums = float(middles @ weights), float(middles**2 @ weights)
-    return Binned(edges[0], edges[-1], *sums, edges, list(map(round, weights.tolist())))
+def _fetch_summary(place: _Place, index: int) -> bytes:
+    value = _fetch_value(place, index)
+    if summaries.plugin_of(value) == projector.PLUGIN:
+        return projector.pack(place[0].parent, value)
+    return summaries.of_value(value)
