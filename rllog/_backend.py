@@ -181,12 +181,11 @@ class BatchLogger(RecordLogger):
             self._final_status = "failed"
         self.close()
 
-    def log_metrics(self, mapping: Mapping[Any, Any], step: Any = None) -> None:
-        """Log several scalars at one step. Nested keys are joined with `/`."""
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
         if type(self).log_scalar is RecordLogger.log_scalar:
-            super().log_metrics(mapping, step)
+            super().log_metrics(mapping, step, strict=strict)
         else:
-            Logger.log_metrics(self, mapping, step)
+            Logger.log_metrics(self, mapping, step, strict=strict)
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         # A user may call these from any thread, while a run's thread is in `write`.

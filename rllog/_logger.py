@@ -3,25 +3,33 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
 from ._convert import calls
-from ._convert.mappings import is_mapping, is_series
+from ._convert.metrics import LeaveOut, as_mapping, is_tree
 from ._convert.pixels import Notice
 from ._convert.scalars import to_name
-from ._support.errors import WarnOnce
+from ._support.errors import WarnOnce, shorten
 
 _Self = TypeVar("_Self", bound="Logger")
 
 
 class Logger(ABC):
-    """A backend. Override the four abstract methods; the rest has defaults.
+    """The base of every logger, and the easy way to write a backend of your own.
 
-    Under `set_adapter` a subclass is built, called and closed on one thread, in order, and gets
-    the clean values that each method describes. When it fails, it just raises.
+    Override the four abstract methods; the rest have defaults. Under `set_adapter`, your subclass
+    is built, called and closed on one thread, in the order of logging. Whatever the training code
+    passed, it gets the clean values that each method describes. When it fails, it just raises.
+
+    Args:
+        exp_name: The run's name.
+        log_dir: The folder that holds runs.
+
+    Attributes:
+        exp_name: The run's name.
+        log_dir: The run's own folder, `log_dir/exp_name`, as an absolute `Path`.
     """
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "logs") -> None:
@@ -44,17 +52,17 @@ class Logger(ABC):
     def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
         """Log a distribution. A backend gets flat finite `float64`, and `bins` as a keyword."""
 
-    def log_metrics(self, mapping: Mapping[Any, Any], step: Any = None) -> None:
-        """Log several scalars at one step. Nested keys are joined with `/`.
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
+        """Log several scalars, by calling `log_scalar` for each. It takes what a `Run`'s takes.
 
-        A run does not call this on its backends: it calls `log_scalar` for each value.
+        A run does not call this on its backends, so there is no need to override it.
         """
-        block = calls.metrics(mapping, step, time.time())
-        for name, value, whole_step in zip(block.names, block.values, block.steps):
-            self.log_scalar(name, value, whole_step)
+        for draft in calls.metric_drafts(mapping, step, time.time(), self._leave_out(strict)):
+            for name, whole_step, value, _ in draft:
+                self.log_scalar(name, value, whole_step)
 
     def log_text(self, name: str, text: str, step: Any = None) -> None:
-        """Log text, to be shown as it is."""
+        """Log text, to be shown as it is. A backend without this method gets one warning."""
         self._lacks("text")
 
     def log_image(self, name: str, image: Any, step: Any = None) -> None:
@@ -66,13 +74,13 @@ class Logger(ABC):
         self._lacks("graphs")
 
     def rewind(self, step: Any) -> None:
-        """Take back every point after `step`."""
+        """Take back every point after `step`. A run calls this when it goes back to a checkpoint."""
         self._warn_once(
             "rewind", f"rllog: {type(self).__name__} can't take points back; its curves may double."
         )
 
     def with_prefix(self, prefix: str) -> "Logger":
-        """A view of this logger that puts `prefix/` before every name."""
+        """Return a view of this logger that puts `prefix/` before every name."""
         return Prefixed(self, prefix)
 
     def flush(self) -> None:  # noqa: B027
@@ -122,6 +130,13 @@ class Logger(ABC):
     def _notice(self, kind: str, name: str) -> Notice:
         return lambda what: self._warn_once((kind, name, what), f"rllog: {kind} {name!r}: {what}.")
 
+    def _leave_out(self, strict: bool) -> LeaveOut | None:
+        def warn(name: str, reason: str) -> None:
+            message = f"rllog: log_metrics leaves out {shorten(name, 80)}: {reason}"
+            self._warn_once(("left out", name), message)
+
+        return None if strict else warn
+
     def _lacks(self, what: str) -> None:
         self._warn_once(what, f"rllog: {type(self).__name__} does not store {what}.")
 
@@ -148,19 +163,32 @@ class Prefixed(Logger):
     def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
         self._logger.log_scalar(self._name(name), value, step)
 
-    def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
-        self._logger.log_video(self._name(name), video, step, **kwargs)
+    def log_video(
+        self,
+        name: str,
+        video: Any,
+        step: Any = None,
+        *,
+        fps: float | None = None,
+        layout: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = _given(fps=fps, layout=layout)
+        self._logger.log_video(self._name(name), video, step, **given, **kwargs)
 
     def log_hparams(self, cfg: Any) -> None:
         self._logger.log_hparams(cfg)
 
-    def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
-        self._logger.log_histogram(self._name(name), data, step, **kwargs)
+    def log_histogram(
+        self, name: str, data: Any, step: Any = None, *, bins: Any = None, **kwargs: Any
+    ) -> None:
+        self._logger.log_histogram(self._name(name), data, step, **_given(bins=bins), **kwargs)
 
-    def log_metrics(self, mapping: Mapping[Any, Any], step: Any = None) -> None:
-        if is_mapping(mapping):
-            mapping = {self._prefix[:-1]: dict(mapping) if is_series(mapping) else mapping}
-        self._logger.log_metrics(mapping, step)
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
+        if is_tree(mapping):
+            mapping = {self._prefix[:-1]: as_mapping(mapping)}
+        # An override may be older than the keyword.
+        self._logger.log_metrics(mapping, step, **({} if strict else {"strict": False}))
 
     def log_text(self, name: str, text: str, step: Any = None) -> None:
         self._logger.log_text(self._name(name), text, step)
@@ -187,3 +215,8 @@ class Prefixed(Logger):
         if attribute in ("exp_name", "log_dir"):
             return getattr(self._logger, attribute)
         raise AttributeError(f"a logger made by with_prefix has no attribute {attribute!r}")
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    """So that the logger's own defaults hold for the others."""
+    return {key: value for key, value in keywords.items() if value is not None}

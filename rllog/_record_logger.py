@@ -2,7 +2,6 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 from ._convert import calls
@@ -22,45 +21,128 @@ class RecordLogger(Logger):
         """Take what a call has made."""
 
     def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
-        """Log a number, or an array or tensor of one element. `step=None` counts up from 0."""
+        """Log one number.
+
+        Args:
+            name: Any text. Viewers group names by what comes before a `/`.
+            value: A number, a bool, or an array or tensor of one element, on any device.
+            step: A whole number. None means this name's last step plus one, starting at 0.
+        """
         if self._enabled():
             self._submit(calls.scalar(name, value, step, self._now()))
 
-    def log_metrics(self, mapping: Mapping[Any, Any], step: Any = None) -> None:
-        """Log several scalars at one step. Nested keys are joined with `/`."""
-        if self._enabled():
-            self._submit(calls.metrics(mapping, step, self._now()))
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
+        """Log several scalars at one step, or arrays of them at an array of steps.
 
-    def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
-        """Log a clip or a batch of clips. Keywords: `fps` (30), `layout` and `walltime`."""
+        Args:
+            mapping: Names and their values, as a mapping, a named tuple or a dataclass. These may
+                be nested; the keys are then joined with `/`.
+            step: One step, as in `log_scalar`. Or an array of shape `(n,)` from NumPy, torch or
+                JAX, and then each value has the shape `(n,)` too.
+            strict: False leaves out any value that does not fit, such as the text in an
+                environment's `info`, and warns once for each name. True raises and logs nothing.
+        """
         if self._enabled():
+            for draft in calls.metric_drafts(mapping, step, self._now(), self._leave_out(strict)):
+                self._submit(draft)
+
+    def log_video(
+        self,
+        name: str,
+        video: Any,
+        step: Any = None,
+        *,
+        fps: float | None = None,
+        layout: str | None = None,
+        walltime: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Log a clip, or a batch of clips side by side.
+
+        Args:
+            name: Any text.
+            video: An array or tensor of shape `(T, H, W, C)`, `(T, C, H, W)` or `(T, H, W)`, a
+                batch `(N, T, ...)` of those, or a list of frames. `C` is 1, 3 or 4. Pixels go from
+                0 to 255, or from 0 to 1 if they are floats.
+            step: As in `log_scalar`.
+            fps: Frames per second. None means 30.
+            layout: The order of the axes, such as `"TCHW"`, where the shape leaves it in doubt.
+            walltime: Seconds since 1970. None means now.
+            **kwargs: Passed on to backends of your own.
+        """
+        if self._enabled():
+            options = {**kwargs, "fps": fps, "layout": layout, "walltime": walltime}
             notice = self._notice("video", name)
-            self._submit(calls.video(name, video, step, self._now(), notice, kwargs))
+            self._submit(calls.video(name, video, step, self._now(), notice, options))
 
     def log_hparams(self, cfg: Any) -> None:
-        """Log a mapping, Hydra config, dataclass or Namespace. Later calls merge into it."""
+        """Log a config, with its secrets masked. A later call merges into what is there.
+
+        Args:
+            cfg: A mapping, a Hydra config, a dataclass, a `Namespace`, absl's flags, or any class
+                or object whose attributes are the settings.
+        """
         if self._enabled():
             self._submit(calls.hparams(cfg, self._now()))
 
-    def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
-        """Log the distribution of any array. Keywords: `bins` (64) and `walltime`."""
+    def log_histogram(
+        self,
+        name: str,
+        data: Any,
+        step: Any = None,
+        *,
+        bins: Any = None,
+        walltime: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Log how a set of numbers is distributed.
+
+        Args:
+            name: Any text.
+            data: An array, tensor or sequence of any shape. NaN and infinite values are left out,
+                with a warning.
+            step: As in `log_scalar`.
+            bins: How many bins; or their rising edges; or the name of one of NumPy's rules, or
+                `"tensorflow"`. None means 64.
+            walltime: Seconds since 1970. None means now.
+            **kwargs: Passed on to backends of your own.
+        """
         if self._enabled():
+            options = {**kwargs, "bins": bins, "walltime": walltime}
             notice = self._notice("histogram", name)
-            if record := calls.histogram(name, data, step, self._now(), notice, kwargs):
+            if record := calls.histogram(name, data, step, self._now(), notice, options):
                 self._submit(record)
 
     def log_text(self, name: str, text: str, step: Any = None) -> None:
-        """Log text, to be shown as it is."""
+        """Log a piece of text.
+
+        Args:
+            name: Any text.
+            text: It is shown as it is, never as Markdown or HTML. Known secrets are masked.
+            step: As in `log_scalar`.
+        """
         if self._enabled():
             self._submit(calls.text(name, text, step, self._now()))
 
     def log_image(self, name: str, image: Any, step: Any = None) -> None:
-        """Log a picture: `(H, W, C)`, `(C, H, W)`, `(H, W)` or a Pillow image."""
+        """Log a picture.
+
+        Args:
+            name: Any text.
+            image: An array or tensor of shape `(H, W, C)`, `(C, H, W)` or `(H, W)`, or a batch of
+                one such; a Pillow image; or a matplotlib figure. Pixels are as in `log_video`.
+            step: As in `log_scalar`.
+        """
         if self._enabled():
             self._submit(calls.image(name, image, step, self._now(), self._notice("image", name)))
 
     def log_graph(self, model: Any, inputs: Any) -> None:
-        """Log the graph of a torch module, traced on `inputs`."""
+        """Log the graph of a model, for TensorBoard's Graphs tab.
+
+        Args:
+            model: A `torch.nn.Module`.
+            inputs: A tensor, or a tuple of them, to trace the model on.
+        """
         if self._enabled():
             self._submit(calls.graph(model, inputs, self._now()))
 

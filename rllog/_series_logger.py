@@ -8,7 +8,7 @@ from ._convert import calls
 from ._convert.arrays import drain, to_array
 from ._convert.ledger import Draft
 from ._convert.mappings import has_method
-from ._convert.scalars import flatten_names
+from ._convert.metrics import flatten_names
 from ._logger import Prefixed
 from ._record_logger import RecordLogger
 from ._support.errors import describe
@@ -18,19 +18,31 @@ class SeriesLogger(RecordLogger):
     """A run, or a handle to one."""
 
     def log_series(self, name: str, values: Any, durations: Any = None) -> None:
-        """Log values that each move the name's step on by their duration, 1 by default, from -1.
+        """Log values that each took some steps, such as the returns of episodes.
 
-        Episode returns with their lengths thus land on total environment steps over all workers.
+        The run adds up the durations, over all workers. Episodes of 10 and 5 steps are logged at
+        steps 9 and 14: the last step of each.
+
+        Args:
+            name: Any text.
+            values: A sequence, array or tensor of shape `(n,)`.
+            durations: How many steps each value took: shape `(n,)`, or one number for all.
+                None means 1.
         """
         if self._enabled():
             self._submit(calls.series(name, values, durations, self._now()))
 
     def log_buffer(self, buffer: Mapping[str, list[Any]]) -> None:
-        """Log a `LogBuffer` and empty it: numbers as scalars, arrays as histograms."""
+        """Log what has been collected, and empty the buffer.
+
+        Args:
+            buffer: A `LogBuffer`, or a dict of lists. Its numbers become scalars and its arrays
+                histograms, each at the next step of its name.
+        """
         self._log_buffer(buffer, "")
 
     def with_prefix(self, prefix: str) -> "PrefixedSeries":
-        """A view of this run that puts `prefix/` before every name."""
+        """Return a view of this run that puts `prefix/` before every name."""
         return PrefixedSeries(self, prefix)
 
     def _log_buffer(self, buffer: Any, prefix: str) -> None:
@@ -73,6 +85,14 @@ class PrefixedSeries(Prefixed):
     """A prefixed view of a run, which also has `log_series` and `log_buffer`."""
 
     _logger: SeriesLogger
+
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
+        if type(mapping) is dict and {*map(type, mapping)} == {str}:
+            # A run takes a flat dict several times as fast as a nested one.
+            flat = dict(zip(map(self._prefix.__add__, mapping), mapping.values()))
+            self._logger.log_metrics(flat, step, strict=strict)
+        else:
+            super().log_metrics(mapping, step, strict=strict)
 
     def log_series(self, name: str, values: Any, durations: Any = None) -> None:
         self._logger.log_series(self._name(name), values, durations)

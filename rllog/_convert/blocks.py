@@ -128,8 +128,9 @@ class Scalars(Record):
         if start == 0 and (end is None or end >= self._count):
             return self
         at = slice(start, end)
-        used, codes = np.unique(self._codes[at], return_inverse=True)
+        used = np.flatnonzero(np.bincount(self._codes[at]))
         labels = [self._labels[code] for code in used.tolist()]
+        codes = used.searchsorted(self._codes[at])
         return self._coded(labels, codes, self.steps[at], self.values[at], self.wall_times[at])
 
 

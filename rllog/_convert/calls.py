@@ -1,6 +1,6 @@
 """The arguments of each log call to a draft that shares nothing with the caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,13 +14,13 @@ from . import pixels, secrets
 from .arrays import to_array
 from .config import to_config, to_utf8
 from .ledger import Points
+from .metrics import LeaveOut, to_blocks, to_numbers, to_steps
 from .pixels import Notice
-from .records import Graph, Histogram, Hparams, Image, Text, Video
+from .records import Graph, Histogram, Hparams, Image, Scalars, Text, Video
 from .scalars import (
     fetch_together,
     plain_str,
     to_float,
-    to_metrics,
     to_name,
     to_optional_step,
     to_step,
@@ -62,19 +62,36 @@ def scalar(name: object, value: object, step: object, now: float) -> Points:
 
 
 @_call("log_metrics", named=False)
-def metrics(mapping: object, step: object, now: float) -> Points:
-    names, values = to_metrics(mapping)
+def metrics(tree: object, step: object, now: float) -> Points:
+    """At one step."""
+    names, values = to_numbers(tree, None)
     return Points(names, values, [to_optional_step(step)] * len(names), [now] * len(names))
+
+
+@_call("log_metrics", named=False)
+def metric_drafts(
+    tree: object, step: object, now: float, leave_out: LeaveOut | None = None
+) -> Iterable[Points | Scalars]:
+    steps = to_steps(step)
+    if isinstance(steps, np.ndarray):
+        return to_blocks(tree, steps, now, leave_out)
+    names, values = to_numbers(tree, leave_out)
+    return [Points(names, values, [steps] * len(names), [now] * len(names))]
 
 
 @_call("log_series")
 def series(name: object, values: object, durations: object, now: float) -> Points:
     numbers = list(map(to_float, _row(values, "values")))
     steps = [1] * len(numbers)
-    if durations is not None:
+    if isinstance(durations, int | float) or getattr(durations, "ndim", None) == 0:
+        steps = [to_step(durations, "duration")] * len(numbers)
+    elif durations is not None:
         steps = [to_step(duration, "duration") for duration in _row(durations, "durations")]
     if len(steps) != len(numbers):
-        raise ValueError(f"got {len(numbers)} values and {len(steps)} durations. Give one each.")
+        raise ValueError(
+            f"got {len(numbers)} values and {len(steps)} durations. "
+            f"Give one each, or one number for all."
+        )
     if min(steps, default=0) < 0:
         raise ValueError(f"a duration is {min(steps)}. Durations can't be negative.")
     return Points([to_name(name)] * len(steps), numbers, steps, [now] * len(steps), relative=True)

@@ -1,13 +1,13 @@
 """What a logger remembers between calls: each series' last step, and the config so far."""
 
-import struct
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._support.nested import merge
 from .config import mask_config
@@ -34,6 +34,10 @@ class Points:
         flat: list[Any] = list(chain.from_iterable(points))
         return cls(flat[0::4], flat[1::4], flat[2::4], flat[3::4])
 
+    def __iter__(self) -> Iterator[tuple[str, Any, float, float]]:
+        """As a block of scalars gives them."""
+        return zip(self.names, self.steps, self.values, self.times)
+
     @property
     def _count(self) -> int:
         return len(self.names)
@@ -42,18 +46,15 @@ class Points:
     def _nbytes(self) -> int:
         return 500 + 110 * len(self.names)
 
-    def extend(self, other: "Points") -> None:
-        self.names += other.names
-        self.values += other.values
-        self.steps += other.steps
-        self.times += other.times
+    def steps_or_durations(self) -> tuple[list[int], list[bool]]:
+        """And which are durations. A missing step is a duration of 1."""
+        steps = self.steps
+        if self.relative or None not in steps:
+            return steps, [self.relative] * len(steps)
+        return [1 if step is None else step for step in steps], [step is None for step in steps]
 
     def as_record(self) -> Scalars:
-        # Several times quicker than NumPy's own reading of lists.
-        pack, count = struct.pack, len(self.names)
-        steps = np.frombuffer(pack(f"{count}q", *self.steps), np.int64)
-        values, times = (np.frombuffer(pack(f"{count}d", *c)) for c in (self.values, self.times))
-        return Scalars(self.names, steps, values, times)
+        return Scalars(self.names, self.steps_or_durations()[0], self.values, self.times)
 
 
 Draft: TypeAlias = Points | Record
@@ -77,8 +78,9 @@ class Ledger:
 
     def complete(self, draft: Draft) -> Record:
         if isinstance(draft, Points):
-            self.number(draft)
-            return draft.as_record()
+            return self.number(draft.as_record(), np.array(draft.steps_or_durations()[1]))
+        if isinstance(draft, Scalars):
+            return self.number(draft, np.zeros(0, bool))
         if isinstance(draft, Hparams):
             earlier = self.hparams or Hparams({}, 0.0)
             secrets = {*earlier._secrets, *draft._secrets}
@@ -95,20 +97,20 @@ class Ledger:
             self._last[draft.kind][draft.name] = draft.step
         return draft
 
-    def number(self, points: Points) -> None:
-        """Give each point its step, in place."""
-        last, steps, relative = self._last[points.kind], points.steps, points.relative
-        if not relative and None not in steps:
-            last.update(zip(points.names, steps))
-            return
-        for index, name in enumerate(points.names):
-            step = steps[index]
-            if relative or step is None:
-                before = last[name] if name in last else self._step(points.kind, name, -1)
-                step = before + (step if relative else 1)
-                steps[index] = step = step if step < MAX_STEP else MAX_STEP
-            last[name] = step
-        points.relative = False
+    def number(self, block: Scalars, is_duration: NDArray[np.bool_]) -> Scalars:
+        """The block with a step in the place of each duration."""
+        if is_duration.any():
+            labels, steps = block._labels, []
+            last = [self._step(block.kind, name, -1) for name in labels]
+            columns = block._codes.tolist(), block.steps.tolist(), is_duration.tolist()
+            for code, step, is_added in zip(*columns):
+                if is_added and (step := step + last[code]) > MAX_STEP:
+                    step = MAX_STEP
+                last[code] = step
+                steps.append(step)
+            block = Scalars._coded(labels, block._codes, steps, block.values, block.wall_times)
+        self._last[block.kind].update(zip(block._labels, block._tally.last_steps.values()))
+        return block
 
     def highest_step(self, leave_out_prefix: str) -> int | None:
         """How far the scalars have got, but for those whose names start so."""

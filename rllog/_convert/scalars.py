@@ -1,21 +1,19 @@
 """Names, numbers and steps."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from .._support.errors import describe, explain
 from .arrays import is_tensor, to_array
-from .mappings import is_mapping, is_series, items_of
 
 MAX_NAME_LENGTH = 1024
 MAX_STEP = 2**63 - 1
-MAX_METRICS = 1_000_000
-_MAX_NESTING = 32
-_PLAIN_REALS = frozenset({float, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
+PLAIN_REALS = frozenset({float, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
+_INTEGERS = frozenset({int, np.int64, np.int32})
+ITEM_TYPES: set[type] = {np.ndarray}
+"""Their `item()` is the quickest way to a number. torch's tensors join when one is first seen."""
 
 
 def plain_str(text: str) -> str:
@@ -38,8 +36,14 @@ def to_name(name: object) -> str:
 
 
 def to_float(value: Any) -> float:
-    if type(value) in _PLAIN_REALS:
+    if type(value) in PLAIN_REALS:
         return float(value)
+    if type(value) in ITEM_TYPES:
+        try:
+            if type(number := value.item()) is float:
+                return number
+        except Exception:  # What is wrong with it is worked out below.
+            pass
     try:
         return float(_to_number(value, "Pass a number, or an array or tensor of one element."))
     except OverflowError:
@@ -47,6 +51,8 @@ def to_float(value: Any) -> float:
 
 
 def to_step(step: Any, what: str = "step") -> int:
+    if type(step) in _INTEGERS and -MAX_STEP <= (whole := int(step)) <= MAX_STEP:
+        return whole
     accepted = f"A {what} is a whole number that fits in 64 bits."
     number = step if type(step) is int else _to_number(step, accepted)
     if not (-MAX_STEP <= number <= MAX_STEP and number == int(number)):
@@ -71,7 +77,10 @@ def _to_number(value: Any, accepted: str) -> int | float:
     try:
         if isinstance(value, (int, float)):
             number = value
-        elif type(value) in _PLAIN_REALS or _is_single_tensor(value):
+        elif type(value) in PLAIN_REALS:
+            number = value.item()
+        elif _is_single_tensor(value):
+            ITEM_TYPES.add(sys.modules["torch"].Tensor)
             number = value.item()
         elif (array := to_array(value, accepted)).size == 1:
             number = array.item()
@@ -93,65 +102,6 @@ def _is_single_tensor(value: Any) -> bool:
         and value.layout is sys.modules["torch"].strided
         and not (value.is_complex() or value.is_meta or value.is_quantized)
     )
-
-
-def to_metrics(metrics: object) -> tuple[list[str], list[float]]:
-    """The names, joined with `/`, and the values of a nested mapping."""
-    if not is_mapping(metrics):
-        raise TypeError(f"got {describe(metrics)}. Pass a mapping of names to numbers.")
-    names, values = flatten_names(metrics, _is_group_of_metrics)
-    values = fetch_together(values)
-    for index, name in enumerate(names):
-        try:
-            names[index] = to_name(name)
-            values[index] = to_float(values[index])
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"under {name[:80]!r}, {error}") from error.__cause__
-    return names, values
-
-
-def flatten_names(mapping: Any, is_group: Callable[[Any], bool]) -> tuple[list[str], list[Any]]:
-    """The keys of a mapping and of the groups nested in it, joined with `/`, and the leaves."""
-    names: list[str] = []
-    leaves: list[Any] = []
-    _add_leaves(mapping, "", 0, is_group, (names, leaves), count(1))
-    return names, leaves
-
-
-def _add_leaves(
-    group: Any,
-    prefix: str,
-    depth: int,
-    is_group: Callable[[Any], bool],
-    found: tuple[list[str], list[Any]],
-    key_numbers: Iterator[int],
-) -> None:
-    if depth > _MAX_NESTING:
-        raise ValueError(f"the mapping is more than {_MAX_NESTING} levels deep, or holds itself.")
-    names, leaves = found
-    for key, value in items_of(group):
-        if next(key_numbers) > MAX_METRICS:
-            raise ValueError(f"the mapping has over {MAX_METRICS:,} keys. Log it in parts.")
-        name = prefix + (key if type(key) is str else _key_text(key))
-        if len(name) > MAX_NAME_LENGTH:  # Refused here, before it is copied into many names.
-            to_name(name)
-        if type(value) not in _PLAIN_REALS and is_group(value):
-            _add_leaves(value, name + "/", depth + 1, is_group, found, key_numbers)
-        else:
-            names.append(name)
-            leaves.append(value)
-
-
-def _is_group_of_metrics(value: Any) -> bool:
-    """A Series of one element is a number, as any array of one element is."""
-    return isinstance(value, Mapping) or (is_series(value) and len(value) > 1 and is_mapping(value))
-
-
-def _key_text(key: object) -> str:
-    if not isinstance(key, str | int | np.integer):
-        raise TypeError(f"a key is {describe(key)}. Use strings.")
-    return plain_str(key if isinstance(key, str) else str(key))
 
 
 def fetch_together(values: list[Any]) -> list[Any]:

@@ -1,9 +1,10 @@
 """All the lanes of a run, and handing records to them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .._convert.ledger import Draft, Ledger, Points
+from .._convert.packing import Heads
 from .._convert.records import Hparams, Record
 from .._convert.tally import Series
 from .._store.store import Store
@@ -27,7 +28,9 @@ class Fanout:
         self.unusable = 0
         """How many drafts could not be made into records."""
         self._on_config = on_config
-        self._gathered: Points | None = None
+        self.heads = Heads()
+        self._gathered: list[bytes] = []
+        """Packed calls. They are sent as one block, since each block has a fixed cost."""
 
     def viewers(self) -> list[Lane]:
         """Every lane but the store's."""
@@ -38,33 +41,29 @@ class Fanout:
         lane.put_end()
 
     def dispatch(self, draft: Draft) -> None:
-        """Small blocks of scalars are gathered until `send_gathered`, as each has a fixed cost."""
+        """Small drafts of scalars wait for `send_gathered`."""
+        if not isinstance(draft, Points) or len(self._gathered) >= _GATHER_UP_TO:
+            self.send_gathered()
         try:
             if isinstance(draft, Points):
-                self._gather(draft)
+                self.gather(self.heads.pack(draft))
                 return
             record = self.ledger.complete(draft)
         except Exception as error:
             self.unusable += draft._count
             warn(f"rllog: a record of {draft.kind} is skipped and counted ({explain(error)}).")
             return
-        self.send_gathered()
         self._put(record)
         if isinstance(record, Hparams):
             self._on_config(record)
 
-    def _gather(self, points: Points) -> None:
-        self.ledger.number(points)
-        if self._gathered and self._gathered._count < _GATHER_UP_TO:
-            self._gathered.extend(points)
-        elif points._count:
-            self.send_gathered()
-            self._gathered = points
+    def gather(self, packed_calls: Iterable[bytes]) -> None:
+        self._gathered += packed_calls
 
     def send_gathered(self) -> None:
-        points, self._gathered = self._gathered, None
-        if points:
-            self._put(points.as_record())
+        calls, self._gathered = self._gathered, []
+        if calls:
+            self._put(self.ledger.number(*self.heads.unpack(calls)))
 
     def _put(self, record: Record) -> None:
         # The store goes first: a lane that reads on from it counts on its having the record.

@@ -13,7 +13,8 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from .._convert.ledger import Draft, Points
+from .._convert.ledger import Draft
+from .._convert.packing import packer, points_in
 from .._support.background import start_thread
 from .._support.errors import explain, warn
 from .._support.latch import Latch
@@ -21,7 +22,7 @@ from .._workers.listener import Listener, Worker
 from .fanout import Fanout
 from .lane import Lane
 
-BATCH_POINTS = 4096
+BATCH_POINTS = 8000
 _BATCH_BYTES = 1024**2
 _TICK, _SHORT_TICK, _NAP = 0.04, 0.001, 0.0005
 _DOZE_AFTER, _LONGEST_DOZE, _CHECK_EVERY = 0.25, 4.0, 1.0
@@ -31,12 +32,16 @@ class Pump:
     """Its thread starts with the first thing to do, and dozes while nothing is logged."""
 
     def __init__(
-        self, fanout: Fanout, intake: list[Any], fast_names: set[str], check: Callable[[], object]
+        self,
+        fanout: Fanout,
+        intake: list[Any],
+        fast_names: dict[Any, Any],
+        check: Callable[[], object],
     ) -> None:
-        """`intake` holds drafts, and scalars as `(name, value, step, time)`.
+        """`intake` holds drafts, and scalar calls packed into bytes.
 
-        Callers may append scalars directly while their name is in `fast_names`. `check` is called
-        about once a second while records come.
+        Callers may append such a call directly while its names are in `fast_names`. `check` is
+        called about once a second while records come.
         """
         self._fanout, self._intake, self._fast_names = fanout, intake, fast_names
         self._check = check
@@ -58,21 +63,26 @@ class Pump:
         self._intake_bytes += draft._nbytes
         if self._dozing:
             self._ring()
-        if self._congested or self._batch_ready():
-            self.make_room()
+        if self._congested or self._batch_ready(BATCH_POINTS):
+            self.make_room(BATCH_POINTS)
 
-    def allow_fast(self, name: str) -> None:
-        self._fast_names.add(name)
+    def allow_fast(self, names: str | tuple[str, ...]) -> None:
+        """A name gets its head. A group also gets its packer, and how many calls are a batch."""
+        heads = self._fanout.heads
+        if isinstance(names, str):
+            self._fast_names[names] = heads[names]
+        elif heads.has_room_for(names):
+            self._fast_names[names] = heads[names], packer(len(names)), BATCH_POINTS // len(names)
         if self._dozing:
             self._ring()
 
-    def make_room(self) -> None:
+    def make_room(self, batch: int) -> None:
         """Hand over the batch, and wait while a backend that makes progress is too far behind."""
         if not self._has_thread.locked() and not self._ring():
             return
-        if self._batch_ready():
+        if self._batch_ready(batch):
             self.post(lambda: None).wait(1.0)
-        while not self._stopped and (self._batch_ready() or self._fanout.congested()):
+        while not self._stopped and (self._batch_ready(batch) or self._fanout.congested()):
             time.sleep(_NAP)
 
     def post(self, task: Callable[[], Any]) -> Latch:
@@ -103,15 +113,17 @@ class Pump:
 
     def left_behind(self) -> int:
         """How many records another thread slipped in after the last drain."""
-        return sum(1 if type(item) is tuple else item._count for item in self._intake[:])
+        return sum(
+            points_in(item) if type(item) is bytes else item._count for item in self._intake[:]
+        )
 
     def _ring(self) -> bool:
         """Wake the thread, or start it. False if there can be none, as in an exit handler."""
         self._listener.wake()
         return self._has_thread.locked() or start_thread(self._live, "pump")
 
-    def _batch_ready(self) -> bool:
-        return len(self._intake) > BATCH_POINTS or self._intake_bytes > _BATCH_BYTES
+    def _batch_ready(self, batch: int) -> bool:
+        return len(self._intake) > batch or self._intake_bytes > _BATCH_BYTES
 
     def _live(self) -> None:
         if not self._has_thread.acquire(blocking=False):  # Two callers rang at once.
@@ -173,7 +185,10 @@ class Pump:
         items = self._intake[:]
         del self._intake[: len(items)]
         for kind, group in groupby(items, type):
-            for draft in [Points.from_tuples([*group])] if kind is tuple else group:
+            if kind is bytes:
+                self._fanout.gather(group)
+                continue
+            for draft in group:
                 self._fanout.dispatch(draft)
         return bool(items)
 

@@ -6,17 +6,13 @@ import weakref
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from time import time
 from types import TracebackType
 from typing import Any
 
-from .._convert import calls
 from .._convert.ledger import Draft
-from .._convert.scalars import to_float, to_step
-from .._delivery.pump import BATCH_POINTS
+from .._convert.scalars import to_step
 from .._delivery.waiting import check_timeout
 from .._logger import Logger
-from .._series_logger import SeriesLogger
 from .._store.rewind import Plan
 from .._support.process import Switch, at_fork
 from .._workers import codec
@@ -24,6 +20,7 @@ from .._workers.link import Link
 from . import checkpoints, shutdown
 from .ending import Failure, failure, if_fatal
 from .owner import Owner, Settings
+from .quick_calls import QuickCalls
 from .states import as_state, plan_from_state
 
 open_runs: list["Run"] = []
@@ -36,11 +33,16 @@ _resumed: "weakref.WeakValueDictionary[Path, Run]" = weakref.WeakValueDictionary
 _inherited_owners: list[Owner] = []
 
 
-class Run(SeriesLogger):
-    """One experiment, fanned out to its backends. Get one from `set_adapter`.
+class Run(QuickCalls):
+    """One training run, which sends what you log to all of its backends. `set_adapter` opens one.
 
-    Calls check, copy and queue; a backend's failure never raises from them. Threads can share a
-    run. Inherited by fork or pickled, it becomes a handle to the process that opened it.
+    A log call checks and copies its arguments, and returns; the backends work in the background,
+    and their failures never raise from it. Threads can share a run. A worker process that inherits
+    or unpickles it gets a handle, which logs through the process that opened the run.
+
+    Attributes:
+        exp_name: The name that the run got, which may be `exp_name_2` and so on.
+        log_dir: The run's own folder.
     """
 
     # In the process that opened it a run has an owner, and in a worker a link. It has neither on
@@ -50,15 +52,15 @@ class Run(SeriesLogger):
         self.exp_name, self.log_dir = exp_name, log_dir
         self._token = token or os.urandom(8).hex()
         self._settings: Settings | None = None
-        self._owner: Owner | None = None
+        self._owner = None
         self._link: Link | None = None
         self._address = ""
         self._background = True
         self._in_worker = self._unpickled = self._is_opening = False
         self._knows_folder = True
         self._saved = False
-        self._intake: list[Any] = []
-        self._fast_names: set[str] = set()
+        self._intake = []
+        self._fast_names = {}
         _by_token[self._token] = self
 
     @classmethod
@@ -85,36 +87,6 @@ class Run(SeriesLogger):
             self._address, self._settings = self._owner.pump.address, None
         return self._owner
 
-    def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
-        """Log a number, or an array or tensor of one element. `step=None` counts up from 0."""
-        if (
-            type(value) is float
-            and type(name) is str
-            and name in self._fast_names
-            and ((type(step) is int and step.bit_length() < 64) or step is None)
-        ):
-            intake = self._intake
-            intake.append((name, value, step, time()))
-            if len(intake) > BATCH_POINTS and self._owner:
-                self._owner.pump.make_room()
-        elif Switch.on:
-            self._log_scalar_slowly(name, value, step)
-
-    def _log_scalar_slowly(self, name: str, value: Any, step: Any) -> None:
-        if type(name) is str and name in self._fast_names:
-            try:
-                value, step = to_float(value), None if step is None else to_step(step)
-            except (TypeError, ValueError) as error:
-                raise calls.blame("log_scalar", name, error) from None
-            return self.log_scalar(name, value, step)
-        block = calls.scalar(name, value, step, time())
-        self._submit(block)
-        if self._owner and self._background:
-            # Whoever needs calls to take this path again empties the set.
-            self._owner.pump.allow_fast(block.names[0])
-            if self._is_closed or not Switch.on:
-                self._fast_names.clear()
-
     def _submit(self, draft: Draft) -> None:
         self._check_open()
         is_opening = self._is_opening  # Read first, as it ends when there is an owner.
@@ -135,8 +107,12 @@ class Run(SeriesLogger):
     def flush(self, timeout: float | None = None) -> None:
         """Wait until the backends have all that was logged, by workers too.
 
-        Without a timeout it waits while a backend makes progress, and 10 s for one that does not.
-        Raises `OSError` if the local files could not be written.
+        Args:
+            timeout: The most seconds to wait. None waits for as long as a backend makes progress,
+                and 10 seconds for one that does not.
+
+        Raises:
+            OSError: The local files could not be written.
         """
         check_timeout(timeout)
         if self._owner:
@@ -147,7 +123,13 @@ class Run(SeriesLogger):
             self._link.flush(timeout)
 
     def close(self, timeout: float | None = None) -> None:
-        """Flush, close the backends and say what was not delivered. A worker can't close a run."""
+        """End the run: flush, close the backends, and warn of anything that was not delivered.
+
+        It also happens at exit. In a worker it does nothing.
+
+        Args:
+            timeout: As in `flush`.
+        """
         check_timeout(timeout)
         if self._owner and not self._is_closed and (in_flight := sys.exc_info()[1]):
             if_fatal(in_flight, self._owner.note_late_failure)
@@ -190,7 +172,11 @@ class Run(SeriesLogger):
         return owner.experiment() if owner and owner.adapters() else None
 
     def state_dict(self) -> dict[str, Any]:
-        """This moment of the log, as small plain JSON to keep in a checkpoint."""
+        """Mark this moment of the log, so that `load_state_dict` can go back to it.
+
+        Returns:
+            A small dict of plain JSON values, to keep in your own checkpoint.
+        """
         owner = self._writer("state_dict")
         if owner is None:
             return as_state(Counter())
@@ -200,13 +186,17 @@ class Run(SeriesLogger):
         return as_state(owner.history.counts(flushed), owner.file.restarts)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Put every name back to that moment. What came later moves to `abandoned/`."""
+        """Put the log back to an earlier moment. What came later moves to `abandoned/`.
+
+        Args:
+            state: What `state_dict` returned at that moment.
+        """
         plan_from_state(state, 0)  # Every rank checks it.
         if owner := self._rewinder("load_state_dict"):
             owner.rewind(plan_from_state(state, owner.file.restarts))
 
     def rewind(self, step: Any) -> None:
-        """Keep what is at or before `step`. The rest moves to `abandoned/`."""
+        """Take back every point after `step`. These move to `abandoned/` in the run's folder."""
         last = to_step(step)
         if owner := self._rewinder("rewind"):
             owner.rewind(Plan(step=last, last_checkpoint=last))
@@ -218,10 +208,16 @@ class Run(SeriesLogger):
         return owner
 
     def save_model(self, model: Any, step: Any, keep: int | None = None) -> Path | None:
-        """Save a torch module, or a dict of stateful things, with the state of the log.
+        """Save a checkpoint in the run's folder, together with this moment of the log.
 
-        `keep` deletes all but that many of the latest checkpoints. Returns the file, or None on a
-        rank that does not write.
+        Args:
+            model: A torch module, or a dict of modules, optimizers, tensors, NumPy arrays and
+                plain values.
+            step: The step that the checkpoint is known by.
+            keep: Delete all but this many of the latest checkpoints. None keeps all.
+
+        Returns:
+            The file, or None on a rank that does not write.
         """
         checkpoints.check_model(model, "save_model")
         if keep is not None and (keep := to_step(keep, "keep")) < 1:
@@ -234,9 +230,16 @@ class Run(SeriesLogger):
         return checkpoints.save(self.log_dir, model, whole_step, state, keep)
 
     def load_model(self, model: Any, step: Any = None, rewind: bool = True) -> int | None:
-        """Load that checkpoint or the latest, rewind the log to match, and return its step.
+        """Load a checkpoint into `model`, and put the log back to the moment it was saved.
 
-        Without any checkpoint it returns None. Training then starts over, and so does the log.
+        Args:
+            model: The same kind of thing that `save_model` was given. It is filled in place.
+            step: Which checkpoint. None means the latest.
+            rewind: False leaves the log as it is, as evaluation needs.
+
+        Returns:
+            The checkpoint's step, or None if there is none. Training then starts over, and so
+            does the log.
         """
         checkpoints.check_model(model, "load_model")
         if not Switch.on and self._settings and not self._settings.resume:
@@ -280,7 +283,7 @@ class Run(SeriesLogger):
         if self._owner:
             _inherited_owners.append(self._owner)
         self._owner = self._settings = None
-        self._intake, self._fast_names = [], set()
+        self._intake, self._fast_names = [], {}
         self._in_worker, self._address = True, address
         self._link = Link(address, not self._background, self.log_dir) if address else None
         self.__dict__.pop("_experiment", None)

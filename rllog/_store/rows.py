@@ -1,7 +1,6 @@
 """Records to the rows of the store's tables, and back."""
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,27 +14,40 @@ from .._media.histogram import Binned
 from .._support.cache import Cache
 from .._support.cells import text_cell, unescape
 
-_name_cells: Cache[str, bytes] = Cache(lambda name: f",{text_cell(name)},".encode())
+# `str.join` is quicker than `bytes.join`, so UTF-8 is carried as text of a character a byte.
+_name_cells: Cache[str, str] = Cache(lambda name: f",{text_cell(name)},".encode().decode("latin-1"))
 
 
 def scalar_rows(block: Scalars) -> bytes:
-    cells = [b""] * (4 * len(block))
-    cells[0::4] = _number_cells(block.steps, b"")
-    cells[1::4] = map(_name_cells.__getitem__, block.names)
-    cells[2::4] = _number_cells(block.values, b",")
-    cells[3::4] = _number_cells(block.wall_times, b"\n")
-    return b"".join(cells)
+    cells = [""] * (4 * len(block))
+    cells[0::4] = _repeating_cells(block.steps)
+    cells[1::4] = block._for_each_name(_name_cells.__getitem__).tolist()
+    cells[2::4] = _number_cells(block.values)
+    cells[3::4] = _repeating_cells(block.wall_times, ",", "\n")
+    return "".join(cells).encode("latin-1")
 
 
-def _number_cells(numbers: NDArray[Any], ending: bytes) -> list[bytes]:
+def _repeating_cells(numbers: NDArray[Any], before: str = "", after: str = "") -> list[str]:
+    """The points of one call share a step and a time, which are then printed once."""
+    edges = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+    if 2 * len(edges) > len(numbers) - 2:
+        return _number_cells(numbers, before, after)
+    edges = np.concatenate(([0], edges, [len(numbers)]))
+    cells = _number_cells(numbers[edges[:-1]], before, after)
+    repeated: list[str] = np.fromiter(cells, object, len(cells)).repeat(np.diff(edges)).tolist()
+    return repeated
+
+
+def _number_cells(numbers: NDArray[Any], before: str = "", after: str = "") -> list[str]:
     # orjson prints the shortest text that reads back exactly, as `repr` does, ten times faster.
-    text = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
-    cells = (text.replace(b",", ending + b" ") + ending).split(b" ")
-    if b"null" in text:
-        cells = [
-            cell if math.isfinite(number) else repr(number).encode() + ending
-            for cell, number in zip(cells, numbers.tolist())
-        ]
+    text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode()
+    if before or after:
+        cells = f"{before}{text.replace(',', f'{after} {before}')}{after}".split(" ")
+    else:
+        cells = text.split(",")
+    if "n" in text:  # It prints null for what is not finite.
+        for index in np.flatnonzero(~np.isfinite(numbers)).tolist():
+            cells[index] = f"{before}{numbers.item(index)!r}{after}"
     return cells
 
 

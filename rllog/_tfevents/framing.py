@@ -15,7 +15,8 @@ from .._support.cache import Cache
 
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
-_HEADER_BYTES, _FRAME_BYTES = 12, 16
+HEADER_BYTES, _FRAME_BYTES = 12, 16
+BLANK_CHECKSUM = bytes(4)
 _READ_BYTES = 1 << 19
 
 
@@ -31,7 +32,7 @@ def _checksums(payloads: list[bytes]) -> Any:
     return _masked(np.fromiter(map(crc32c, payloads), np.uint32, len(payloads))).astype("<u4")
 
 
-def _make_header(length: int) -> bytes:
+def header_for(length: int) -> bytes:
     packed = _LENGTH.pack(length)
     return packed + _checksum(packed)
 
@@ -39,22 +40,27 @@ def _make_header(length: int) -> bytes:
 def _span(header: bytes) -> int:
     """The size of the record with this header; past any file's end if it is not a header."""
     length = int.from_bytes(header[:8], "little")
-    return length + _FRAME_BYTES if header == _make_header(length) else 2**64
+    return length + _FRAME_BYTES if header == header_for(length) else 2**64
 
 
-_headers, _spans = Cache(_make_header), Cache(_span)
+_headers, _spans = Cache(header_for), Cache(_span)
 
 
 def frame(payload: bytes) -> bytes:
     return _headers[len(payload)] + payload + _checksum(payload)
 
 
-def frame_all(payloads: list[bytes]) -> bytes:
-    parts = [b""] * (3 * len(payloads))
-    parts[0::3] = map(_headers.__getitem__, map(len, payloads))
-    parts[1::3] = payloads
-    parts[2::3] = _checksums(payloads).view("V4").tolist()
-    return b"".join(parts)
+def seal(data: bytearray, starts: NDArray[np.intp]) -> bytes:
+    """Fill in the checksums of records whose payloads start at these offsets.
+
+    In `data`, each record is led by a blank for the checksum of the one before.
+    """
+    ends = np.append(starts[1:] - _FRAME_BYTES, len(data))
+    unsealed = bytes(data)  # The checksum takes nothing but bytes.
+    payloads = [unsealed[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
+    data += BLANK_CHECKSUM
+    scatter(data, ends, _checksums(payloads))
+    return bytes(memoryview(data)[len(BLANK_CHECKSUM) :])
 
 
 class Batch(NamedTuple):
@@ -67,7 +73,7 @@ class Batch(NamedTuple):
 class EventReader:
     """Iterates over the whole payloads of a file. Afterwards, `damage` says what was wrong."""
 
-    HEADER_BYTES = _HEADER_BYTES
+    HEADER_BYTES = HEADER_BYTES
 
     def __init__(self, path: Path, offset: int = 0) -> None:
         self.path, self._offset = path, offset
@@ -79,9 +85,9 @@ class EventReader:
     def batches(self) -> Iterator[Batch]:
         with open(self.path, "rb") as file:
             size, start = os.fstat(file.fileno()).st_size, self._offset
-            while size - start >= _HEADER_BYTES:
+            while size - start >= HEADER_BYTES:
                 file.seek(start)
-                header = file.read(_HEADER_BYTES)
+                header = file.read(HEADER_BYTES)
                 length = int.from_bytes(header[:8], "little")
                 # A length is believed only if its checksum holds and the file is that long.
                 if header != _headers[length]:
@@ -99,7 +105,7 @@ class EventReader:
                 self.damage.append(f"a torn last record at byte {start:,}")
 
     def _check(self, chunk: bytes, edges: NDArray[np.int64], start: int) -> Batch:
-        begins, ends = edges[:-1] + _HEADER_BYTES, edges[1:] - 4
+        begins, ends = edges[:-1] + HEADER_BYTES, edges[1:] - 4
         payloads = [chunk[begin:end] for begin, end in zip(begins.tolist(), ends.tolist())]
         stored = gather(np.frombuffer(chunk, np.uint8), ends, "<u4")
         whole = stored == _checksums(payloads)
@@ -114,7 +120,7 @@ def _record_edges(chunk: bytes) -> list[int]:
     edges, position, size, spans = [], 0, len(chunk), _spans
     while position <= size:
         edges.append(position)
-        position += spans[chunk[position : position + _HEADER_BYTES]]
+        position += spans[chunk[position : position + HEADER_BYTES]]
     return edges
 
 
@@ -122,3 +128,9 @@ def gather(data: NDArray[np.uint8], offsets: NDArray[np.int64], dtype: str) -> N
     """The number that is stored at each offset."""
     width = np.dtype(dtype).itemsize
     return np.ndarray(len(data) - width + 1, dtype, data, strides=(1,))[offsets]
+
+
+def scatter(data: bytearray, offsets: NDArray[np.intp], numbers: NDArray[Any]) -> None:
+    """Store each number at its offset."""
+    places = len(data) - numbers.itemsize + 1
+    np.ndarray(places, numbers.dtype, data, strides=(1,))[offsets] = numbers

@@ -1,19 +1,24 @@
 """Scalars to serialized `Event` messages and back, by hand: protos would be most of the cost."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._convert.records import Scalars
 from .._support.cache import Cache
-from .framing import frame_all, gather
+from .framing import BLANK_CHECKSUM, HEADER_BYTES, gather, header_for, scatter, seal
 
 # The first byte of each field in `Event` and in `Summary`.
 WALL_TIME, STEP, SUMMARY = 0x09, 0x10, 0x2A
 VALUE, TAG, SIMPLE_VALUE = 0x0A, 0x0A, 0x15
 _SAME_MOMENT = 0.01
+
+_Places: TypeAlias = NDArray[np.intp]
+_Layout: TypeAlias = tuple[bytearray, _Places, _Places]
+"""Events with blanks for their numbers, where each event starts, and where each value ends."""
 
 
 def _sized(field: int, length: int) -> bytes:
@@ -24,9 +29,6 @@ def _sized(field: int, length: int) -> bytes:
     return bytes([*encoded, length])
 
 
-_summary_heads: Cache[int, bytes] = Cache(lambda length: _sized(SUMMARY, length))
-
-
 def scalar_prefix(tag: str) -> bytes:
     """A serialized `Summary.Value` up to its last four bytes, the float."""
     name = tag.encode()
@@ -35,38 +37,75 @@ def scalar_prefix(tag: str) -> bytes:
 
 
 def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
-    """Framed events. Neighbours of one step share an event if they were logged together."""
-    steps, times = block.steps, block.wall_times.astype("<f8", copy=False)
-    parts = [b""] * (2 * len(block))
-    parts[0::2] = map(prefix_of, block.names)
+    """Framed events. Neighbours of one step share an event if they were logged together.
+
+    The events are laid out with blanks, and each column of numbers is then filled in at once.
+    """
+    steps, times = block.steps, block.wall_times
+    moments = np.floor(times / _SAME_MOMENT)
+    is_first = np.append(True, (steps[1:] != steps[:-1]) | (moments[1:] != moments[:-1]))
+    firsts = np.flatnonzero(is_first)
+    varints = _varints(steps[firsts])
+
+    blanks = [prefix_of(name) + bytes(4) for name in block._labels]
+    openings = _openings[varints.itemsize]
+    alike = _are_alike(block._codes, is_first, len(firsts))
+    lay_out = _lay_out_copies if alike else _lay_out_each
+    data, starts, value_ends = lay_out(blanks, openings, block._codes, firsts)
+    starts += len(BLANK_CHECKSUM) + HEADER_BYTES
     with np.errstate(over="ignore"):
-        parts[1::2] = block.values.astype("<f4").view("V4").tolist()
-        moments = np.floor(times / _SAME_MOMENT)
-    starts = np.flatnonzero(
-        np.append(True, (steps[1:] != steps[:-1]) | (moments[1:] != moments[:-1]))
-    )
-    if len(starts) == len(block):
-        summaries = list(map(bytes.__add__, parts[0::2], parts[1::2]))
-    else:
-        edges = [*(2 * starts).tolist(), len(parts)]
-        summaries = list(map(b"".join, map(parts.__getitem__, map(slice, edges, edges[1:]))))
-    sizes = map(_summary_heads.__getitem__, map(len, summaries))
-    heads = _times_and_steps(times[starts], steps[starts])
-    return frame_all(list(map(b"".join, zip(heads, sizes, summaries))))
+        scatter(data, value_ends - 4, block.values.astype("<f4"))
+    scatter(data, starts + 1, times[firsts].astype("<f8"))
+    scatter(data, starts + 10, varints)
+    return seal(data, starts)
 
 
-def _times_and_steps(times: NDArray[np.float64], steps: NDArray[np.int64]) -> list[bytes]:
+def _are_alike(codes: _Places, is_first: NDArray[np.bool_], events: int) -> bool:
+    """Whether each event has the same names, as when one dict is logged at every step."""
+    width, rest = divmod(len(codes), events)
+    return not rest and bool(is_first[::width].all() and (codes[width:] == codes[:-width]).all())
+
+
+def _lay_out_copies(
+    blanks: list[bytes], openings: Mapping[int, bytes], codes: _Places, firsts: _Places
+) -> _Layout:
+    values = [blanks[code] for code in codes[: len(codes) // len(firsts)].tolist()]
+    parts = [openings[sum(map(len, values))], *values]
+    ends = np.cumsum([*map(len, parts)])
+    starts = np.arange(len(firsts)) * ends[-1]
+    return bytearray().join(parts) * len(firsts), starts, (starts[:, None] + ends[1:]).ravel()
+
+
+def _lay_out_each(
+    blanks: list[bytes], openings: Mapping[int, bytes], codes: _Places, firsts: _Places
+) -> _Layout:
+    sizes = np.fromiter(map(len, blanks), np.intp, len(blanks))[codes]
+    used = list(map(openings.__getitem__, np.add.reduceat(sizes, firsts).tolist()))
+    values = np.fromiter(blanks, object, len(blanks))[codes]
+    parts = np.insert(values, firsts, np.fromiter(used, object, len(used)))
+    sizes[firsts] += np.fromiter(map(len, used), np.intp, len(used))
+    ends = sizes.cumsum()
+    return bytearray().join(parts.tolist()), ends[firsts] - sizes[firsts], ends
+
+
+def _opening(step_bytes: int, summary_bytes: int) -> bytes:
+    """From the end of the event before to this one's first value."""
+    fields = bytes([WALL_TIME, *bytes(8), STEP, *bytes(step_bytes)])
+    fields += _sized(SUMMARY, summary_bytes)
+    return BLANK_CHECKSUM + header_for(len(fields) + summary_bytes) + fields
+
+
+_openings = Cache(lambda step_bytes: Cache(partial(_opening, step_bytes)))
+
+
+def _varints(steps: NDArray[np.int64]) -> NDArray[np.void]:
     # Every step takes as many bytes as the longest. A varint may end in bytes that add nothing.
     unsigned = steps.view(np.uint64)
     width = max(1, -(-int(unsigned.max()).bit_length() // 7))
-    rows = np.empty((len(steps), 10 + width), np.uint8)
-    rows[:, 0], rows[:, 1:9], rows[:, 9] = WALL_TIME, times.view(np.uint8).reshape(-1, 8), STEP
-    rows[:, 10:] = (unsigned[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)) & np.uint64(
-        0x7F
-    )
-    rows[:, 10:-1] |= 0x80
-    heads: list[bytes] = rows.view(f"V{10 + width}").ravel().tolist()
-    return heads
+    rows = (unsigned[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)).astype(np.uint8)
+    rows |= np.uint8(0x80)
+    rows[:, -1] &= 0x7F
+    return rows.view(f"V{width}").ravel()
 
 
 class LoneScalars(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._convert.ledger import Draft, Points
-from .._convert.records import KINDS
+from .._convert.records import KINDS, Scalars
 
 SCALAR, SCALAR_WITHOUT_STEP, RECORD, FLUSH = range(4)
 HEAD = struct.Struct("<BI")
@@ -33,6 +33,11 @@ def encode(draft: Any) -> bytes:
     """A draft's fields go as JSON, but for one array or bytes object, which follows as it is."""
     if isinstance(draft, Points) and not draft.relative:
         return b"".join(map(_scalar_frame, draft.names, draft.values, draft.steps, draft.times))
+    if isinstance(draft, Scalars):
+        columns = draft._codes.astype(np.int64), draft.steps, draft.values, draft.wall_times
+        return _frame(
+            draft.kind, {"labels": draft._labels}, ["columns", None, None], b"".join(columns)
+        )
     plain, raw, layout = {}, b"", None
     for name in (field.name for field in fields(draft) if field.init and not field.metadata):
         if isinstance(value := getattr(draft, name), np.ndarray):
@@ -41,7 +46,11 @@ def encode(draft: Any) -> bytes:
             raw, layout = value, [name, None, None]
         else:
             plain[name] = value
-    text = json.dumps([draft.kind, plain, layout]).encode()
+    return _frame(draft.kind, plain, layout, raw)
+
+
+def _frame(kind: str, plain: dict[str, Any], layout: list[Any] | None, raw: bytes) -> bytes:
+    text = json.dumps([kind, plain, layout]).encode()
     head = HEAD.pack(RECORD, _JSON_LENGTH.size + len(text) + memoryview(raw).nbytes)
     return b"".join((head, _JSON_LENGTH.pack(len(text)), text, raw))
 
@@ -55,4 +64,7 @@ def decode(body: bytearray) -> Draft:
         arguments[name] = (
             np.frombuffer(body, dtype, offset=end).reshape(shape) if dtype else bytes(body[end:])
         )
+    if "columns" in arguments:
+        codes, steps, values, times = np.frombuffer(arguments["columns"], np.int64).reshape(4, -1)
+        return Scalars._coded(arguments["labels"], codes, steps, values.view("d"), times.view("d"))
     return Points(**arguments) if kind == Points.kind else KINDS[kind](**arguments)
