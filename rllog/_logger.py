@@ -74,7 +74,7 @@ class Logger(ABC):
         self._lacks("graphs")
 
     def rewind(self, step: Any) -> None:
-        """Take back every point after `step`. A run calls this when it goes back to a checkpoint."""
+        """Take back every point after `step`. A run calls this to go back to a checkpoint."""
         self._warn_once(
             "rewind", f"rllog: {type(self).__name__} can't take points back; its curves may double."
         )

@@ -78,7 +78,7 @@ class Ledger:
 
     def complete(self, draft: Draft) -> Record:
         if isinstance(draft, Points):
-            return self.number(draft.as_record(), np.array(draft.steps_or_durations()[1]))
+            return self.number_points(draft)
         if isinstance(draft, Scalars):
             return self.number(draft, np.zeros(0, bool))
         if isinstance(draft, Hparams):
@@ -96,6 +96,9 @@ class Ledger:
                 draft = replace(draft, step=self._step("scalar", step, 0))
             self._last[draft.kind][draft.name] = draft.step
         return draft
+
+    def number_points(self, points: Points) -> Scalars:
+        return self.number(points.as_record(), np.array(points.steps_or_durations()[1]))
 
     def number(self, block: Scalars, is_duration: NDArray[np.bool_]) -> Scalars:
         """The block with a step in the place of each duration."""

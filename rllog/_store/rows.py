@@ -73,6 +73,6 @@ def parse_histogram(fields: Sequence[str], number: Callable[[str], float] = floa
 
 def media_path(folder: Path, file: str) -> Path:
     """A row may come from anyone, and must not point outside its run."""
-    if Path(file).is_absolute() or ".." in Path(file).parts:
+    if Path(file).anchor or ".." in Path(file).parts:
         raise ValueError(f"{file!r} is outside the run folder")
     return folder / file

@@ -95,7 +95,7 @@ def _opening(step_bytes: int, summary_bytes: int) -> bytes:
     return BLANK_CHECKSUM + header_for(len(fields) + summary_bytes) + fields
 
 
-_openings = Cache(lambda step_bytes: Cache(partial(_opening, step_bytes)))
+_openings: Cache[int, Cache[int, bytes]] = Cache(lambda size: Cache(partial(_opening, size)))
 
 
 def _varints(steps: NDArray[np.int64]) -> NDArray[np.void]:

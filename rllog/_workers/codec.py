@@ -35,9 +35,8 @@ def encode(draft: Any) -> bytes:
         return b"".join(map(_scalar_frame, draft.names, draft.values, draft.steps, draft.times))
     if isinstance(draft, Scalars):
         columns = draft._codes.astype(np.int64), draft.steps, draft.values, draft.wall_times
-        return _frame(
-            draft.kind, {"labels": draft._labels}, ["columns", None, None], b"".join(columns)
-        )
+        data = b"".join(column.tobytes() for column in columns)
+        return _frame(draft.kind, {"labels": draft._labels}, ["columns", None, None], data)
     plain, raw, layout = {}, b"", None
     for name in (field.name for field in fields(draft) if field.init and not field.metadata):
         if isinstance(value := getattr(draft, name), np.ndarray):

@@ -111,8 +111,7 @@ class QueueWriter:
             if log_series := getattr(self._logger, "log_series", None):
                 log_series(name, block.values, block.steps)
             else:
-                self._ledger.number(block)
-                for value, step in zip(block.values, block.steps):
+                for _, step, value, _ in self._ledger.number_points(block):
                     self._logger.log_scalar(name, value, step)
 
     def _skip(self, problem: str) -> None:
