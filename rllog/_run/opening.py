@@ -88,7 +88,7 @@ def set_adapter(
     captures = check_capture(_plain(capture))
     own_rank = find_rank(rank)
     writes = own_rank in (None, "0") or ranks == "all"
-    if writes and Switch.on:
+    if writes and Switch.on and Checkout.is_first():
         Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""

@@ -38,6 +38,10 @@ class Checkout:
             known = _latest[folder] = cls(folder)
         return known
 
+    @classmethod
+    def is_first(cls) -> bool:
+        return not _latest
+
     def age(self) -> float:
         return monotonic() - self._asked_at
 

@@ -4,14 +4,14 @@ import json
 import os
 import re
 import sys
-import sysconfig
+import traceback
 from contextlib import suppress
-from traceback import walk_stack
 from typing import Any
 
 SHARED_LAUNCH_KEY = "rllog_launch"
 """Where the Hydra callback leaves `typed_launch()` for the jobs of a launcher, as JSON in hex."""
 
+_STANDARD_LIBRARY = os.path.dirname(traceback.__file__) + os.sep
 _LAUNCHERS = ("submitit.", "joblib.", "loky.")
 # Each scheduler, a variable that only it sets, and its ways to write a job's id, best first.
 _SCHEDULERS = (
@@ -82,11 +82,11 @@ def _is_launchers() -> bool:
 
 def _is_installed(file: str) -> bool:
     in_packages = "site-packages" in file or "dist-packages" in file
-    return in_packages or file.startswith(sysconfig.get_path("stdlib"))
+    return in_packages or file.startswith(_STANDARD_LIBRARY)
 
 
 def _outermost_users_file() -> str | None:
-    files = [frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe())]
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     theirs = (file for file in reversed(files) if not file.startswith(("<", ours)))
     return next((file for file in theirs if not _is_installed(file)), None)

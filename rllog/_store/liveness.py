@@ -6,6 +6,7 @@ import socket
 import time
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,14 @@ _TICKS_PER_SECOND = 100
 
 def describe_process(folder: Path) -> dict[str, Any]:
     """For the writer to store: what lets a reader tell whether it can see this very process."""
-    return {**_machine(), "started": _start_of(os.getpid()), "locked": bool(lock_state(folder))}
+    return {**_this_process(os.getpid()), "locked": bool(lock_state(folder))}
 
 
 def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
     """Ask the lock, then the process, then the heartbeat: the first that can know."""
     if held := lock_state(folder):
         return True
-    writer, reader = attempt.get("process") or {}, _machine()
+    writer, reader = attempt.get("process") or {}, _this_process(os.getpid())
     same_host = attempt.get("host") == socket.gethostname()
     same_boot = writer.get("boot", reader["boot"]) == reader["boot"]
     same_pids = writer.get("namespace", reader["namespace"]) == reader["namespace"]
@@ -45,13 +46,15 @@ def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
     return time.time() - _last_activity(folder, attempt) < _SILENCE_WITHOUT_HEARTBEAT
 
 
-def _machine() -> dict[str, str | None]:
+@lru_cache(maxsize=1)
+def _this_process(pid: int) -> dict[str, Any]:
     """Host names are not unique. Linux has an id for each boot, and one for each set of pids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return {"boot": boot, "namespace": os.readlink("/proc/self/ns/pid")}
+        namespace = os.readlink("/proc/self/ns/pid")
+        return {"boot": boot, "namespace": namespace, "started": _start_of(pid)}
     except OSError:
-        return {"boot": None, "namespace": None}
+        return {"boot": None, "namespace": None, "started": None}
 
 
 def _process_lives(attempt: dict[str, Any], writer: dict[str, Any]) -> bool | None:

@@ -95,7 +95,8 @@ class RunFile:
         self._folder = folder
         self.run_id: str = before.get("id") or os.urandom(8).hex()
         launch = describe_launch()
-        self.secrets = _secrets_in(launch["command"])
+        masked = _masked(launch, set())
+        self.secrets = _secrets_in(launch["command"], masked["command"])
         """Those that the command and the configs have shown so far."""
         self._checkout = Checkout.of(code_folder(launch))
         self._heartbeat: heartbeat.Heartbeat | None = None
@@ -113,7 +114,7 @@ class RunFile:
             "total_steps": total_steps,
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            **_masked(launch, self.secrets),
+            **(_masked(masked, self.secrets) if self.secrets else masked),
             "git_commit": None,
             "git_dirty": None,
             "versions": _versions(),
@@ -241,11 +242,11 @@ def _is_of_first_release(info: dict[str, Any]) -> bool:
     return isinstance(versions, dict) and versions.get("rllog") == "0.1.0"
 
 
-def _secrets_in(command: list[str]) -> set[str]:
+def _secrets_in(command: list[str], masked_command: list[str]) -> set[str]:
     """The values of arguments such as `--api-key X` and `password=X`."""
     return {
         argument[len(masked) - len(MASK) :]
-        for argument, masked in zip(command, mask_command(command))
+        for argument, masked in zip(command, masked_command)
         if masked.endswith(MASK) and argument.startswith(masked.removesuffix(MASK))
     } - {"", MASK}
 

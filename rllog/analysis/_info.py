@@ -20,6 +20,7 @@ from .._tfevents.folder import EventFolder, mirrors_store
 from .._tfevents.tags import name_of
 from ._data import StoredRun
 from ._info_attempts import NO_ATTEMPT, describe_attempts, iso_time
+from ._metric_names import is_system
 
 
 def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
         run = run or read_run(folder)
         tally, hparams, backends = _tally(run), info.get("hparams") or run.hparams, []
     metrics = {name: _metric(name, tally) for name in sorted(tally.levels)}
-    training = [one for name, one in metrics.items() if not name.startswith("system/")]
+    training = [one for name, one in metrics.items() if not is_system(name)]
     attempts = describe_attempts(folder, info, status)
     return {
         "name": info.get("name") or (run.name if run else folder.name),

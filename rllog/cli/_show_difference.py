@@ -8,6 +8,7 @@ from rich.text import Text
 
 from .._support.errors import plural
 from .._support.nested import as_text, flatten
+from ..analysis._metric_names import by_interest
 from ._show_screen import Part, Screen, aligned, facts, plain
 from ._show_story import Info, code_version, headline
 
@@ -103,7 +104,7 @@ def _metrics(a: Info, b: Info, screen: Screen) -> Part:
     sides = a["metrics"], b["metrics"]
     rows = [
         [name, *(f"{side[name]['last']:.5g}" if name in side else _ABSENT for side in sides)]
-        for name in {**sides[0], **sides[1]}
+        for name in by_interest(sides)
     ]
     header, *lines = aligned([["", "A", "B"], *rows], screen.width, right_from=1)
     header.stylize("dim")

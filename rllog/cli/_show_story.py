@@ -5,13 +5,15 @@ import re
 import shlex
 import time
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from rich.text import Text
 
 from .._support.errors import plural
 from .._support.nested import as_text, flatten
+from ..analysis._cells import duration
+from ..analysis._metric_names import by_interest
 from ._show_screen import Part, Screen, aligned, facts, plain, status_text
 
 Info = dict[str, Any]
@@ -157,16 +159,12 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
 
 def _metrics(info: Info, screen: Screen) -> Part:
     rows = [["", *_LEVELS, "step"]]
-    for name in info["metrics"]:
+    for name in by_interest([info["metrics"]]):
         metric = info["metrics"][name]
         rows.append([name, *(f"{metric[key]:.5g}" for key in _LEVELS), f"{metric['step']:,}"])
     header, *lines = aligned(rows, screen.width, right_from=1)
     header.stylize("dim")
     return Part(lines, "Metrics", header=header, weight=2)
-
-
-def duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
 
 
 def _near(path: str, folder: str) -> str:
