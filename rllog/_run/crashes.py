@@ -6,9 +6,12 @@ import os
 import signal
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+from .._support.platform import movable_opener
 from .._support.process import at_fork
 
 _NAMES = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL")
@@ -20,7 +23,7 @@ class _Dump:
     """The file to dump to. Only faulthandler holds it, so it dies when the user gives another."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._descriptor = movable_opener(str(path), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self.handlers: list[int | None] = []
         """The signal handlers that faulthandler has installed."""
@@ -76,8 +79,12 @@ def _give_back() -> None:
 
 def _handlers() -> list[int | None]:
     """Their addresses. `signal.getsignal` does not know of those that C code installs."""
-    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-    return [get(number) for number in _SIGNALS]
+    return list(map(_handler_getter(), _SIGNALS))
+
+
+@cache
+def _handler_getter() -> Callable[[int], int | None]:
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
 
 def _after_fork_in_child() -> None:

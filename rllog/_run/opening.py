@@ -14,7 +14,7 @@ from .._convert.scalars import to_step
 from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
 from .._store.checkout import Checkout
-from .._store.folder import check_exp_name, holds_run, numbered_siblings
+from .._store.folder import check_exp_name, check_spelling, holds_run, numbered_siblings, with_room
 from .._store.launch import code_folder, describe_launch
 from .._support.errors import choices, describe, warn
 from .._support.process import Switch, load
@@ -92,7 +92,8 @@ def set_adapter(
         Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
-    root, name = _place(absolute(log_dir), check_exp_name(exp_name), sub_run, resume, timestamp)
+    root = with_room(absolute(log_dir), check_exp_name(exp_name))
+    root, name = _place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
         root,
         name,
@@ -143,7 +144,7 @@ def _place(
     root: Path, name: str, sub_run: str, resume: bool | str | os.PathLike[str], timestamp: bool
 ) -> tuple[Path, str]:
     if resume not in (True, False, None):
-        folder = absolute(resume)  # type: ignore[arg-type]
+        folder = with_room(absolute(resume))  # type: ignore[arg-type]
         if not holds_run(folder / sub_run):
             raise FileNotFoundError(
                 f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "
@@ -154,6 +155,8 @@ def _place(
             (root, folder.relative_to(root).as_posix()) if inside else (folder.parent, folder.name)
         )
     folder = root / name
+    if resume:
+        check_spelling(root, name)
     if resume and timestamp:
         stamped = folder.parent.glob("*_" + "[0-9]" * 14 + "*")
         found = sorted(p for p in stamped if p.name.startswith(folder.name + "_"))

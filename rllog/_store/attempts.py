@@ -32,13 +32,15 @@ def new_attempt(folder: Path, lowest: int) -> int:
 
 
 def write_packages(attempt: Path, versions: Mapping[str, str]) -> None:
-    _write(attempt / PACKAGES, "".join(f"{name}=={one}\n" for name, one in versions.items()))
+    lines = "\n".join(map("==".join, versions.items())) + "\n"
+    with suppress(OSError):
+        (attempt / PACKAGES).write_bytes(lines.encode(errors="backslashreplace"))
 
 
 def read_packages(attempt: Path) -> dict[str, str] | None:
     if (text := read_text(attempt / PACKAGES)) is None:
         return None
-    pairs = (line.partition("==") for line in text.splitlines())
+    pairs = (line.partition("==") for line in text.splitlines() if line)
     return {name: version for name, _, version in pairs}
 
 

@@ -30,31 +30,37 @@ class Heartbeat:
 
     def __init__(self, folder: Path, attempt: int) -> None:
         self._path = _path(folder, attempt)
-        self._clock_offset = 0.0
+        self._clock_offset, self._has_beaten = 0.0, False
 
     def start(self) -> None:
-        with suppress(OSError):
-            self._path.parent.mkdir(exist_ok=True)
-            self._path.touch()
         _beating[id(self)] = weakref.ref(self)
-        self._beat()
         if not _has_thread.locked():
             start_thread(_keep_beating, "heartbeat")
 
     def stop(self) -> None:
         _beating.pop(id(self), None)
-        with suppress(OSError):
-            self._path.unlink()
+        if self._has_beaten:
+            with suppress(OSError):
+                self._path.unlink()
 
     def _beat(self) -> None:
-        # The time is in the content, since a copy of the run need not keep its files' times.
-        with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
-            file.write(b"%020.3f\n" % (time.time() + self._clock_offset))
-            offset = os.fstat(file.fileno()).st_mtime - time.time()
+        self._has_beaten = True
+        with suppress(OSError):
+            offset = self._write()
             if abs(offset - self._clock_offset) > 1:
                 self._clock_offset = offset
-                file.seek(0)
-                file.write(b"%020.3f\n" % (time.time() + offset))
+                self._write()
+
+    def _write(self) -> float:
+        """Returns how far the file system's clock is ahead of ours."""
+        if not self._path.exists():
+            self._path.parent.mkdir(exist_ok=True)  # But not the run's, if that was deleted.
+            self._path.touch()
+        # The time is in the content, since a copy of the run need not keep its files' times.
+        # It is written in place, which needs no room on a full disk.
+        with open(self._path, "r+b") as file:
+            file.write(b"%020.3f\n" % (time.time() + self._clock_offset))
+        return self._path.stat().st_mtime - time.time()
 
 
 def last_beat(folder: Path, attempt: int) -> float | None:
@@ -69,7 +75,8 @@ def file_systems_time(folder: Path) -> float:
     with suppress(OSError):
         device, now = folder.stat().st_dev, time.monotonic()
         if device not in _clock_offsets or now - _clock_offsets[device][0] > _CLOCKS_DRIFT_AFTER:
-            with tempfile.TemporaryFile(dir=folder / BOOKKEEPING) as probe:
+            own = folder / BOOKKEEPING
+            with tempfile.TemporaryFile(dir=own if own.is_dir() else folder) as probe:
                 _clock_offsets[device] = now, os.fstat(probe.fileno()).st_mtime - time.time()
         return time.time() + _clock_offsets[device][1]
     return time.time()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .claim import lock_state
-from .folder import SCALARS, event_files
+from .folder import SCALARS, event_files, info_path
 from .heartbeat import file_systems_time, last_beat
 
 _MISSED_BEATS = 8
@@ -41,7 +41,9 @@ def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
     sees_process = same_machine and same_pids and reader["boot"]
     if sees_process and (lives := _process_lives(attempt, writer)) is not None:
         return lives
-    if attempt.get("heartbeat") and (beat := last_beat(folder, attempt["attempt"])):
+    if attempt.get("heartbeat"):
+        # Until the first beat, writing run.json was the last sign of life.
+        beat = last_beat(folder, attempt["attempt"]) or info_path(folder).stat().st_mtime
         return bool(file_systems_time(folder) - beat < _MISSED_BEATS * attempt["heartbeat"])
     return time.time() - _last_activity(folder, attempt) < _SILENCE_WITHOUT_HEARTBEAT
 
@@ -52,24 +54,21 @@ def _this_process(pid: int) -> dict[str, Any]:
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         namespace = os.readlink("/proc/self/ns/pid")
-        return {"boot": boot, "namespace": namespace, "started": _start_of(pid)}
+        user = os.stat("/proc/self").st_uid
+        return {"boot": boot, "namespace": namespace, "user": user, "started": _start_of(pid)}
     except OSError:
-        return {"boot": None, "namespace": None, "started": None}
+        return dict.fromkeys(("boot", "namespace", "user", "started"))
 
 
 def _process_lives(attempt: dict[str, Any], writer: dict[str, Any]) -> bool | None:
-    """Only for Linux. On Windows, `os.kill` would not just ask."""
-    if not isinstance(pid := attempt.get("pid"), int) or pid <= 0:
+    """As Linux's /proc has it."""
+    if not isinstance(pid := attempt.get("pid"), int):
         return None
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError):
-        return False
-    except PermissionError:
-        pass
-    # The pid may have gone to another process since.
     if (started := _start_of(pid)) is None:
-        return None
+        # Some clusters hide other users' processes, and then root's first process too.
+        is_ours = writer.get("user") == _this_process(os.getpid())["user"]
+        return False if is_ours or _start_of(1) is not None else None
+    # The pid may have gone to another process since.
     if writer.get("started"):
         return bool(started == writer["started"])
     uptime = float(Path("/proc/uptime").read_bytes().split()[0])

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from .._convert.config import mask_config
 from .._convert.secrets import MASK, mask_command
 from .._support.background import Background
-from .._support.files import read_json, write_json
+from .._support.files import json_bytes, read_json, replacing, sync
 from .._support.installed import installed_packages
 from .._support.latch import Latch
 from .._support.nested import flatten
@@ -129,17 +130,24 @@ class RunFile:
         return attempts.attempt_folder(self._folder, self._content["attempt"])
 
     def save(self) -> None:
+        if self._heartbeat:
+            self._write()
+            return
+        number = attempts.new_attempt(self._folder, self._content["attempt"])
+        self._content["attempt"] = number
+        # A new run's file replaces none, so nothing is at stake while it is synced on the side.
+        path = self._write(durable=self.has_earlier_attempts)
+        self._heartbeat = heartbeat.Heartbeat(self._folder, number)
+        self._heartbeat.start()
+        self._began = monotonic()
+        self._facts_stored = Background("facts").submit(partial(self._store_facts, path))
+
+    def _write(self, durable: bool = True) -> Path:
         with self._writing:
-            if is_first := not self._heartbeat:
-                lowest = self._content["attempt"]
-                self._content["attempt"] = number = attempts.new_attempt(self._folder, lowest)
-                self._heartbeat = heartbeat.Heartbeat(self._folder, number)
-                self._heartbeat.start()
             self._content.update(self._git_facts())
-            write_json(info_path(self._folder), self._content)
-        if is_first:
-            self._began = monotonic()
-            self._facts_stored = Background("facts").submit(self._store_facts)
+            with replacing(path := info_path(self._folder), durable) as file:
+                file.write(json_bytes(self._content))
+        return path
 
     def await_facts(self, patient: bool) -> None:
         """In a run's first moments, wait for what is looked up in the background."""
@@ -148,7 +156,10 @@ class RunFile:
         if self._facts_stored:
             self._facts_stored.wait(_FACTS_PATIENCE - (monotonic() - self._began))
 
-    def _store_facts(self) -> None:
+    def _store_facts(self, path: Path) -> None:
+        if not self.has_earlier_attempts:
+            with suppress(OSError):
+                sync(path)
         attempts.write_packages(self.attempt_folder, installed_packages())
         for answer in (self._checkout.commit_known, self._checkout.all_known):
             answer.result()
@@ -172,8 +183,6 @@ class RunFile:
         with suppress(OSError):
             self.attempt_folder.mkdir(parents=True, exist_ok=True)
         attempts.write_packages(self.attempt_folder, installed_packages())
-        if self._heartbeat:
-            self._heartbeat.start()
 
     def newly_changed(self, config: dict[str, Any]) -> list[str]:
         """The keys whose values differ from the earlier attempt's. Each is given once."""

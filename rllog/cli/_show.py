@@ -29,6 +29,16 @@ def show(
 
 
 def _info(path: Path) -> dict[str, Any]:
+    from .._store.folder import holds_run
     from ..analysis._info import run_info
+    from ..analysis._read import find_runs
 
-    return run_info(Path(os.path.abspath(os.path.expanduser(path))))
+    place = Path(os.path.abspath(os.path.expanduser(path)))
+    found = find_runs(place) if place.is_dir() and not holds_run(place) else []
+    if found and place not in found:
+        names = ", ".join(str(path / folder.relative_to(place)) for folder in found[:5])
+        raise FileNotFoundError(
+            f"{path} is not a run. Name one of the runs below it: {names}. "
+            f"`rllog ls {path}` lists them all."
+        )
+    return run_info(place)

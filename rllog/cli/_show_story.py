@@ -10,6 +10,8 @@ from typing import Any
 
 from rich.text import Text
 
+from .._store.attempts import CRASH
+from .._store.output import DIFF_FILE
 from .._support.errors import plural
 from .._support.nested import as_text, flatten
 from ..analysis._cells import duration
@@ -95,9 +97,11 @@ def _silent_end(info: Info) -> list[str]:
     if info["status"] != "killed" or info["error"]:
         return []
     signs = [_seconds(info[key]) or 0 for key in ("start", "last_seen", "last_record")]
+    was_watched = info["folder"] and os.path.exists(os.path.join(info["folder"], CRASH))
+    crash = "" if was_watched else "a crash, "
     lines = [
         f"without a word, some time after {_local(max(signs), '%Y-%m-%d %H:%M:%S')}",
-        "as by SIGKILL, a memory or time limit, or the loss of its machine",
+        f"as by SIGKILL, {crash}a memory or time limit, or a lost machine",
     ]
     if info["scheduler"] == "Slurm":
         lines.append(f"Slurm may know more: sacct -j {info['job_id']}")
@@ -109,7 +113,7 @@ def _origin(info: Info, screen: Screen) -> list[Text]:
         return facts("Path", [info["path"]])
     code = code_version(info)
     if info["diff"]:
-        code += f", in {_near(os.path.join(info['folder'], 'diff.patch'), info['path'])}"
+        code += f", in {_near(os.path.join(info['folder'], DIFF_FILE), info['path'])}"
     versions = ", ".join(f"{name} {one}" for name, one in (info["versions"] or {}).items())
     lines = facts("Code", [code])
     if versions:
