@@ -36,26 +36,32 @@ def describe_launch() -> dict[str, Any]:
 
 
 def typed_launch(hydra: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The user's command, as far as this process knows it."""
+    """The user's command, as far as this process knows it.
+
+    `executable` is None where that is not enough to run it again.
+    """
     main = sys.modules.get("__main__")
     command = [*map(str, sys.argv)]
     script, module = getattr(main, "__file__", None), _main_module()
-    if in_kernel():
-        script, module = os.environ.get("JPY_SESSION_NAME"), None
-    elif _is_launchers() and (own := _outermost_users_file()):
-        if command[:1] == [script]:  # joblib passes the user's arguments on; submitit has its own.
-            command = [own, *_hydra_arguments(hydra)]
-        script, module = own, None
+    cwd, is_whole = _hydra_config().runtime.cwd if hydra else _working_directory(), True
+    if _in_kernel():
+        script, module, is_whole = os.environ.get("JPY_SESSION_NAME"), None, False
+    elif _is_launchers() and command[:1] != [script]:  # joblib passes the user's arguments on.
+        script, module = os.path.normpath(os.path.join(cwd or "", *command[:1])), None
+    elif _is_launchers():  # submitit does not, so only Hydra can tell them.
+        script, module = _outermost_users_file(), None
+        command = [script, *_hydra_arguments(hydra)] if script else command
+        is_whole = bool(script and hydra)
     return {
         "command": command,
-        "executable": None if in_kernel() else sys.executable,
+        "executable": sys.executable if is_whole else None,
         "script": script,
         "module": module,
-        "cwd": _hydra_config().runtime.cwd if hydra else _working_directory(),
+        "cwd": cwd,
     }
 
 
-def in_kernel() -> bool:
+def _in_kernel() -> bool:
     """Whether this is a notebook's process."""
     ipython = sys.modules.get("IPython")
     return hasattr(getattr(ipython, "get_ipython", lambda: None)(), "kernel")
@@ -86,9 +92,11 @@ def _is_installed(file: str) -> bool:
 
 
 def _outermost_users_file() -> str | None:
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    # A function that was pickled keeps its `__file__`, though its code may lose the file's name.
+    frames = traceback.walk_stack(sys._getframe())
+    files = [file for frame, _ in frames if (file := frame.f_globals.get("__file__"))]
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    theirs = (file for file in reversed(files) if not file.startswith(("<", ours)))
+    theirs = (file for file in reversed(files) if not file.startswith(ours))
     return next((file for file in theirs if not _is_installed(file)), None)
 
 
