@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from .._support.process import load
 
@@ -82,21 +81,3 @@ def trouble_with(server: str) -> str | None:
     except requests.RequestException as error:
         return "it does not answer" if isinstance(error, requests.Timeout) else "no connection"
     return f"HTTP {status}" if status in (502, 503, 504) else None
-
-
-def check_address(adapter: str, option: str, address: str | None) -> str | None:
-    """A server's address, which is stored in the run's folder."""
-    if not address:
-        return None
-    parts = urlsplit(address)
-    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
-        raise ValueError(
-            f"{adapter}: {option} must be an address such as https://example.org, with no user "
-            f"name or password in it."
-        )
-    return address.rstrip("/")
-
-
-def check_flag(adapter: str, option: str, value: object) -> None:
-    if value not in (True, False, None):
-        raise TypeError(f"{adapter}: {option} is a {type(value).__name__}. Pass True or False.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from .._support.errors import describe
 from .._support.scratch import ScratchFolder
@@ -45,6 +46,24 @@ def check_tags(adapter: str, tags: object) -> list[str]:
     """One tag, or a list of them."""
     listed = tags if isinstance(tags, list | tuple) else [tags]
     return [text for tag in listed if (text := check_text(adapter, "a tag", tag))]
+
+
+def check_address(adapter: str, option: str, address: str | None) -> str | None:
+    """A server's address, which is stored in the run's folder."""
+    if not address:
+        return None
+    parts = urlsplit(address)
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
+        raise ValueError(
+            f"{adapter}: {option} must be an address such as https://example.org, with no user "
+            f"name or password in it."
+        )
+    return address.rstrip("/")
+
+
+def check_flag(adapter: str, option: str, value: object) -> None:
+    if value not in (True, False, None):
+        raise TypeError(f"{adapter}: {option} is {describe(value)}. Pass True or False.")
 
 
 @contextmanager

@@ -16,9 +16,10 @@ from urllib.parse import urlsplit
 
 from ..._backend import BatchLogger, Refused, RunInfo
 from ..._support.errors import explain
-from ...records import Histogram, Image, Record, Scalars, Video
-from .._buffering import Waiter, check_address, check_flag, holding_exit, trouble_with
-from .._trackers import check_installed, check_tags, check_text
+from ...records import Record, Scalars
+from .._buffering import Waiter, holding_exit, trouble_with
+from .._encoding import encoding_of
+from .._trackers import check_address, check_flag, check_installed, check_tags, check_text
 from . import _calls, _client
 from ._limits import VALUES_PER_SECOND, HostedLimits
 
@@ -172,9 +173,7 @@ class CometLogger(BatchLogger):
         self._comet_experiment = experiment
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
-        if isinstance(record, Histogram):
-            return lambda: record.counts
-        return record.as_file if isinstance(record, Image | Video) else None
+        return encoding_of(record)
 
     def write(self, records: Sequence[Record]) -> None:
         for record in records:

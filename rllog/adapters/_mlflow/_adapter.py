@@ -10,11 +10,17 @@ from typing import Any
 
 from ..._backend import BatchLogger, Refused, RunInfo
 from ..._support.background import Background
-from ..._support.errors import WarnOnce, describe
+from ..._support.errors import WarnOnce
 from ..._support.nested import as_text, flatten
 from ..._support.process import load
 from ...records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from .._trackers import check_installed, check_tags, check_text, temporary_file
+from .._trackers import (
+    check_flag,
+    check_installed,
+    check_tags,
+    check_text,
+    temporary_file,
+)
 from . import _address, _names, _opening
 from ._calls import calling
 from ._histogram import as_svg
@@ -59,8 +65,7 @@ class MLflowLogger(BatchLogger):
     ) -> None:
         super().__init__(exp_name, log_dir)
         check_installed("mlflow", "mlflow")
-        if not isinstance(attach, bool):
-            raise TypeError(f"mlflow: attach is {describe(attach)}. Pass True or False.")
+        check_flag("mlflow", "attach", attach)
         uri = check_text("mlflow", "tracking_uri", tracking_uri)
         run_id = check_text("mlflow", "run_id", run_id)
         self._attached_to, uri = _opening.users_run() if attach else (run_id, uri)

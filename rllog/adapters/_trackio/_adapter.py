@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._backend import BatchLogger, Refused, RunInfo
-from ..._support.errors import describe
 from ..._support.process import load
 from ...records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from .._trackers import check_installed, check_text, fitted_name
+from .._encoding import encoding_of
+from .._trackers import check_flag, check_installed, check_text, fitted_name
 from . import _address, _rows
 from ._places import Folder, Server
 from ._rows import Row
@@ -57,8 +57,7 @@ class TrackioLogger(BatchLogger):
         self._project = check_text("trackio", "project", project) or "rllog"
         self._group = check_text("trackio", "group", group)
         self._users_run: Any = None
-        if not isinstance(attach, bool):
-            raise TypeError(f"trackio: attach is {describe(attach)}. Pass True or False.")
+        check_flag("trackio", "attach", attach)
         if attach:
             self._users_run, self._address = _address.users_run()
             self._project = self._users_run.project
@@ -107,9 +106,7 @@ class TrackioLogger(BatchLogger):
         return {} if self._lacks_its_past else None
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
-        if isinstance(record, Histogram):
-            return lambda: record.counts
-        return record.as_file if isinstance(record, Video | Image) else None
+        return encoding_of(record)
 
     def write(self, records: Sequence[Record]) -> None:
         for record in records:

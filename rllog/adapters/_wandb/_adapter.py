@@ -10,8 +10,9 @@ from typing import Any
 from ..._backend import BatchLogger, Refused, RunInfo
 from ..._support.process import importing, load
 from ...records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from .._buffering import Waiter, check_address, check_flag, holding_exit, trouble_with
-from .._trackers import check_installed, check_tags, check_text
+from .._buffering import Waiter, holding_exit, trouble_with
+from .._encoding import encoding_of
+from .._trackers import check_address, check_flag, check_installed, check_tags, check_text
 from . import _rows, _service
 from ._receipts import FILE_INTERVAL, Receipts
 from ._settings import ONLY_WHAT_WAS_LOGGED, users_setting
@@ -185,9 +186,7 @@ class WandbLogger(BatchLogger):
             ) from None
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
-        if isinstance(record, Histogram):
-            return lambda: record.counts
-        return record.as_file if isinstance(record, Image | Video) else None
+        return encoding_of(record)
 
     def write(self, records: Sequence[Record]) -> None:
         with self._core_alive():
