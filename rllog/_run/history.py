@@ -10,6 +10,7 @@ from typing import TypeVar
 from .._backend import RunInfo
 from .._convert.ledger import Ledger
 from .._convert.records import Hparams
+from .._convert.samples import is_sample
 from .._convert.tally import Series, Tally, by_kind, by_series
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.fanout import Fanout
@@ -29,6 +30,7 @@ from .._support.nested import merge
 from .._tfevents.cutting import rewind_folder
 from .._tfevents.folder import EventFolder, last_steps_beyond_store, mirrors_store
 from .starting_points import Attempt, follow
+from .states import with_samples
 from .sync import send_to
 
 _T = TypeVar("_T")
@@ -134,7 +136,10 @@ class History:
                 # An earlier attempt used TensorBoard, and this one does not.
                 send_to(Choice.named("tensorboard"), self._folder)
         wanted = Counter(by_series(plan.counts or {}))
-        if not plan.keep_the_rest and (missing := (wanted - state.end.counts).total()):
+        missing = sum(
+            n for series, n in (wanted - state.end.counts).items() if not is_sample(series)
+        )
+        if missing and not plan.keep_the_rest:
             warn(
                 f"rllog: the state counts {plural(missing, 'record')} more than {self._folder} "
                 f"holds, so curves have a gap. Is it from another run, or from before a rewind?"
@@ -144,7 +149,7 @@ class History:
         store, _ = self.require_store("Rewinding")
         self._settle_store()
         try:
-            self._on_store_thread(lambda: rewind_folder(store, plan))
+            self._on_store_thread(lambda: rewind_folder(store, with_samples(plan, store.tally())))
             self.inherited = Counter()
         finally:  # Even a rewind that failed may have cut a lane's reading short.
             state = self._on_store_thread(self._take_stock)

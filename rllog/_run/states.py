@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from .._convert.tally import Series, by_kind, by_series
+from .._convert.samples import is_sample
+from .._convert.tally import Series, Tally, by_kind, by_series
 from .._store.rewind import Plan
 from .._support.errors import describe
 
@@ -30,3 +32,21 @@ def plan_from_state(state: object, restarts: int) -> Plan:
             # It counts another folder's records: all that are here came later, or all earlier.
             return Plan(counts={} if then < restarts else None)
     raise ValueError(f"load_state_dict: got {describe(state)}. Pass what state_dict() returned.")
+
+
+def with_samples(plan: Plan, stored: Tally) -> Plan:
+    """The plan, with the samples of `capture="system"` following the records that training logged.
+
+    Samples are taken by the clock, so there are some after every state, and before `load_model`.
+    They alone are no reason to rewind: if all else stays, their steps are right.
+    """
+    samples = {series: count for series, count in stored.counts.items() if is_sample(series)}
+    if plan.counts is None or not samples:
+        return plan
+    others = replace(stored, counts=stored.counts - Counter(samples))
+    if plan.keep_the_rest and plan.keeps_all(others):
+        samples = dict.fromkeys(samples, 0)
+    elif not (plan.keep_the_rest or plan.keeps_all(others)):
+        return plan
+    # On starting over, this attempt's go too: they have the step at which the last one stopped.
+    return replace(plan, counts=by_kind({**by_series(plan.counts), **samples}))

@@ -11,3 +11,9 @@ def read_output(folder: Path) -> str:
         return (folder / OUTPUT_FILE).read_text(encoding="utf-8", errors="replace")
     except FileNotFoundError:
         return ""
+
+
+def make_attempt_folder(folder: Path) -> None:
+    """Raises `FileNotFoundError` if the run's folder is gone, which a capture must not bring back."""
+    folder.parent.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)

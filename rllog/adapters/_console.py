@@ -6,10 +6,12 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from itertools import compress
 from time import monotonic
 from typing import Any
 
 from .._backend import BatchLogger
+from .._convert.samples import is_sample
 from .._convert.scalars import to_float, to_step
 from .._support.nested import printable, tree_lines
 from .._support.process import load
@@ -62,12 +64,9 @@ class ConsoleLogger(BatchLogger):
 
     def _note(self, record: Record) -> None:
         if isinstance(record, Scalars):
-            steps, times = record.steps.tolist(), record.wall_times
+            steps = record.steps.tolist()
             self._latest.update(zip(record.names, zip(steps, record.values.tolist())))
-            moment = max(steps), float(times[-1])
-            self._furthest = max(self._furthest, moment) if self._first else moment
-            self._first = self._first or (steps[0], float(times[0]))
-            self._changed = True
+            self._note_progress(record, steps)
         elif isinstance(record, Histogram | Image | Text | Video):
             self._latest[f"{record.name} ({record.kind})"] = record.step, ""
             self._changed = True
@@ -77,6 +76,18 @@ class ConsoleLogger(BatchLogger):
                 print("\n".join(lines), flush=True)
             else:
                 _log_lines(lines)
+
+    def _note_progress(self, block: Scalars, steps: list[int]) -> None:
+        """Samples of the machine's load go on while training stands still, so they don't count."""
+        times = block.wall_times
+        if samples := {series[1] for series in block._tally.counts if is_sample(series)}:
+            logged = [name not in samples for name in block.names]
+            steps, times = [*compress(steps, logged)], times[logged]
+        if steps:
+            moment = max(steps), float(times[-1])
+            self._furthest = max(self._furthest, moment) if self._first else moment
+            self._first = self._first or (steps[0], float(times[0]))
+            self._changed = True
 
     def flush(self) -> None:
         if not self._changed or monotonic() < self._next_table:

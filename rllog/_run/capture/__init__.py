@@ -1,7 +1,7 @@
 """What `capture=` adds to a run: its output, the checkout's changes and the machine's load."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # The order of starting. Output is first to start and last to stop, so it has the others' warnings.
 _CLASSES = {"output": "OutputCapture", "diff": "DiffCapture", "system": "SystemCapture"}
+_PUMP_PATIENCE = 1.0
 
 
 def check_capture(value: object) -> frozenset[str]:
@@ -32,7 +33,7 @@ def check_capture(value: object) -> frozenset[str]:
 
 
 class Capture(Protocol):
-    """One kind of capture. It is at work from the moment it is made."""
+    """One kind of capture. It is at work once it is made, and may be stopped more than once."""
 
     def learn_secrets(self, secrets: frozenset[str]) -> None: ...
     def stop(self) -> None: ...
@@ -63,9 +64,14 @@ class Captures:
 
     def stop(self) -> None:
         """Call it while the run still takes records. A signal handler may enter it again."""
-        while self._working:
-            with _harmless("the end"):
-                self._working.pop()[1].stop()
+        if self._working and (owner := self._run._owner):
+            # A config that was logged just now may have secrets to tell of.
+            with suppress(Exception):
+                owner.pump.post(lambda: None).wait(_PUMP_PATIENCE)
+        for name, capture in self._working[::-1]:
+            with _harmless(name):
+                capture.stop()
+        self._working = []
 
     def _share_secrets(self) -> None:
         for name, capture in self._working[:] if self._secrets else ():

@@ -1,0 +1,77 @@
+"""What sits between a `print` or a `printf` and its descriptor: buffers, and a notebook's streams."""
+
+import ctypes
+import io
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..._support.platform.streams import C_STDOUT_SYMBOL
+
+_LINE_BUFFERED = 1  # C's _IOLBF.
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        # It may be closed, or a signal may have come in the middle of its `write`.
+        with suppress(Exception):
+            if stream and not is_notebooks(stream):
+                stream.flush()
+    if c_stdout := _c_stdout():
+        ctypes.CDLL(None).fflush(c_stdout)
+
+
+def buffer_by_line() -> Callable[[], None]:
+    """Have stdout pass each line on at once, since a crash loses a buffer. Returns the undoing."""
+    streams = {id(s): s for s in (sys.stdout, sys.__stdout__) if isinstance(s, io.TextIOWrapper)}
+    changed = [s for s in streams.values() if not (s.closed or s.line_buffering)]
+
+    def set_to(by_line: bool) -> None:
+        for stream in changed:
+            with suppress(OSError, RuntimeError, ValueError):
+                stream.reconfigure(line_buffering=by_line)
+
+    set_to(True)
+    is_unbuffered = getattr(sys.__stdout__, "write_through", False)
+    if not is_unbuffered and (c_stdout := _c_stdout()):
+        ctypes.CDLL(None).setvbuf(c_stdout, None, _LINE_BUFFERED, ctypes.c_size_t(0))
+    return lambda: set_to(False)
+
+
+def _c_stdout() -> ctypes.c_void_p | None:
+    if C_STDOUT_SYMBOL:
+        with suppress(OSError, ValueError):
+            return ctypes.c_void_p.in_dll(ctypes.CDLL(None), C_STDOUT_SYMBOL)
+    return None
+
+
+def is_notebooks(stream: object) -> bool:
+    return any(kind.__module__.startswith("ipykernel.") for kind in type(stream).__mro__)
+
+
+def tap(stream: Any, copy: io.FileIO) -> Callable[[], None]:
+    """Have a stream that passes by the descriptors write to `copy` too. Returns the undoing.
+
+    The stream itself stays, since logging's handlers and progress bars already hold it.
+    """
+    write, was_replaced = stream.write, "write" in vars(stream)
+    # A kernel's thread shows what reaches the descriptor, and the copier has seen that.
+    relay = getattr(stream, "watch_fd_thread", None)
+
+    def write_and_copy(text: str) -> Any:
+        written = write(text)
+        if threading.current_thread() is not relay:
+            with suppress(OSError, ValueError):
+                copy.write(text.encode(errors="replace"))
+        return written
+
+    def undo() -> None:
+        if vars(stream).get("write") is write_and_copy:
+            del stream.write
+            if was_replaced:
+                stream.write = write
+
+    stream.write = write_and_copy
+    return undo

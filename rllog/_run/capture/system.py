@@ -1,0 +1,85 @@
+"""`capture="system"`: the load on CPU, memory, disk and GPU, as scalars of the run."""
+
+from contextlib import closing
+from pathlib import Path
+from time import monotonic, thread_time, time
+from typing import TYPE_CHECKING
+
+from ..._convert.ledger import Points
+from ..._convert.samples import PREFIX
+from ..._support.background import start_thread
+from ..._support.errors import explain, warn
+from ..._support.latch import Latch
+from ..._support.process import Switch, require
+from .gpus import Gpus
+from .host import Host
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+FIRST_PAUSE, PAUSE, LONGEST_PAUSE = 1.0, 10.0, 60.0
+"""The pauses between samples double from the first to the usual one."""
+_SHARE_OF_A_CORE = 0.003
+_LAST_SAMPLE_PATIENCE = 1.0
+_SHORTEST_SPAN = 0.2  # The system counts CPU time in hundredths of a second.
+
+
+class SystemCapture:
+    """Takes samples on a thread of its own, so that they go on while training hangs."""
+
+    def __init__(self, run: "Run", folder: Path) -> None:
+        assert run._owner
+        self._owner = run._owner
+        self._psutil = require("psutil", "It", "system")
+        self._stopping, self._stopped = Latch(), Latch()
+        if not start_thread(lambda: self._stopped.run(self._watch), "system"):
+            raise RuntimeError("no thread can be started")
+
+    def learn_secrets(self, secrets: frozenset[str]) -> None:
+        """Samples are only numbers, under fixed names."""
+
+    def stop(self) -> None:
+        self._stopping.open()
+        self._stopped.wait(_LAST_SAMPLE_PATIENCE)
+
+    def _watch(self) -> None:
+        try:
+            host = Host(self._psutil, self._owner.folder)
+            with closing(Gpus()) as gpus:
+                self._sample_until_stopped(host, gpus)
+        except Exception as error:
+            warn(f'rllog: the run goes on without capture="system" ({explain(error)}).')
+
+    def _sample_until_stopped(self, host: Host, gpus: Gpus) -> None:
+        pause, is_last = FIRST_PAUSE, False
+        while not is_last:
+            began = monotonic()
+            is_last = self._stopping.wait(pause)
+            cost = 0.0
+            if Switch.on:
+                host.weigh_shared_memory_if_due(_SHARE_OF_A_CORE / 3)
+                before = thread_time()
+                values = host.sample(with_rates=monotonic() - began >= min(_SHORTEST_SPAN, pause))
+                self._log(values | gpus.sample())
+                cost = thread_time() - before
+            # Among thousands of processes, finding ours takes long enough to be felt.
+            pause = max(min(2 * pause, PAUSE), min(cost / _SHARE_OF_A_CORE, LONGEST_PAUSE))
+
+    def _log(self, values: dict[str, float]) -> None:
+        names, now = [PREFIX + name for name in values], time()
+
+        def dispatch() -> None:
+            # On the pump, so that no rewind comes between choosing the step and using it.
+            fanout, count = self._owner.fanout, len(names)
+            steps = [self._step()] * count
+            fanout.dispatch(Points(names, [*map(float, values.values())], steps, [now] * count))
+            fanout.send_gathered()
+
+        self._owner.pump.post(dispatch)
+
+    def _step(self) -> int:
+        """Where training has got to. A step of their own would show as progress, or upset rewinds."""
+        ledger = self._owner.fanout.ledger
+        # Only a rewind takes them back, so that TensorBoard hides none and nothing warns.
+        own = ledger._step("scalar", PREFIX + "processes", 0)
+        return max(ledger.highest_step(PREFIX) or 0, own)
