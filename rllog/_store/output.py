@@ -14,6 +14,6 @@ def read_output(folder: Path) -> str:
 
 
 def make_attempt_folder(folder: Path) -> None:
-    """Raises `FileNotFoundError` if the run's folder is gone, which a capture must not bring back."""
+    """Raises `FileNotFoundError` if the run's folder is gone: a capture must not bring it back."""
     folder.parent.mkdir(exist_ok=True)
     folder.mkdir(exist_ok=True)

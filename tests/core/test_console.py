@@ -1,11 +1,11 @@
 import logging
 import os
-import pty
 import re
 import subprocess
 import sys
 from contextlib import suppress
 
+import pytest
 from helpers import python, script
 
 import rllog
@@ -29,8 +29,9 @@ def test_plain_lines_without_a_terminal():
     assert len(lines) < 20
 
 
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
 def test_a_table_and_a_bar_on_a_terminal():
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     environment = {**os.environ, "TERM": "xterm", "PYTHONUTF8": "1"}
     with subprocess.Popen([sys.executable, script(SOURCE)], stdout=theirs, env=environment):
         os.close(theirs)
@@ -50,6 +51,16 @@ def test_rate_and_time_left(caplog):
         console.write([Scalars(["a", "a"], [100, 300], [1.0, 2.0], [50.0, 60.0])])
         console.flush()
     assert caplog.messages == ["run: step 300 of 1,000 (30%), 20.00 steps/s, 0:00:35 left | a=2"]
+
+
+def test_samples_of_the_load_are_shown_and_are_no_progress(caplog):
+    with ConsoleLogger("run", total_steps=1000, interval=0) as console:
+        console.write([Scalars(["system/processes"], [900], [1.0], [1.0])])
+        console.flush()
+        console.write([Scalars(["a", "a"], [100, 300], [1.0, 2.0], [50.0, 60.0])])
+        console.write([Scalars(["system/processes"], [900], [4.0], [500.0])])
+    progress = "step 300 of 1,000 (30%), 20.00 steps/s, 0:00:35 left"
+    assert caplog.messages == [f"run: {progress} | a=2 | system/processes=4"]
 
 
 def test_set_verbose(caplog):

@@ -14,6 +14,7 @@ from ..._support.background import Background
 from ..._support.errors import explain, warn
 from ..._support.files import replacing
 from ..._support.latch import Latch
+from ..._support.process import opening_files
 from .masking import LineMasker
 
 if TYPE_CHECKING:
@@ -67,14 +68,15 @@ class DiffCapture:
         return self._chores.submit(harmlessly)
 
     def _collect(self, folder: str) -> None:
-        with subprocess.Popen(
-            _COMMAND,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as git:
-            self._git = git
+        with opening_files:  # A child forked meanwhile would hold git's pipe open.
+            git = self._git = subprocess.Popen(
+                _COMMAND,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        with git:
             assert git.stdout
             patch, is_read = _bounded(iter(partial(git.stdout.readline, MAX_FILE_BYTES), b""))
             if not is_read:
@@ -98,8 +100,8 @@ class DiffCapture:
 def _bounded(lines: Iterable[bytes]) -> tuple[bytes, bool]:
     """The patch, and whether all of git's output was read.
 
-    A file's changes are kept whole or not at all. So the patch still applies, and one large notebook
-    does not crowd out the code.
+    A file's changes are kept whole or not at all. So the patch still applies, and one large
+    notebook does not crowd out the code.
     """
     kept, notes = bytearray(), []
     file_start, skipping, read = 0, False, 0

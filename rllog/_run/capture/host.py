@@ -50,7 +50,7 @@ class Host:
         return values
 
     def weigh_shared_memory_if_due(self, share_of_a_core: float) -> None:
-        """That walks every page, so with large replay buffers it is done less often than samples."""
+        """That walks every page, so with a large replay buffer it is not due for each sample."""
         if len(self._uses) > 1 and monotonic() >= self._next_weighing:
             before = thread_time()
             self._counted_twice = {process: self._weigh(process) for process in self._uses}

@@ -1,4 +1,4 @@
-"""What sits between a `print` or a `printf` and its descriptor: buffers, and a notebook's streams."""
+"""What sits between `print` or `printf` and the descriptor: buffers, and a notebook's streams."""
 
 import ctypes
 import io

@@ -5,7 +5,7 @@ from pathlib import Path
 from time import monotonic, thread_time, time
 from typing import TYPE_CHECKING
 
-from ..._convert.ledger import Points
+from ..._convert import calls
 from ..._convert.samples import PREFIX
 from ..._support.background import start_thread
 from ..._support.errors import explain, warn
@@ -66,19 +66,17 @@ class SystemCapture:
             pause = max(min(2 * pause, PAUSE), min(cost / _SHARE_OF_A_CORE, LONGEST_PAUSE))
 
     def _log(self, values: dict[str, float]) -> None:
-        names, now = [PREFIX + name for name in values], time()
+        named, now = {PREFIX + name: value for name, value in values.items()}, time()
 
         def dispatch() -> None:
             # On the pump, so that no rewind comes between choosing the step and using it.
-            fanout, count = self._owner.fanout, len(names)
-            steps = [self._step()] * count
-            fanout.dispatch(Points(names, [*map(float, values.values())], steps, [now] * count))
-            fanout.send_gathered()
+            self._owner.fanout.dispatch(calls.metrics(named, self._step(), now))
+            self._owner.fanout.send_gathered()
 
         self._owner.pump.post(dispatch)
 
     def _step(self) -> int:
-        """Where training has got to. A step of their own would show as progress, or upset rewinds."""
+        """Where training has got to. A count of their own would upset progress and rewinds."""
         ledger = self._owner.fanout.ledger
         # Only a rewind takes them back, so that TensorBoard hides none and nothing warns.
         own = ledger._step("scalar", PREFIX + "processes", 0)

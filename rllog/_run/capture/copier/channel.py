@@ -24,7 +24,7 @@ class Channel:
         on_data: Callable[[bytes], object] = lambda data: None,
         on_broken: Callable[[], object] = lambda: None,
     ) -> None:
-        """It closes both descriptors. `on_broken` is called if the destination's reader has left."""
+        """It closes both descriptors. `on_broken` is called if the destination takes no more."""
         self._source, self._destination = source, destination
         self._on_data, self._on_broken = on_data, on_broken
         self._is_terminal = os.isatty(source)

@@ -17,7 +17,7 @@ PATIENCE = 1.0
 
 
 class Server:
-    """Gives what the channels read to each open run's transcript. Its public methods are requests."""
+    """Gives what the channels read to each run's transcript. Its public methods are requests."""
 
     def __init__(self, routes: list[str]) -> None:
         """Each route is `source:destination`, or `source:` for what is only to be kept."""

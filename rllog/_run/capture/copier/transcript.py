@@ -1,11 +1,11 @@
 """One run's output.log."""
 
 import codecs
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from ...._store.output import make_attempt_folder
@@ -153,7 +153,7 @@ class Transcript:
             offset, old = self._on_disk
             new = bytes(self._settled[offset:]) + live
             # Plain output only ever appends, which `tail -f` can follow.
-            same = len(old) if new.startswith(old) else len(os.path.commonprefix([old, new]))
+            same = len(old) if new.startswith(old) else _length_in_common(old, new)
             if new != old:
                 with open(self._path, "r+b") as file:
                     file.seek(offset + same)
@@ -161,3 +161,9 @@ class Transcript:
                     if len(new) < len(old):
                         file.truncate()
         self._on_disk = len(self._settled), live
+
+
+def _length_in_common(one: bytes, other: bytes) -> int:
+    """Of the whole lines with which both begin."""
+    pairs = zip(one.splitlines(keepends=True), other.splitlines(keepends=True))
+    return sum(len(line) for line, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
