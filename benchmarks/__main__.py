@@ -81,6 +81,12 @@ COMPARISONS = {
         1000,
         ["20,000 rows", "10,000,000 rows"],
     ),
+    "capture": (
+        'What capture="all" adds to a training loop',
+        "capture.training_loop",
+        24,
+        ["rllog"],
+    ),
     "idle": ("64 idle runs", "resuming.idle", 64, ["rllog"]),
     "sigkill": ("What SIGKILL loses in a flood", "process.sigkill", 10, ["rllog"]),
 }

@@ -59,6 +59,7 @@ def test_samples_of_the_load_are_shown_and_are_no_progress(caplog):
         console.flush()
         console.write([Scalars(["a", "a"], [100, 300], [1.0, 2.0], [50.0, 60.0])])
         console.write([Scalars(["system/processes"], [900], [4.0], [500.0])])
+        console.flush()
     progress = "step 300 of 1,000 (30%), 20.00 steps/s, 0:00:35 left"
     assert caplog.messages == [f"run: {progress} | a=2 | system/processes=4"]
 

@@ -184,7 +184,7 @@ def test_workers_count_and_the_memory_that_they_share_counts_once():
 
 
 def test_what_the_system_refuses_is_left_out(monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **keywords):
         raise psutil.AccessDenied
 
     monkeypatch.setattr(psutil.Process, "children", refuse)

@@ -1,14 +1,13 @@
 """`capture="diff"`: the checkout's uncommitted changes to tracked files, in diff.patch."""
 
-import os
 import subprocess
-import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..._convert.secrets import from_environment
+from ..._store.launch import code_folder, describe_launch
 from ..._store.output import DIFF_FILE, make_attempt_folder
 from ..._support.background import Background
 from ..._support.errors import explain, warn
@@ -42,7 +41,7 @@ class DiffCapture:
         self._git: subprocess.Popen[bytes] | None = None
         self._is_given_up = False
         self._chores = Background("diff")
-        self._submit(partial(self._collect, _code_folder()))
+        self._submit(partial(self._collect, code_folder(describe_launch()) or "."))
 
     def learn_secrets(self, secrets: frozenset[str]) -> None:
         self._secrets = secrets
@@ -121,9 +120,3 @@ def _bounded(lines: Iterable[bytes]) -> tuple[bytes, bool]:
     if len(notes) > _MOST_LISTED or read > _MOST_READ:
         notes[_MOST_LISTED:] = [b"# rllog: further changes are left out too\n"]
     return b"".join(notes) + kept, read <= _MOST_READ
-
-
-def _code_folder() -> str:
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    beside_script = script and "site-packages" not in script and os.path.isfile(script)
-    return os.path.dirname(os.path.abspath(str(script))) if beside_script else os.getcwd()

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from ..._support.platform.streams import C_STDOUT_SYMBOL
@@ -56,22 +57,45 @@ def tap(stream: Any, copy: io.FileIO) -> Callable[[], None]:
 
     The stream itself stays, since logging's handlers and progress bars already hold it.
     """
-    write, was_replaced = stream.write, "write" in vars(stream)
+    return _tap_notebook(stream, copy) if is_notebooks(stream) else _tap_console(stream, copy)
+
+
+def _tap_notebook(stream: Any, copy: io.FileIO) -> Callable[[], None]:
+    # IPython replaces `write` for each cell, so this uses the stream's own `echo`.
+    earlier = stream.echo
     # A kernel's thread shows what reaches the descriptor, and the copier has seen that.
     relay = getattr(stream, "watch_fd_thread", None)
 
-    def write_and_copy(text: str) -> Any:
-        written = write(text)
+    def write(text: str) -> None:
         if threading.current_thread() is not relay:
-            with suppress(OSError, ValueError):
-                copy.write(text.encode(errors="replace"))
+            _copy(text, copy)
+        if earlier:
+            earlier.write(text)
+
+    def undo() -> None:
+        if stream.echo is echo:
+            stream.echo = earlier
+
+    stream.echo = echo = SimpleNamespace(write=write, flush=getattr(earlier, "flush", lambda: None))
+    return undo
+
+
+def _tap_console(stream: Any, copy: io.FileIO) -> Callable[[], None]:
+    earlier = stream.write
+
+    def write(text: str) -> Any:
+        written = earlier(text)
+        _copy(text, copy)
         return written
 
     def undo() -> None:
-        if vars(stream).get("write") is write_and_copy:
-            del stream.write
-            if was_replaced:
-                stream.write = write
+        if stream.write is write:
+            stream.write = earlier
 
-    stream.write = write_and_copy
+    stream.write = write
     return undo
+
+
+def _copy(text: str, copy: io.FileIO) -> None:
+    with suppress(OSError, ValueError):
+        copy.write(text.encode(errors="replace"))

@@ -1,12 +1,15 @@
 """`capture="system"`: the load on CPU, memory, disk and GPU, as scalars of the run."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from time import monotonic, thread_time, time
 from typing import TYPE_CHECKING
 
 from ..._convert import calls
+from ..._convert.ledger import Ledger
 from ..._convert.samples import PREFIX
+from ..._delivery.fanout import Fanout
 from ..._support.background import start_thread
 from ..._support.errors import explain, warn
 from ..._support.latch import Latch
@@ -28,8 +31,7 @@ class SystemCapture:
     """Takes samples on a thread of its own, so that they go on while training hangs."""
 
     def __init__(self, run: "Run", folder: Path) -> None:
-        assert run._owner
-        self._owner = run._owner
+        self._run, self._run_folder = run, folder.parent.parent
         self._psutil = require("psutil", "It", "system")
         self._stopping, self._stopped = Latch(), Latch()
         if not start_thread(lambda: self._stopped.run(self._watch), "system"):
@@ -44,7 +46,7 @@ class SystemCapture:
 
     def _watch(self) -> None:
         try:
-            host = Host(self._psutil, self._owner.folder)
+            host = Host(self._psutil, self._run_folder)
             with closing(Gpus()) as gpus:
                 self._sample_until_stopped(host, gpus)
         except Exception as error:
@@ -68,16 +70,17 @@ class SystemCapture:
     def _log(self, values: dict[str, float]) -> None:
         named, now = {PREFIX + name: value for name, value in values.items()}, time()
 
-        def dispatch() -> None:
+        def dispatch(fanout: Fanout) -> None:
+            fanout.dispatch(calls.metrics(named, _step(fanout.ledger), now))
+            fanout.send_gathered()
+
+        if owner := self._run._owner:  # There is none until the run has finished opening.
             # On the pump, so that no rewind comes between choosing the step and using it.
-            self._owner.fanout.dispatch(calls.metrics(named, self._step(), now))
-            self._owner.fanout.send_gathered()
+            owner.pump.post(partial(dispatch, owner.fanout))
 
-        self._owner.pump.post(dispatch)
 
-    def _step(self) -> int:
-        """Where training has got to. A count of their own would upset progress and rewinds."""
-        ledger = self._owner.fanout.ledger
-        # Only a rewind takes them back, so that TensorBoard hides none and nothing warns.
-        own = ledger._step("scalar", PREFIX + "processes", 0)
-        return max(ledger.highest_step(PREFIX) or 0, own)
+def _step(ledger: Ledger) -> int:
+    """Where training has got to. A count of their own would upset progress and rewinds."""
+    # Only a rewind takes the samples' steps back, so TensorBoard hides none and nothing warns.
+    own = ledger._step("scalar", PREFIX + "processes", 0)
+    return max(ledger.highest_step(PREFIX) or 0, own)
