@@ -75,7 +75,8 @@ def _rate(points: Mapping[str, Series], step: int, since: float) -> float | None
         earlier = own[times[own] <= times[last] - _RATE_SECONDS]
         first = earlier[-1] if len(earlier) else own[0]
         seconds, gained = float(times[last] - times[first]), int(steps[last]) - int(steps[first])
-        if 0 < seconds < math.inf and gained > 0:
+        # Points that were logged in one burst say nothing of the speed.
+        if 1 <= seconds < math.inf and gained > 0:
             return gained / seconds
     return None
 

@@ -3,9 +3,9 @@
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
+from time import process_time, sleep, strftime
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -73,10 +73,10 @@ def _watch_on_screen(look: Callable[[], Listing], console: Console) -> None:
                 if isinstance(latest, str):
                     lines = [Text(encodable(latest))]
                 else:
-                    clock = time.strftime("%H:%M:%S")
+                    clock = strftime("%H:%M:%S")
                     lines = fitted_lines(latest, console.width, console.height, clock)
                 live.update(Group(*lines), refresh=True)
-                time.sleep(pause)
+                sleep(pause)
     finally:
         if isinstance(latest, Listing):  # The screen goes away, and this stays.
             show(latest, as_json=False)
@@ -94,14 +94,14 @@ def _watch_in_pipe(look: Callable[[], Listing], as_json: bool) -> None:
         else:
             show(latest, as_json=False)
             print(flush=True)
-        time.sleep(pause)
+        sleep(pause)
 
 
 def _timed_look(look: Callable[[], Listing]) -> tuple[Listing | str, float]:
     """The listing or why there is none yet, and a pause that spares a login node."""
-    start = time.process_time()
+    start = process_time()
     try:
         latest: Listing | str = look()
     except (FileNotFoundError, UnknownName) as error:
         latest = f"{printable(str(error))} Waiting; Ctrl-C stops."
-    return latest, min(max(_WATCH_INTERVAL, 4 * (time.process_time() - start)), 30)
+    return latest, min(max(_WATCH_INTERVAL, 4 * (process_time() - start)), 30)
