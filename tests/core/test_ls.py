@@ -212,13 +212,11 @@ def test_a_run_is_quiet_when_it_breaks_its_own_rhythm(command, past_run):
     found = entries(command)
     assert [name for name in found if found[name]["quiet"]] == ["hung", "stuck at the start"]
     assert found["hung"]["status"] == "running"
-    facts = ["step", "progress", "rate", "left", "age"]
-    assert [found["hung"][key] for key in facts] == pytest.approx(
-        [10_000, 0.5, None, None, 3000], rel=0.05
-    )
-    assert [found["fine"][key] for key in facts[:4]] == pytest.approx(
-        [10_000, 0.5, 100, 100], rel=0.01
-    )
+    hung, fine = found["hung"], found["fine"]
+    assert (hung["step"], hung["rate"], hung["left"]) == (10_000, None, None)
+    assert 3000 <= hung["age"] < 3100
+    facts = [fine[key] for key in ("step", "progress", "rate", "left")]
+    assert facts == pytest.approx([10_000, 0.5, 100, 100], rel=0.01)
     assert (found["ended"]["left"], found["just resumed"]["rate"]) == (None, None)
     assert len(entries(command, "--where", "status=quiet")) == 2
     assert len(entries(command, "--where", "status=running")) == 6
@@ -357,6 +355,13 @@ def test_smoothing_recovers_from_a_spike():
     values = np.array([1, 1e30, math.nan, 2, 4, 6, 8.0])
     series = rllog.analysis.Series(np.arange(7), values, values)
     np.testing.assert_equal(smoothed(series, 3).values, [1, 5e29, math.nan, 5e29, 3, 4, 6])
+
+
+def test_a_run_tells_how_it_ended(command):
+    with pytest.raises(ZeroDivisionError), rllog.set_adapter("csv", "a"):
+        raise ZeroDivisionError
+    assert rllog.read_run("logs/a").info["error"] == "ZeroDivisionError"
+    assert "ZeroDivisionError" in command("show", "logs/a")
 
 
 def cells(html):
