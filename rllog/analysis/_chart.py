@@ -31,6 +31,7 @@ from ._problems import (
     count_problems,
     falls_short,
     find_problems,
+    set_live_run_apart,
     warn_of_problems,
 )
 from ._seeds import warn_unless_seeds
@@ -109,6 +110,7 @@ def make_chart(
         for index, curve in enumerate(curves)
         if len(points[index].steps) and not len(curve.x)
     ]
+    problems = [set_live_run_apart(problem, runs) for problem in problems]
     warn_of_problems(problems, [run.name for run in runs], name)
     warn_unless_seeds(runs, cells)
 

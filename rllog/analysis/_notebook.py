@@ -21,7 +21,8 @@ _STATISTICS = ("last", "recent", "lowest", "highest")
 def runs_html(runs: Sequence[StoredRun]) -> str:
     """A row per run, as in `rllog ls`."""
     shown = list(map(Overview.of, runs[:_MOST_ROWS]))
-    hparams, metrics = hparam_keys(shown), metric_keys(shown)
+    hparams = [key for key in hparam_keys(shown) if any(key.value(r) != r.name for r in shown)]
+    metrics = metric_keys(shown)
     keys = [*map(fact, BASICS), *hparams[:_MOST_HPARAMS], *metrics[:_MOST_METRICS]]
     keys += _known_pace(shown)
     rows = [[cell(key, run) for key in keys] for run in shown]

@@ -13,6 +13,7 @@ from ._data import Series, StoredRun
 from ._groups import Group
 
 NO_VALUES, DIVERGED, STOPPED_EARLY = "had no values", "diverged", "stopped early"
+_STILL_RUNNING = "still running"
 _CONSEQUENCES = {
     NO_VALUES: "Such a run has no curve and no score.",
     DIVERGED: "Such a run does not count at those steps, and has no score if they are its last.",
@@ -57,6 +58,12 @@ def _in_group(
             yield Problem(member, STOPPED_EARLY, f"{status} {detail}" if unfinished else detail)
         elif unfinished and end is None:
             yield Problem(member, STOPPED_EARLY, f"{status} at step {steps[-1]:,}")
+
+
+def set_live_run_apart(problem: Problem, runs: list[StoredRun]) -> Problem:
+    """In a figure of a live sweep, runs that have not ended are counted, but need no warning."""
+    is_live = problem.kind == STOPPED_EARLY and runs[problem.member].status == "running"
+    return problem._replace(kind=_STILL_RUNNING) if is_live else problem
 
 
 def falls_short(steps: NDArray[Any], goal: float) -> bool:

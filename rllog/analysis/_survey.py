@@ -31,7 +31,8 @@ class Survey:
 
     def __init__(self, root: str | os.PathLike[str], step: str | None = None) -> None:
         self._root, self._step = root, step
-        self._glances: dict[Path, _Glance] = {}
+        self._glances: dict[tuple[Path, float | None], _Glance] = {}
+        """By folder and start, as a sweep may be deleted and launched again between two looks."""
         self._seen: dict[Path, tuple[object, list[Overview]]] = {}
         """For each folder, the state of its files when they were read, and its runs then."""
 
@@ -55,13 +56,13 @@ class Survey:
         if not files.has_store or SCALAR_TABLE.is_foreign(folder) or files_beyond_store(folder):
             return list(map(Overview.of, FolderReader(files, self._step, None).read(name, prefix)))
         overview = Overview.without_metrics(FolderReader(files, None, ()).describe(name))
-        if folder not in self._glances:
-            self._glances[folder] = _Glance(folder)
-        tally = self._glances[folder].refresh()
+        if (attempt := (folder, overview.started)) not in self._glances:
+            self._glances[attempt] = _Glance(folder)
+        tally = self._glances[attempt].refresh()
         for metric, levels in tally.levels.items():
             overview.add_metric(metric, levels, tally.last_steps["scalar", metric])
         if overview.status in ("finished", "failed") and _is_ours_to_write(folder):
-            self._glances[folder].save_if_costly()
+            self._glances[attempt].save_if_costly()
         if overview.step is not None:
             overview.pace = pace_of_store(folder, overview.step, overview.started or 0)
         if overview.status == "running":  # Later, a file's time may be that of a copy.

@@ -1,5 +1,6 @@
 """The commands of `rllog`, and their flags."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -30,6 +31,8 @@ _Options = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the
 
 def main() -> None:
     """Run the command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a name's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app(prog_name="rllog")
     except (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError) as error:

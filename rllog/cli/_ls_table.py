@@ -197,14 +197,14 @@ def _most_urgent(runs: list[Overview], count: int) -> list[int]:
 
 def _states(runs: list[Overview]) -> str:
     counts = Counter(run.state for run in runs)
-    return ", ".join(f"{count:,} {encodable(state)}" for state, count in counts.most_common())
+    return ", ".join(f"{count:,} {encodable(state)}" for state, count in sorted(counts.items()))
 
 
 def _notes(runs: list[Overview], pattern: str, hidden: int, clock: str) -> list[str]:
     notes = [clock] if clock else []
     notes.append(f"{plural(len(runs), 'run')}: {_states(runs)}.")
     notes += [f"Names: {pattern}"] if pattern != ELLIPSIS else []
-    return notes + ([f"({hidden:,} more with --columns)"] if hidden else [])
+    return notes + ([f"--columns has {hidden:,} more."] if hidden else [])
 
 
 def _table(

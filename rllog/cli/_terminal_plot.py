@@ -81,7 +81,7 @@ def _draw(
     figure.theme("colorless")
     figure.axes(is_unicode)
     drawn = [(line, style) for line, style in zip(lines, styles) if line is not None]
-    xs = np.concatenate([line.x for line, _ in drawn]).astype(float)
+    xs = np.concatenate([line.x[np.isfinite(line.center)] for line, _ in drawn]).astype(float)
     ys = np.concatenate([edge for line, _ in drawn for edge in (line.center, line.low, line.high)])
     across = _Axis(xs, size[0] // _COLUMNS_PER_TICK, is_x=True)
     up = _Axis(ys, size[1] // _LINES_PER_TICK, is_x=False)

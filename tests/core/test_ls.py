@@ -300,6 +300,22 @@ def test_a_watch_waits_for_runs_and_follows_them(command, monkeypatch):
     assert [[run["name"] for run in json.loads(line)] for line in lines] == [["b"], ["b", "c"]]
 
 
+def test_a_watch_notices_that_a_sweep_was_launched_again():
+    survey = Survey("logs")
+    for values in ([9], [1, 2, 3]):
+        shutil.rmtree("logs", ignore_errors=True)
+        log("a", x=values)
+        assert survey.look()[0].metrics["x"].highest == max(values)
+
+
+def test_a_plot_of_a_live_run_says_so_without_a_warning(command, warned):
+    with rllog.set_adapter("csv", "a") as run:
+        run.log_series("x", [1, 2])
+        run.flush()
+        assert "1 run still running" in command("plot", "logs", "x")
+    assert warned == []
+
+
 def test_wide_characters_keep_columns_in_line(command):
     log("実験一", {"環境": "迷路"}, 報酬=[1])
     log("b", {"環境": "maze"}, 報酬=[2])
