@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._support.errors import describe, warn
+from .._support.platform import long_tree
 from ._assembling import FolderReader, read_file
 from ._data import StoredRun, StoredRuns
 from ._finding import Files, files_in, find
@@ -105,7 +106,7 @@ def find_runs(root: Path, step: str | None = None) -> list[Path]:
 def existing_path(path: str | os.PathLike[str], step: object) -> Path:
     if step is not None and not (isinstance(step, str) and step):
         raise TypeError(f"step is {describe(step)}. Pass the name of a column, such as 'epoch'.")
-    place = Path(os.path.abspath(os.path.expanduser(path)))
+    place = long_tree(Path(os.path.abspath(os.path.expanduser(path))))
     if not place.exists():
         raise FileNotFoundError(f"{place} does not exist.")
     return place
