@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-import signal
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -23,12 +23,9 @@ WINDOWS = sys.platform == "win32"
 KILLED = 9 if WINDOWS else -9
 """The exit status after `os.kill(pid, 9)`, which on Windows too ends a process at once."""
 
-STOP = signal.SIGBREAK if WINDOWS else signal.SIGTERM
-"""The signal by which another process asks one to end."""
-
 
 def died_of(number):
-    """The exit status of a process that SIGINT or `STOP` has ended."""
+    """The exit status of a process that SIGINT or `signals.STOP` has ended."""
     return 0xC000013A if WINDOWS else -number
 
 
@@ -37,6 +34,11 @@ def needs_posix(what):
 
 
 needs_fork = needs_posix("fork")
+START_METHODS = [
+    pytest.param("fork", marks=needs_fork),
+    "spawn",
+    pytest.param("forkserver", marks=needs_fork),
+]
 needs_windows = pytest.mark.skipif(not WINDOWS, reason="only Windows has this")
 
 
@@ -114,6 +116,8 @@ def contents(folder):
 
 def script(source, name="script.py"):
     Path(name).write_text(textwrap.dedent(source), encoding="utf-8")
+    if "from signals import" in source:
+        shutil.copy(Path(__file__).with_name("signals.py"), Path(name).parent)
     return name
 
 

@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import (
+    KILLED,
     Batches,
     FourMethods,
     both_scalars,
     contents,
     csv_rows,
     csv_scalars,
+    died_of,
     event_scalars,
     event_values,
     python,
@@ -191,7 +193,7 @@ def test_a_backend_that_can_not_take_points_back_is_sent_only_later_steps(warned
     assert "rllog replay" in warned[0]
 
 
-KILLED = """
+DYING = """
     import os, sys, rllog
 
     class ToFile(rllog.BatchLogger):
@@ -224,7 +226,7 @@ KILLED = """
 
 @pytest.mark.parametrize("held_back", [0, 3])
 def test_a_kill_leaves_no_gap_and_doubles_at_most_the_last_batch(held_back):
-    python(script(KILLED), "kill", held_back, status=-9)
+    python(script(DYING), "kill", held_back, status=KILLED)
     python(script(KILLED), "end", 0)
     sent = [int(word) for word in Path("sent").read_text().split()]
     assert sorted(set(sent)) == list(range(65))
@@ -289,11 +291,12 @@ def test_ctrl_c_in_a_rewind_leaves_tensorboard_whole():
         run.log_series("b", range(1000))
     source = """
         import os, sys, time, rllog
+        from signals import send_signal
         run = rllog.set_adapter("tensorboard", "run", log_dir=sys.argv[1], resume=True)
         def interrupt(event, arguments):
             if event == sys.argv[1] and not fired:
                 fired.append(True)
-                os.kill(os.getpid(), 2)
+                send_signal(os.getpid(), 2)
         fired = []
         sys.addaudithook(interrupt)
         run.rewind(499)
@@ -301,7 +304,7 @@ def test_ctrl_c_in_a_rewind_leaves_tensorboard_whole():
     """
     for moment in ("os.rename", "os.truncate"):
         shutil.copytree("logs", moment)
-        python(script(source), moment, status=-2)
+        python(script(source), moment, status=died_of(2))
         assert both_scalars(f"{moment}/run") == {"a": rising(500), "b": rising(500)}
 
 

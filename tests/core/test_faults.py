@@ -6,12 +6,25 @@ import subprocess
 import sys
 
 import pytest
-from helpers import both_scalars, csv_rows, csv_scalars, python, read_json, script, wait_until
+from helpers import (
+    KILLED,
+    both_scalars,
+    csv_rows,
+    csv_scalars,
+    died_of,
+    needs_posix,
+    python,
+    read_json,
+    script,
+    wait_until,
+)
+from signals import KILL, STOP, send_signal
 
 import rllog
 
 OWNER = """
     import os, signal, sys, time, numpy, rllog
+    from signals import KILL, STOP, send_signal
     run = rllog.set_adapter("tensorboard", "run", %s)
     run.log_video("v", numpy.zeros((30, 64, 64, 3), "uint8"))
     for step in range(10_000):
@@ -29,8 +42,12 @@ POINTS = {"a": [(step, step) for step in range(10_000)]}
         ("exec('try: 1 / 0\\nfinally: run.close()')", 1, "ZeroDivisionError"),
         ("with run: sys.exit(3)", 3, "SystemExit"),
         ("with run: sys.exit()", 0, None),
-        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(60)", -2, "KeyboardInterrupt"),
-        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -15, "SIGTERM"),
+        (
+            "send_signal(os.getpid(), signal.SIGINT); time.sleep(60)",
+            died_of(2),
+            "KeyboardInterrupt",
+        ),
+        ("send_signal(os.getpid(), STOP); time.sleep(60)", died_of(STOP), STOP.name),
     ],
 )
 def test_endings_lose_nothing_and_keep_the_exit_status(ending, status, error):
@@ -47,7 +64,7 @@ def test_endings_lose_nothing_and_keep_the_exit_status(ending, status, error):
         ("sys.exit(99)", 99, "exit status 99"),
         ("exit('message')", 1, "exit status 1"),
         (
-            "signal.signal(15, lambda *_: sys.exit(99)); os.kill(os.getpid(), 15)",
+            "signal.signal(15, lambda *_: sys.exit(99)); signal.raise_signal(15)",
             99,
             "exit status 99",
         ),
@@ -74,7 +91,7 @@ def test_sys_exit_is_put_back():
     assert sys.exit is original
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, STOP, KILL])
 def test_a_signal_in_a_flood_of_calls(number):
     source = """
         import itertools, mmap, rllog
@@ -90,14 +107,14 @@ def test_a_signal_in_a_flood_of_calls(number):
     """
     with subprocess.Popen([sys.executable, script(source)], stdout=subprocess.PIPE) as owner:
         owner.stdout.readline()
-        owner.send_signal(number)
-    assert owner.returncode == -number
+        send_signal(owner.pid, number)
+    assert owner.returncode == (KILLED if number == KILL else died_of(number))
     with open("count", "rb") as file:
         logged = int.from_bytes(file.read(), sys.byteorder)
     stored = rllog.read_run("logs/run")
     steps = stored.scalars("a").steps.tolist()
     assert steps == list(range(len(steps)))
-    if number == signal.SIGKILL:
+    if number == KILL:
         assert stored.status == "killed"
     else:
         assert len(steps) - logged in (0, 1)
@@ -105,8 +122,8 @@ def test_a_signal_in_a_flood_of_calls(number):
 
 
 def test_sigkill_loses_nothing_in_the_foreground():
-    kill = "os.kill(os.getpid(), signal.SIGKILL)"
-    python(script(OWNER.replace("10_000", "500") % ("background=False", kill)), status=-9)
+    kill = "os.kill(os.getpid(), KILL)"
+    python(script(OWNER.replace("10_000", "500") % ("background=False", kill)), status=KILLED)
     assert both_scalars("logs/run") == {"a": POINTS["a"][:500]}
     assert len(csv_rows("logs/run", "media.csv")) == 1
 
@@ -117,14 +134,15 @@ def test_a_lone_point_reaches_the_disk_by_itself():
         assert wait_until(lambda: csv_scalars(run.log_dir)) == {"a": [(0, 1)]}
 
 
-def test_signal_handlers_are_respected():
+@pytest.mark.parametrize("number", sorted({signal.SIGTERM, STOP}))
+def test_signal_handlers_are_respected(number):
     with rllog.set_adapter("csv", "a", handle_sigterm=False):
-        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        assert signal.getsignal(number) is signal.SIG_DFL
     with rllog.set_adapter("csv", "b"):
-        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
-    assert signal.signal(signal.SIGTERM, print) is signal.SIG_DFL
+        assert signal.getsignal(number) is not signal.SIG_DFL
+    assert signal.signal(number, print) is signal.SIG_DFL
     with rllog.set_adapter("csv", "c"):
-        assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is print
+        assert signal.signal(number, signal.SIG_DFL) is print
 
 
 FULL_DISK = """
@@ -156,6 +174,7 @@ FULL_DISK = """
 """
 
 
+@needs_posix("limit on a file's size, and no tmpfs")
 @pytest.mark.parametrize("limit", ["quota", "tmpfs"])
 def test_writing_goes_on_after_a_full_disk(limit):
     os.mkdir("disk")

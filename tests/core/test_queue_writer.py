@@ -2,12 +2,12 @@ import queue
 import threading
 
 import pytest
-from helpers import FourMethods, both_scalars, python, script
+from helpers import START_METHODS, FourMethods, both_scalars, python, script
 
 import rllog
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", START_METHODS[:2])
 def test_workers_that_exit_at_once_lose_nothing(method):
     source = f"""
         import multiprocessing, rllog
@@ -29,15 +29,17 @@ def test_a_worker_killed_while_it_puts_does_not_hang_the_writer():
     source = """
         import multiprocessing, time, rllog, rllog.training._queue_writer as module
         module._WEDGED_AFTER = 1
-        fork = multiprocessing.get_context("fork")
-        queue = fork.Queue()
-        def work():
+        def work(queue):
             queue.put({"a": ([1.0], None)})
             queue.put({"b": ([1.5] * 1_000_000, None)})
-        (worker := fork.Process(target=work)).start()
-        worker.join(2)
-        worker.kill()
-        rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
+        if __name__ == "__main__":
+            queue = multiprocessing.Queue()
+            (worker := multiprocessing.Process(target=work, args=(queue,))).start()
+            while queue.empty():
+                time.sleep(0.01)
+            worker.join(2)
+            worker.kill()
+            rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
     """
     assert "killed while it wrote to the queue" in python(script(source)).stderr
     assert both_scalars("logs/run") == {"a": [(0, 1)]}
@@ -66,15 +68,15 @@ def test_a_message_that_can_not_be_read_ends_nothing():
         class Orphan:
             def __reduce__(self):
                 return refuse, ()
-        def work():
+        def work(queue):
             for message in [Orphan(), *[{"a": ([1.0], None)}] * 3000]:
                 queue.put(message)
-        fork = multiprocessing.get_context("fork")
-        queue = fork.Queue()
-        (worker := fork.Process(target=work)).start()
-        rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
-        queue.close()
-        rllog.QueueWriter(queue, rllog.current()).run()
+        if __name__ == "__main__":
+            queue = multiprocessing.Queue()
+            (worker := multiprocessing.Process(target=work, args=(queue,))).start()
+            rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
+            queue.close()
+            rllog.QueueWriter(queue, rllog.current()).run()
     """
     assert "ConnectionRefusedError" in python(script(source)).stderr
     assert len(both_scalars("logs/run")["a"]) == 3000

@@ -2,6 +2,7 @@
 
 import csv
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,8 @@ def test_finding_runs(warned):
     with rllog.set_adapter("csv", "a", resume=True) as run:
         run.rewind(1)
     Path("logs/bad/scalars.csv").write_text("<html>\n")
-    Path("logs/group/loop").symlink_to("..")
+    with suppress(OSError):  # On Windows it takes a privilege.
+        Path("logs/group/loop").symlink_to("..")
     assert [run.name for run in rllog.read_runs("logs")] == ["a", "group/b"]
     assert len(warned) == 1
     assert "bad is left out" in warned[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import (
+    KILLED,
     ROOT,
     FourMethods,
     both_scalars,
@@ -66,14 +67,14 @@ def test_a_live_run_is_refused_and_a_killed_one_is_not():
     )
     with resume():
         assert "is held by process" in python("-c", source, status=1).stderr
-    python("-c", source, status=-9)
+    python("-c", source, status=KILLED)
     assert resume().exp_name == "run"
 
 
 def test_resume_never_guesses():
     for _ in range(2):
         rllog.set_adapter("csv", "run").close()
-    with pytest.raises(ValueError, match=r"(?s)Candidates:.*logs/run\n.*logs/run_2"):
+    with pytest.raises(ValueError, match=r"(?s)Candidates:.*logs.run\n.*logs.run_2"):
         resume()
     with pytest.raises(ValueError, match="timestamp"):
         rllog.set_adapter("csv", "other", resume=True, timestamp=True)
@@ -152,7 +153,7 @@ def test_a_kill_at_any_point_of_a_rewind_loses_nothing():
     """
     for moment in range(2, 40):
         shutil.copytree("logs", str(moment))
-        finished = python(script(source), moment, status=-9).stdout
+        finished = python(script(source), moment, status=KILLED).stdout
         resume(log_dir=str(moment)).close()
         folder = Path(str(moment), "run")
         assert both_scalars(folder) == {
@@ -222,7 +223,7 @@ def test_a_backend_that_was_behind_or_ahead_at_a_kill_is_refilled(stored, warned
             self.calls = [call for call in self.calls if call[3] <= step]
 
     source = "r = rllog.set_adapter('csv', 'run'); r.log_series('a', range(10)); r.flush()"
-    python("-c", f"import os, rllog; {source}; os.kill(os.getpid(), 9)", status=-9)
+    python("-c", f"import os, rllog; {source}; os.kill(os.getpid(), 9)", status=KILLED)
     backend = Stored("run", "logs")
     backend.calls = [("scalar", "a", step, step) for step in range(stored)]
     resume([backend, FourMethods]).close()

@@ -1,6 +1,5 @@
 """A slow disk is not a hang, and a hung one keeps nobody past a deadline."""
 
-import signal
 import subprocess
 import sys
 import threading
@@ -8,7 +7,17 @@ import time
 
 import numpy as np
 import pytest
-from helpers import both_scalars, csv_rows, csv_scalars, python, read_json, script, wait_until
+from helpers import (
+    both_scalars,
+    csv_rows,
+    csv_scalars,
+    died_of,
+    python,
+    read_json,
+    script,
+    wait_until,
+)
+from signals import STOP, send_signal
 
 import rllog
 from rllog._media import histogram
@@ -16,13 +25,13 @@ from rllog._store.append import AppendFile
 
 # Every file that is opened in the run's folder after `hang()` blocks for good.
 HANGING = """
-    import sys, threading, time, rllog
+    import os, sys, threading, time, rllog
     from rllog._run import owner, shutdown
     owner.PATIENCE, shutdown.BACKEND_SECONDS = 1.0, 1.0
 
     def hang(word):
         def hook(event, arguments):
-            if event == "open" and word in str(arguments[0]):
+            if event == "open" and word in str(arguments[0]).replace(os.sep, "/"):
                 threading.Event().wait()
         sys.addaudithook(hook)
 """
@@ -78,13 +87,13 @@ def test_sigterm_ends_the_process_in_spite_of_a_hung_disk_or_backend(stuck):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as owner:
         try:
             owner.stdout.readline()
-            owner.terminate()
-            assert owner.wait(50) == -signal.SIGTERM
+            send_signal(owner.pid, STOP)
+            assert owner.wait(50) == died_of(STOP)
         finally:
             owner.kill()
     if stuck == "nothing":
         assert len(csv_scalars("logs/run")["a"]) == 1000
-        assert {"error": "SIGTERM", "lost": {"Mute": 1000}}.items() <= read_json("logs/run").items()
+        assert {"error": STOP.name, "lost": {"Mute": 1000}}.items() <= read_json("logs/run").items()
 
 
 def test_a_record_that_takes_long_to_encode_loses_nothing(impatient, monkeypatch):

@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import both_scalars, contents, python, script, wait_until
+from helpers import KILLED, both_scalars, contents, python, script, wait_until
 
 import rllog
 
 PLUGIN = """
     import json, os, rllog
+    from signals import send_signal
 
     class Lines(rllog.BatchLogger):
         max_batch = 10
@@ -37,7 +38,7 @@ PLUGIN = """
                     raise rllog.Refused("Set the key.", final=True)
                 if os.path.exists("interrupt") and record.steps[0] == 50:
                     os.remove("interrupt")
-                    os.kill(os.getpid(), 2)
+                    send_signal(os.getpid(), 2)
                     raise ConnectionError
                 for step in record.steps.tolist():
                     self.note("step", step)
@@ -97,7 +98,7 @@ def test_a_killed_run_goes_on_to_its_own_backend_and_no_credential_is_stored():
         run.state_dict()
         os.kill(os.getpid(), 9)
     """
-    python(script(source), status=-9)
+    python(script(source), status=KILLED)
     assert "Set the key." in sync(status=1).stderr
     os.remove("refuse")
     sync()

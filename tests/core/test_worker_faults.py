@@ -4,7 +4,18 @@ import os
 import pickle
 
 import pytest
-from helpers import both_scalars, contents, csv_rows, csv_scalars, python, read_json, script
+from helpers import (
+    KILLED,
+    WINDOWS,
+    both_scalars,
+    contents,
+    csv_rows,
+    csv_scalars,
+    needs_posix,
+    python,
+    read_json,
+    script,
+)
 
 import rllog
 
@@ -16,6 +27,7 @@ def temp(tmp_path_factory, monkeypatch):
     return folder
 
 
+@needs_posix("timer signals; test_windows.py has this for Ctrl-C")
 def test_a_signal_handler_logs_in_the_middle_of_large_sends():
     source = """
         import multiprocessing, signal, numpy, rllog
@@ -47,6 +59,7 @@ def test_a_signal_handler_logs_in_the_middle_of_large_sends():
     ] * 5
 
 
+@needs_posix("sockets in the temp folder")
 @pytest.mark.parametrize(
     "clean", ["shutil.rmtree(temp)", "[os.remove(p) for p in glob.glob(temp + '/*/*')]"]
 )
@@ -71,7 +84,10 @@ def test_workers_that_start_after_the_temp_folder_was_cleaned(clean, temp):
 
 def test_the_next_run_clears_away_what_a_killed_owner_left(temp):
     opening = "import os, pickle, rllog; pickle.dumps(run := rllog.set_adapter('csv', 'run'))"
-    python("-c", f"{opening}; os.kill(os.getpid(), 9)", status=-9)
+    if WINDOWS:  # Its pipes need no folder, but an MP4 that is being encoded does.
+        opening += "; (folder := rllog._support.scratch.ScratchFolder()).make()"
+        opening += "; __import__('atexit').register(folder.remove)"
+    python("-c", f"{opening}; os.kill(os.getpid(), 9)", status=KILLED)
     (temp / "rllog-not-ours").mkdir()
     assert len(list(temp.iterdir())) == 2
     count = "print(len(os.listdir(os.environ['TMPDIR'])))"
@@ -84,12 +100,10 @@ def test_the_next_run_clears_away_what_a_killed_owner_left(temp):
 
 def test_a_secret_in_a_workers_config_is_masked_in_the_command_line():
     source = """
-        import os, sys, rllog
-        with rllog.set_adapter("tensorboard", "run") as run:
-            if not os.fork():
-                run.log_hparams({"api_key": sys.argv[2]})
-                os._exit(0)
-            os.wait()
+        import multiprocessing, sys, rllog
+        if __name__ == "__main__":
+            with rllog.set_adapter("tensorboard", "run") as run, multiprocessing.Pool(1) as pool:
+                pool.apply(run.log_hparams, [{"api_key": sys.argv[2]}])
     """
     python(script(source), "--key", "hunter-two")
     assert read_json("logs/run")["command"][1:] == ["--key", "***"]
@@ -99,18 +113,19 @@ def test_a_secret_in_a_workers_config_is_masked_in_the_command_line():
 @pytest.mark.parametrize("loaded", ["before", "after"])
 def test_a_logger_out_of_an_old_pickle_logs_to_the_resumed_run(loaded):
     source = """
-        import os, pickle, sys, rllog
+        import multiprocessing, os, pickle, sys, rllog
+        def work(agent):
+            pickle.loads(pickle.dumps(agent))["logger"].log_scalar("child", 1.0)
         def load():
             return pickle.load(open("agent.pkl", "rb")) if os.path.exists("agent.pkl") else None
-        agent = load() if sys.argv[1] == "before" else None
-        with rllog.set_adapter("tensorboard", "run", resume=True) as run:
+        if __name__ == "__main__":
+            agent = load() if sys.argv[1] == "before" else None
+            run = rllog.set_adapter("tensorboard", "run", resume=True)
             agent = agent or load() or {"logger": run, "view": run.with_prefix("eval")}
             agent["logger"].log_scalar("a", 1.0)
             agent["view"].log_scalar("a", 1.0)
-            if not os.fork():
-                pickle.loads(pickle.dumps(agent))["logger"].log_scalar("child", 1.0)
-                os._exit(0)
-            os.wait()
+            (worker := multiprocessing.Process(target=work, args=(agent,))).start()
+            worker.join()
             assert agent["logger"].state_dict() == run.state_dict()
             with open("agent.pkl", "wb") as file:
                 pickle.dump(agent, file)

@@ -5,7 +5,19 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import both_scalars, csv_rows, csv_scalars, event_values, python, read_json, script
+from helpers import (
+    KILLED,
+    START_METHODS,
+    both_scalars,
+    csv_rows,
+    csv_scalars,
+    event_values,
+    needs_fork,
+    needs_posix,
+    python,
+    read_json,
+    script,
+)
 
 import rllog
 
@@ -27,7 +39,7 @@ WORK = """
         if ending == "exit":
             os._exit(0)
         if ending == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
 
     def processes(context, run, ending=None):
         workers = [context.Process(target=work, args=(run, i, ending)) for i in range(3)]
@@ -66,12 +78,13 @@ def check_work(folder):
 
 
 @pytest.mark.parametrize("start", STARTS)
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", START_METHODS)
 def test_every_record_of_every_worker_arrives(method, start):
     assert "rllog:" not in python(script(WORK % STARTS[start]), method).stderr
     check_work("logs/run")
 
 
+@needs_fork
 def test_a_bare_fork_that_exits_normally():
     fork = "[os.waitpid(os.fork() or work(run, i) or sys.exit(), 0) for i in range(3)]"
     assert python("-Wignore::DeprecationWarning", script(WORK % fork), "fork").stderr == ""
@@ -81,14 +94,14 @@ def test_a_bare_fork_that_exits_normally():
 def test_32_workers_keep_their_order():
     source = """
         import multiprocessing, rllog
-        def work(index):
+        def work(run, index):
             for step in range(10_000):
                 run.log_scalar(f"w{index}", float(step))
-        with rllog.set_adapter("tensorboard", "run") as run:
-            fork = multiprocessing.get_context("fork")
-            workers = [fork.Process(target=work, args=(i,)) for i in range(32)]
-            [worker.start() for worker in workers]
-            [worker.join() for worker in workers]
+        if __name__ == "__main__":
+            with rllog.set_adapter("tensorboard", "run") as run:
+                workers = [multiprocessing.Process(target=work, args=(run, i)) for i in range(32)]
+                [worker.start() for worker in workers]
+                [worker.join() for worker in workers]
     """
     python(script(source))
     expected = [(step, step) for step in range(10_000)]
@@ -107,6 +120,7 @@ def test_threads_keep_their_order():
     assert both_scalars(run.log_dir) == {name: [(s, s) for s in range(20_000)] for name in "abcd"}
 
 
+@needs_fork
 def test_forking_while_the_owner_is_busy_doubles_nothing():
     source = """
         import os, numpy, rllog
@@ -130,18 +144,21 @@ def test_forking_while_the_owner_is_busy_doubles_nothing():
 
 def test_a_worker_killed_in_mid_send_stalls_no_other():
     source = """
-        import multiprocessing, time, numpy, rllog
-        def flood():
+        import time, numpy, rllog
+        from multiprocessing import Process, Semaphore
+        def flood(run, began):
+            began.release()
             while True:
                 run.log_histogram("h", numpy.ones(2_000_000))
-        with rllog.set_adapter("tensorboard", "run") as run:
-            fork = multiprocessing.get_context("fork")
-            for _ in range(3):
-                (victim := fork.Process(target=flood)).start()
-                time.sleep(0.2)
-                victim.kill()
-                (other := fork.Process(target=run.log_scalar, args=("a", 1.0))).start()
-                other.join()
+        if __name__ == "__main__":
+            with rllog.set_adapter("tensorboard", "run") as run:
+                for _ in range(3):
+                    (victim := Process(target=flood, args=(run, began := Semaphore(0)))).start()
+                    began.acquire()
+                    time.sleep(0.2)
+                    victim.kill()
+                    (other := Process(target=run.log_scalar, args=("a", 1.0))).start()
+                    other.join()
     """
     python(script(source))
     assert both_scalars("logs/run") == {"a": [(0, 1), (1, 1), (2, 1)]}
@@ -149,27 +166,31 @@ def test_a_worker_killed_in_mid_send_stalls_no_other():
 
 def test_a_worker_whose_owner_is_gone_warns_once_and_goes_on():
     source = """
-        import os, signal, time, rllog
-        run, owner = rllog.set_adapter("csv", "run"), os.getpid()
-        if os.fork():
-            signal.pause()
-        run.log_scalar("a", 1.0)
-        run.flush()
-        os.kill(owner, signal.SIGKILL)
-        while os.getppid() == owner:
-            time.sleep(0.01)
-        for _ in range(50_000):
+        import multiprocessing, os, time, rllog
+        def work(run, owner):
             run.log_scalar("a", 1.0)
-        run.flush()
-        print("went on")
+            run.flush()
+            os.kill(owner, 9)
+            while rllog.read_run(run.log_dir).status == "running":
+                time.sleep(0.01)
+            time.sleep(0.5)  # Its lock may go a moment before its connections.
+            for _ in range(50_000):
+                run.log_scalar("a", 1.0)
+            run.flush()
+            print("went on")
+        if __name__ == "__main__":
+            run = rllog.set_adapter("csv", "run")
+            multiprocessing.Process(target=work, args=(run, os.getpid())).start()
+            time.sleep(200)
     """
-    result = python(script(source), status=-9)
+    result = python(script(source), status=KILLED)
     assert result.stdout == "went on\n"
     assert result.stderr.count("can't reach the run's owner") == 1
     assert "50,000 records of process" in result.stderr
     assert csv_scalars("logs/run") == {"a": [(0, 1)]}
 
 
+@needs_posix("Unix sockets; test_windows.py has this for pipes")
 def test_the_connection_is_closed_to_other_users(tmp_path):
     with rllog.set_adapter("csv", "run") as run:
         pickle.dumps(run)
@@ -177,6 +198,7 @@ def test_the_connection_is_closed_to_other_users(tmp_path):
     assert not (tmp_path / run._address).parent.exists()
 
 
+@needs_posix("limit on descriptors to lower")
 def test_5000_names_with_64_descriptors():
     source = """
         import resource, rllog
