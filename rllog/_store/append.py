@@ -24,18 +24,20 @@ class AppendFile:
         self.path, self.index = index.path, index
         self.pending_records = 0
         self._header, self._mend = header, mend
-        self._pending = bytearray()
+        self._pending: list[bytes] = []
         self._stretches: list[Mark] = []
         """Of `_pending`."""
         self._whole_up_to = 0
 
     def append(self, data: bytes, tally: Tally, records: int) -> None:
-        self._pending += data
+        if data:
+            self._pending.append(data)
         self.pending_records += records
         stretches = self._stretches
         start = stretches[-2].offset if len(stretches) > 1 else 0
         short = stretches and stretches[-1].offset - start < STRETCH_BYTES
-        stretches.append(Mark(len(self._pending), stretches.pop().tally if short else Tally()))
+        end = len(data) + (stretches[-1].offset if stretches else 0)
+        stretches.append(Mark(end, stretches.pop().tally if short else Tally()))
         stretches[-1].tally.add(tally)
 
     def flush(self) -> None:
@@ -76,7 +78,10 @@ class AppendFile:
         if self._mend and size and size != whole:
             size = self._mend(file, whole if size > whole else 0)
         header = b"" if size else self._header
-        data, written = memoryview(header + self._pending), 0
+        data, written = (
+            memoryview(b"".join([header, *self._pending] if header else self._pending)),
+            0,
+        )
         try:
             while written < len(data):
                 written += file.write(data[written:])
@@ -87,5 +92,5 @@ class AppendFile:
         for offset, tally in self._stretches:
             self.index.note(start, Mark(end := size + len(header) + offset, tally))
             start = end
-        self._pending, self._stretches, self.pending_records = bytearray(), [], 0
+        self._pending, self._stretches, self.pending_records = [], [], 0
         self._whole_up_to = size + written

@@ -55,6 +55,17 @@ def open_to_change(path: Path) -> IO[bytes]:
     return patiently(lambda: open(path, "r+b"), path)
 
 
+def remove_or_empty(path: Path) -> None:
+    """TensorBoard may keep a file open for good. That bars deleting it, but not emptying it."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError as error:
+        if not is_held_elsewhere(error, path):
+            raise
+        with open_to_change(path) as file:
+            file.truncate(0)
+
+
 def check_movable(path: Path) -> None:
     """Raise `FileHeld` now where `move` or `remove` would."""
     patiently(lambda: open_to_move(path), path)

@@ -4,7 +4,9 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -51,9 +53,14 @@ def maker_is_alive(folder: Path) -> bool:
 
 
 def remove_orphans() -> None:
-    """Remove the folders of processes that were killed."""
+    """Remove the folders of processes that were killed. It looks at most once a minute."""
+    _sweep(tempfile.gettempdir(), int(time.monotonic() // 60))
+
+
+@lru_cache(maxsize=1)
+def _sweep(parent: str, minute: int) -> None:
     with suppress(OSError):
-        for name in filter(_NAME.fullmatch, os.listdir(parent := tempfile.gettempdir())):
+        for name in filter(_NAME.fullmatch, os.listdir(parent)):
             folder = Path(parent, name)
             with suppress(OSError):
                 with open(folder / _LOCK, "r+b", opener=movable_opener) as file:

@@ -117,16 +117,26 @@ def test_a_rewind_names_the_file_that_is_held_and_changes_nothing(run, pattern):
     assert contents(run.log_dir / "media") == contents(run.log_dir / "checkpoints") == {}
 
 
-def test_an_event_file_that_has_to_go_goes_once_tensorboard_lets_go(run):
+@pytest.mark.parametrize("holder", ["tensorboard", "spreadsheet"])
+def test_a_rewind_past_the_start_of_an_event_file_that_is_held(run, holder, monkeypatch):
+    monkeypatch.setattr("rllog._delivery.lane.PATIENCE", 1.0)
     run.close()
     with rllog.set_adapter("tensorboard", "run", resume=True) as run:
         run.log_series("a", range(10, 20))
         run.flush()
         later = max(run.log_dir.glob("*tfevents*"))
-        with open(later, "rb"), pytest.raises(OSError, match=later.name):
-            run.rewind(4)
+        if holder == "tensorboard":
+            with open(later, "rb"):
+                run.rewind(4)
+                assert both_scalars(run.log_dir) == rising(5)
+        else:
+            with in_a_spreadsheet(later), pytest.raises(OSError, match=f"{later.name} is held"):
+                run.rewind(4)
+        monkeypatch.setattr("rllog._delivery.lane.PATIENCE", 10.0)
         run.log_scalar("a", 5)
-    assert both_scalars(run.log_dir) == rising(6)
+    with rllog.set_adapter("tensorboard", "any", resume=run.log_dir) as run:
+        run.log_scalar("a", 6)
+    assert both_scalars(run.log_dir) == rising(7)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +165,35 @@ def test_other_names_are_taken(name):
     with rllog.set_adapter("csv", name) as run:
         assert run.log_dir == Path("logs", name).absolute()
         assert run.exp_name == name.replace("\\", "/")
+
+
+def test_resuming_by_a_name_in_another_case_is_refused():
+    rllog.set_adapter("csv", "sweep/ppo").close()
+    for name in ("sweep/PPO", "Sweep/ppo"):
+        with pytest.raises(ValueError, match=r"sweep.ppo, as this disk does not tell upper"):
+            rllog.set_adapter("csv", name, resume=True)
+    rllog.set_adapter("csv", "Sweep/sac", resume=True).close()
+    rllog.set_adapter("csv", "sweep/ppo", resume=True).close()
+
+
+def test_a_run_whose_paths_pass_260_characters():
+    def beyond_reach():
+        return [path for path in opened if len(path) > 259 and not path.startswith("\\\\?\\")]
+
+    # Wine takes any length, so what Windows would refuse is looked for here.
+    opened, name = [], "n" * 100 + "/" + "m" * 120
+    sys.addaudithook(
+        lambda event, arguments: event == "open" and name and opened.append(str(arguments[0]))
+    )
+    for resume in (False, True):
+        with rllog.set_adapter("tensorboard", name, resume=resume) as run:
+            run.log_series("a", range(10))
+            run.log_text("t" * 100, "text", 9)
+            run.rewind(4)
+    (stored,), name = rllog.read_runs("logs"), ""
+    assert stored.scalars("a").values.tolist() == [0, 1, 2, 3, 4]
+    assert max(map(len, opened)) > 300
+    assert beyond_reach() == []
 
 
 def test_the_pipe_is_closed_to_other_users():

@@ -1,11 +1,12 @@
 """Finding a run in MLflow, or making it."""
 
-import fcntl
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ..._backend import Refused, RunInfo
+from ..._support.locks import locked
 from ..._support.process import load
 from ._address import database_file
 
@@ -25,14 +26,9 @@ def connect(uri: str) -> Any:
     client_class = load("mlflow").MlflowClient
     if not (database := database_file(uri)):
         return client_class(uri)
-    database.parent.mkdir(parents=True, exist_ok=True)
     # The first client makes the tables, and two that did so at once would break the file.
-    with open(f"{database}.lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            return client_class(uri)
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # A forked worker may have the file open too.
+    with locked(Path(f"{database}.lock")):
+        return client_class(uri)
 
 
 def experiment_named(client: Any, name: str, uri: str) -> str:
