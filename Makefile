@@ -4,7 +4,7 @@ OLDEST := .venv-oldest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-oldest bench clean
+.PHONY: demo test test-oldest test-windows bench clean
 
 demo: .venv/.demo
 	$(BIN)/python examples/cartpole/train.py
@@ -13,17 +13,22 @@ test: .venv/.test .venv-visdom/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-oldest: $(OLDEST)/.ready
 	$(OLDEST)/bin/pytest tests/core
 
+test-windows: .windows/.ready
+	sh tests/windows.sh -m pytest -rs --timeout 900 tests/core
+
 bench: .venv/.bench .venv-visdom/.ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-oldest .venv-visdom
+	rm -rf .venv .venv-oldest .venv-visdom .windows
 
 # torch goes first, so that no other package chooses its version.
 .venv/.demo: pyproject.toml
@@ -46,6 +51,10 @@ $(OLDEST)/.ready: pyproject.toml
 	sed -n '/^dependencies = /,/^]/s/^ *"\([^>]*\)>=\(.*\)",$$/\1==\2/p' $< > $(OLDEST)/pins.txt
 	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check \
 		--requirement $(OLDEST)/pins.txt --editable . pytest pytest-timeout hypothesis
+	touch $@
+
+.windows/.ready: pyproject.toml tests/windows.sh
+	PYTHON=$(PYTHON) sh tests/windows.sh install
 	touch $@
 
 .venv-visdom/.ready: tests/install_visdom.sh

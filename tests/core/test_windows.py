@@ -190,7 +190,7 @@ def test_a_run_whose_paths_pass_260_characters():
             run.log_series("a", range(10))
             run.log_text("t" * 100, "text", 9)
             run.rewind(4)
-    (stored,), name = rllog.read_runs("logs"), ""
+    stored, name = rllog.read_run(Path("logs", name)), ""
     assert stored.scalars("a").values.tolist() == [0, 1, 2, 3, 4]
     assert max(map(len, opened)) > 300
     assert beyond_reach() == []
@@ -268,8 +268,10 @@ def test_ctrl_break_ends_a_process_that_waits_for_good():
 
 def test_a_users_own_handler_keeps_ctrl_break():
     source = """
-        import os, signal, time, rllog
+        import os, signal, time, win32api, rllog
         from signals import STOP, send_signal
+        # Windows' C runtime passes the key on in this way. Wine's does not.
+        win32api.SetConsoleCtrlHandler(lambda _: signal.raise_signal(STOP) or True, True)
         run, pressed = rllog.set_adapter("csv", "run"), []
         signal.signal(STOP, lambda *_: pressed.append(True))
         send_signal(os.getpid(), STOP)
