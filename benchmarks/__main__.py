@@ -84,7 +84,7 @@ COMPARISONS = {
     "capture": (
         'What capture="all" adds to a training loop',
         "capture.training_loop",
-        24,
+        28,
         ["rllog"],
     ),
     "idle": ("64 idle runs", "resuming.idle", 64, ["rllog"]),

@@ -4,10 +4,13 @@ A machine's speed drifts by far more than 1% within seconds. So two processes, o
 one without, take turns at single iterations of about 50 ms, and the drift meets both alike. The one
 that waits is frozen, with its copier, so its background work falls into its own turns. Its timers
 run on meanwhile, so samples come twice as often per iteration as they would in training.
+
+Two processes also differ by a percent or so for life, as their memory is laid out differently. So
+the main figure counts each side's time per CPU second of the loop's own work. That has every wait
+and all background work in it, but not a colder cache, which the figure by the clock alone has.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import threading
@@ -15,19 +18,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import rllog
 
-PAIRS = 6
-"""Two processes differ a little for life, as their memory is laid out differently."""
 STEPS_PER_ITERATION = 2048
 
 
 def train(name: str, capture: str, answers: int) -> None:
     """Does one iteration for each line on stdin, and answers with the CPU time of its own work."""
     import gymnasium
-    import numpy as np
 
     env, random = gymnasium.make("CartPole-v1"), np.random.default_rng(0)
     hidden, output = random.normal(size=(4, 64)), random.normal(size=64)
@@ -83,8 +84,8 @@ class Trainer:
         return os.path.abspath(self.folder)
 
     def warm_up(self) -> None:
-        for _ in range(3):
-            self.turn()
+        self.turn()
+        time.sleep(1)  # For what is done once: asking git, and importing NVML.
         for process in psutil.process_iter(["environ"]):  # The copier is not its child.
             if (process.info["environ"] or {}).get("TRAINER") == self._mark:
                 self._family.append(process)
@@ -121,29 +122,16 @@ def _discard(screen: int) -> None:
             pass
 
 
-def _compare(number: int, seconds: float) -> tuple[float, float]:
-    """The share that capture adds to the loop's time, and to the CPU time of all its processes."""
-    pair = Trainer(f"without{number}", ""), Trainer(f"with{number}", "all")
-    turns = {trainer: [] for trainer in pair}
-    try:
-        for trainer in pair:
-            trainer.warm_up()
-        cpu = [-trainer.cpu_seconds() for trainer in pair]
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            for trainer in (*pair, *pair[::-1]):
-                turns[trainer].append(trainer.turn())
-        cpu = [before + trainer.cpu_seconds() for before, trainer in zip(cpu, pair)]
-    finally:
-        for trainer in pair:
-            trainer.close()
-    attempt = Path(pair[1].folder, "attempts/1")
-    assert (attempt / "output.log").read_text().count("iteration=") > len(turns[pair[1]])
-    assert "+changed" in (attempt / "diff.patch").read_text()
-    assert len(rllog.read_run(pair[1].folder).scalars("system/cpu_percent").steps) > 1
-    # Per second of the loop's own work, which takes out what is left of the machine's drift.
-    elapsed, work = zip(*(map(sum, zip(*turns[trainer])) for trainer in pair))
-    return tuple((spent[1] / work[1]) / (spent[0] / work[0]) - 1 for spent in (elapsed, cpu))
+def _take_turns(pair: tuple[Trainer, Trainer], seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds by round, side and (elapsed, own work); and each side's CPU seconds in all."""
+    for trainer in pair:
+        trainer.warm_up()
+    before, rounds = np.array([trainer.cpu_seconds() for trainer in pair]), []
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        first, second, third, fourth = (trainer.turn() for trainer in (*pair, *pair[::-1]))
+        rounds.append([np.add(first, fourth), np.add(second, third)])
+    return np.array(rounds), np.array([trainer.cpu_seconds() for trainer in pair]) - before
 
 
 def training_loop(side: str, seconds: int) -> dict[str, float]:
@@ -152,9 +140,26 @@ def training_loop(side: str, seconds: int) -> dict[str, float]:
     for command in (["init"], ["add", "code"], ["commit", "-m", "First"]):
         subprocess.run([*git, *command], check=True, capture_output=True)
     Path("code").write_text("changed\n")
-    longer, more_cpu = zip(*(_compare(number, seconds / PAIRS) for number in range(PAIRS)))
+    pair = Trainer("without", ""), Trainer("with", "all")
+    try:
+        rounds, cpu = _take_turns(pair, seconds)
+    finally:
+        for trainer in pair:
+            trainer.close()
+    attempt = Path(pair[1].folder, "attempts/1")
+    assert (attempt / "output.log").read_text().count("iteration=") > 2 * len(rounds)
+    assert "+changed" in (attempt / "diff.patch").read_text()
+    assert len(rllog.read_run(pair[1].folder).scalars("system/cpu_percent").steps) > 1
+
+    elapsed, work = rounds.sum(axis=0).T
+    by_round = np.diff(rounds[:, :, 0] / rounds[:, :, 1])
     return {
-        "% longer": 100 * statistics.mean(longer),
-        "% standard error": 100 * statistics.stdev(longer) / PAIRS**0.5,
-        "% more CPU, on any core": 100 * statistics.mean(more_cpu),
+        "% longer": _percent_more(elapsed / work),
+        "% standard error": 100 * by_round.std() / len(rounds) ** 0.5,
+        "% by the clock alone": _percent_more(elapsed),
+        "% more CPU on any core": _percent_more(cpu / work),
     }
+
+
+def _percent_more(without_and_with: np.ndarray) -> float:
+    return 100 * (without_and_with[1] / without_and_with[0] - 1)

@@ -29,7 +29,7 @@ def check_capture(value: object) -> frozenset[str]:
             )
         if name != "all" and name not in _CLASSES:
             raise ValueError(f"capture has {describe(name)}. {choices(name, [*_CLASSES, 'all'])}")
-    return frozenset(_CLASSES if "all" in names else names)
+    return frozenset(name for name in _CLASSES if name in names or "all" in names)
 
 
 class Capture(Protocol):

@@ -62,7 +62,9 @@ class Redirection:
             source, stand_in = open_stand_in(numbers[0])
             originals = {number: _private(os.dup(number), "w") for number in numbers}
             self._routes.append(_Route(_private(source, "r"), _private(stand_in, "w"), originals))
-        self._tapped = [stream for number, stream in real.items() if number not in replaced]
+        self._tapped: list[object] = [
+            stream for number, stream in real.items() if number not in replaced
+        ]
         if self._tapped:
             warn(
                 'rllog: on a Windows console, capture="output" keeps only what this process prints '

@@ -81,7 +81,7 @@ if sys.platform == "win32":
 
 else:
     import fcntl
-    import selectors
+    import select
     import signal
     import termios
 
@@ -110,14 +110,13 @@ else:
             size = fcntl.ioctl(terminal, termios.TIOCGWINSZ, bytes(8))
             fcntl.ioctl(stand_in, termios.TIOCSWINSZ, size)
 
-    # macOS can't poll a terminal, and `select` takes no descriptor above 1023.
-    _Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
-
     def is_readable(descriptor: int, timeout: float) -> bool:
         """Whether a read would return at once, with data or at the end."""
-        with _Selector() as selector:
-            selector.register(descriptor, selectors.EVENT_READ)
-            return bool(selector.select(timeout))
+        if sys.platform == "darwin":  # It can't poll a terminal.
+            return bool(select.select([descriptor], [], [], timeout)[0])
+        poll = select.poll()  # `select` takes no descriptor above 1023.
+        poll.register(descriptor, select.POLLIN)
+        return bool(poll.poll(1000 * timeout))
 
     def export(descriptor: int) -> int:
         """The number by which a process from `start_apart` can `adopt` it."""

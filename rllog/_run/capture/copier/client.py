@@ -16,6 +16,8 @@ from ...._support.latch import Latch
 from ...._support.platform.streams import await_leaving, export, start_apart, write_all
 from ...._support.process import close_private, private_files
 
+_SHARED_SETTINGS = "PYTHONHOME", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"
+
 
 class Copier:
     """Starts the copier and sends it requests, from any thread or from a signal handler."""
@@ -113,4 +115,4 @@ class Copier:
 
 def _is_for_copier(variable: str) -> bool:
     """PYTHONPATH, PYTHONINSPECT and the like are meant for training."""
-    return not variable.startswith("PYTHON") or variable in ("PYTHONHOME", "PYTHONUTF8")
+    return not variable.startswith("PYTHON") or variable in _SHARED_SETTINGS
