@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import python, script, wait_until
+from helpers import needs_posix, python, script, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,7 +20,7 @@ from rllog._run.capture.copier.screen import LONGEST_LINE
 from rllog._run.capture.masking import LineMasker
 from rllog._store.output import read_output
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or a terminal")
+posix = needs_posix("fork, POSIX signals or pseudo-terminals")
 OPENING = """
 import ctypes, os, signal, subprocess, sys, time, rllog
 run = rllog.set_adapter("csv", "run", capture="output")

@@ -6,6 +6,8 @@ from time import monotonic, thread_time
 from typing import Any, NamedTuple
 
 MIB, GIB = 1024**2, 1024**3
+_WEIGHING_SHARE, _WEIGHING_SHARE_AFTER_CHANGE = 0.001, 0.004
+"""Of one core's time. When a worker comes or goes, everybody's share of memory changes."""
 
 
 class _Use(NamedTuple):
@@ -26,7 +28,9 @@ class Host:
         self._self = psutil.Process()
         self._counted_twice: dict[Any, int] = {}
         """For each process, how much of its resident memory is others' share of shared pages."""
-        self._next_weighing = 0.0
+        self._weighed_at = self._weighing_cost = 0.0
+        self.weighing_seconds = 0.0
+        """The CPU time so far of finding that out, which keeps to a budget of its own."""
         self._time, self._uses, self._machine = monotonic(), self._measure(), self._machine_times()
 
     def sample(self, with_rates: bool) -> dict[str, float]:
@@ -49,26 +53,26 @@ class Host:
         self._time, self._uses, self._machine = now, uses, machine
         return values
 
-    def weigh_shared_memory_if_due(self, share_of_a_core: float) -> None:
-        """That walks every page, so with a large replay buffer it is not due for each sample."""
-        if len(self._uses) > 1 and monotonic() >= self._next_weighing:
-            before = thread_time()
-            self._counted_twice = {process: self._weigh(process) for process in self._uses}
-            self._next_weighing = monotonic() + (thread_time() - before) / share_of_a_core
-
     def _memory(self, uses: dict[Any, _Use]) -> int:
-        if len(uses) == 1:
-            return sum(use.resident for use in uses.values())
-        # When a worker comes or goes, everybody's share changes.
-        if uses.keys() != self._counted_twice.keys():
+        resident = {process: use.resident for process, use in uses.items()}
+        if len(uses) == 1 or not self._psutil.LINUX:  # Only Linux tells each process's share.
+            return sum(resident.values())
+        # Weighing walks every page, so with a large replay buffer it is not done for each sample.
+        has_changed = uses.keys() != self._counted_twice.keys()
+        share = _WEIGHING_SHARE_AFTER_CHANGE if has_changed else _WEIGHING_SHARE
+        if (monotonic() - self._weighed_at) * share >= self._weighing_cost:
+            before = thread_time()
             self._counted_twice = {process: self._weigh(process) for process in uses}
-        return sum(max(use.resident - self._counted_twice[p], 0) for p, use in uses.items())
+            self._weighed_at, self._weighing_cost = monotonic(), thread_time() - before
+            self.weighing_seconds += self._weighing_cost
+        # A worker that has not been weighed yet is taken to share all that it has.
+        own = (max(size - self._counted_twice.get(p, size), 0) for p, size in resident.items())
+        return max(sum(own), max(resident.values(), default=0))
 
     def _weigh(self, process: Any) -> int:
-        if self._psutil.LINUX:  # Only Linux tells each process's share.
-            with suppress(*self._unreadable):
-                memory = process.memory_full_info()
-                return int(memory.rss - memory.pss)
+        with suppress(*self._unreadable):
+            memory = process.memory_full_info()
+            return int(memory.rss - memory.pss)
         return 0
 
     def _measure(self) -> dict[Any, _Use]:

@@ -59,11 +59,10 @@ class SystemCapture:
             is_last = self._stopping.wait(pause)
             cost = 0.0
             if Switch.on:
-                host.weigh_shared_memory_if_due(_SHARE_OF_A_CORE / 3)
-                before = thread_time()
+                before = thread_time() - host.weighing_seconds
                 values = host.sample(with_rates=monotonic() - began >= min(_SHORTEST_SPAN, pause))
                 self._log(values | gpus.sample())
-                cost = thread_time() - before
+                cost = thread_time() - host.weighing_seconds - before
             # Among thousands of processes, finding ours takes long enough to be felt.
             pause = max(min(2 * pause, PAUSE), min(cost / _SHARE_OF_A_CORE, LONGEST_PAUSE))
 

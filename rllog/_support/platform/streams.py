@@ -66,7 +66,7 @@ if sys.platform == "win32":
             return subprocess.Popen(
                 command,
                 startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": exported}),
-                creationflags=subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP,
+                creationflags=subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP,
                 **options,
             )
         finally:
