@@ -16,11 +16,14 @@ from .._store.run_file import read_info, status_of
 from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
 from .._support.files import read_json
-from .._tfevents.folder import EventFolder, mirrors_store
+from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
 from .._tfevents.tags import name_of
+from ._assembling import FolderReader
 from ._data import StoredRun
+from ._finding import files_in
 from ._info_attempts import NO_ATTEMPT, describe_attempts, iso_time
 from ._metric_names import is_system
+from ._read import read_run
 
 
 def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
@@ -35,27 +38,27 @@ def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
         `hparams`, `metrics`, `backends` and `attempts`. What is not known is None, or empty.
     """
     info, status = (read_info(folder), status_of(folder)) if folder.is_dir() else ({}, "unknown")
+    tally, backends = None, []
     if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
         (store := Store(folder)).load()
-        tally, hparams = store.tally(), read_hparams(folder)
-        backends = _backends(folder, tally, hparams)
-    else:
-        from ._read import read_run  # It imports this module.
-
+        tally = store.tally()
+        backends = _backends(folder, tally, read_hparams(folder))
+    if tally is None or files_beyond_store(folder):  # No index knows all of its scalars.
         run = run or read_run(folder)
-        tally, hparams, backends = _tally(run), info.get("hparams") or run.hparams, []
+        tally = _tally(run)
+    run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
     metrics = {name: _metric(name, tally) for name in sorted(tally.levels)}
     training = [one for name, one in metrics.items() if not is_system(name)]
     attempts = describe_attempts(folder, info, status)
     return {
-        "name": info.get("name") or (run.name if run else folder.name),
+        "name": info.get("name") or run.name,
         "path": str(folder),
         "id": info.get("id"),
         **(attempts[-1] if attempts else NO_ATTEMPT),
         "status": status,
         "step": max((one["step"] for one in training), default=None),
         "last_record": max(filter(None, (one["time"] for one in training)), default=None),
-        "hparams": hparams,
+        "hparams": info.get("hparams") or run.hparams,
         "metrics": metrics,
         "backends": backends,
         "attempts": attempts,

@@ -9,7 +9,7 @@ from rich.text import Text
 from .._support.errors import plural
 from .._support.nested import as_text, flatten
 from ..analysis._metric_names import by_interest
-from ._show_screen import Part, Screen, aligned, facts, plain
+from ._show_screen import Part, Screen, aligned, plain
 from ._show_story import Info, code_version, headline
 
 _ABSENT = "-"
@@ -20,12 +20,16 @@ def difference(a: Info, b: Info, screen: Screen) -> list[Part]:
     if a["name"] == b["name"]:
         a, b = {**a, "name": a["path"]}, {**b, "name": b["path"]}
     return [
-        Part([*facts("A", [headline(a)]), *facts("B", [headline(b)])], wraps=True),
+        Part([_headline("A", a, screen), _headline("B", b, screen)], wraps=True),
         _table("Config", "key", flatten(a["hparams"]), flatten(b["hparams"]), screen),
         Part(_code(a, b), "Code", weight=3),
         _packages(a, b, screen),
         _metrics(a, b, screen),
     ]
+
+
+def _headline(letter: str, info: Info, screen: Screen) -> Text:
+    return Text.assemble(f"{letter}: ", headline(info, screen.width and screen.width - 3))
 
 
 def _table(

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from .._support.nested import printable
 
-_LABEL_WIDTH, _GAP = 10, "  "
+LABEL_WIDTH, _GAP = 10, "  "
 _PIPE_WIDTH = 100
 _FEWEST_ROWS = 23
 _STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "killed": "red"}
@@ -44,7 +44,7 @@ def facts(label: str, lines: Iterable[Text | str]) -> list[Text]:
     """The lines, with a label before the first."""
     return [
         Text.assemble(
-            (("" if number else label).ljust(_LABEL_WIDTH), "bold"),
+            (("" if number else label).ljust(LABEL_WIDTH), "bold"),
             line if isinstance(line, Text) else plain(line),
         )
         for number, line in enumerate(lines)

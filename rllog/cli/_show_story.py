@@ -16,7 +16,7 @@ from .._support.errors import plural
 from .._support.nested import as_text, flatten
 from ..analysis._cells import duration
 from ..analysis._metric_names import by_interest
-from ._show_screen import Part, Screen, aligned, facts, plain, status_text
+from ._show_screen import LABEL_WIDTH, Part, Screen, aligned, facts, plain, status_text
 
 Info = dict[str, Any]
 """Of a run or of one attempt, as `run_info` gives it."""
@@ -25,7 +25,12 @@ _ATTEMPTS_ON_SCREEN = 4
 _MESSAGE_ROWS = 4
 _LEVELS = ("last", "recent", "lowest", "highest")
 _CHAINED = "\nDuring handling of the above exception, another exception occurred:\n"
-_UP_TO_PACKAGE = re.compile(r'(?<=File ")[^"]*[/\\](?:site|dist)-packages[/\\]')
+_LIBRARIES = r'[^"\n]*[/\\](?:site-packages|dist-packages|lib/python3[.\d]+)[/\\]'
+_UP_TO_PACKAGE = re.compile(rf'(?<=File "){_LIBRARIES}')
+_FRAMES_BETWEEN_OWN = re.compile(
+    rf'^(?:  File "(?={_LIBRARIES}).*\n(?:    .*\n)*){{2,}}(?=  File "(?!{_LIBRARIES}))',
+    re.MULTILINE,
+)
 
 
 def story(info: Info, screen: Screen) -> list[Part]:
@@ -34,24 +39,20 @@ def story(info: Info, screen: Screen) -> list[Part]:
     failures = [pair for pair in enumerate(attempts, 1) if pair[1]["traceback"]]
     if screen.width:
         failures = [] if info["status"] == "finished" else failures[-1:]
-    config = (
-        Text.assemble(plain(f"{key}=", "dim"), plain(as_text(value)))
-        for key, value in flatten(info["hparams"]).items()
-    )
     output = [plain(line) for line in (info["output"] or "").rstrip("\n").split("\n")]
     return [
-        Part([headline(info)], wraps=True),
+        Part([headline(info, screen.width)], wraps=True),
         Part(facts("Attempts", _attempts(attempts, screen))),
         Part([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
         Part(facts("Backends", _backends(info)), wraps=True),
         *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
         Part(output if info["output"] else [], "Output", keep_end=True, weight=2),
-        Part(screen.packed(config), "Config"),
+        Part(screen.packed(_config(info["hparams"])), "Config"),
         _metrics(info, screen),
     ]
 
 
-def headline(info: Info) -> Text:
+def headline(info: Info, width: int | None) -> Text:
     words = [plain(info["name"], "bold"), status_text(info["status"])]
     if (step := info["step"]) is not None:
         total = info["total_steps"]
@@ -59,6 +60,8 @@ def headline(info: Info) -> Text:
         words.append(plain(f"step {step:,}{share}"))
     if last := _seconds(info["last_record"]):
         words.append(plain(f"last record {duration(max(time.time() - last, 0))} ago"))
+    if width and last and Text("  ").join(words).cell_len > width:
+        words[-1] = plain(words[-1].plain.removeprefix("last record "))
     return Text("  ").join(words)
 
 
@@ -73,10 +76,11 @@ def _attempts(attempts: list[Info], screen: Screen) -> list[Text | str]:
     if not attempts:
         return ["not known: rllog did not write this run"]
     rows = [_attempt(number, attempt) for number, attempt in enumerate(attempts, 1)]
-    if screen.width and len(rows) > _ATTEMPTS_ON_SCREEN:
+    width = screen.width and screen.width - LABEL_WIDTH
+    if width and len(rows) > _ATTEMPTS_ON_SCREEN:
         hidden = len(rows) - _ATTEMPTS_ON_SCREEN + 1
-        return [f"({hidden} earlier ones)", *aligned(rows[hidden:], screen.width - 10)]
-    return [*aligned(rows, screen.width and screen.width - 10)]
+        return [f"({hidden} earlier ones)", *aligned(rows[hidden:], width)]
+    return [*aligned(rows, width)]
 
 
 def _attempt(number: int, attempt: Info) -> list[Text | str]:
@@ -154,11 +158,27 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
         text = text[max(text.find("Current thread"), 0) :].partition("\n\n")[0]
     elif attempt["error"] == "SystemExit":  # As when Hydra has caught the real one, and exits.
         text = text.rpartition(_CHAINED)[0].rstrip("\n") or text
-    text = _UP_TO_PACKAGE.sub("", text).replace(f'File "{attempt["cwd"]}{os.sep}', 'File "')
+    text = _UP_TO_PACKAGE.sub("", _FRAMES_BETWEEN_OWN.sub(_summary_of_frames, text))
+    text = text.replace(f'File "{attempt["cwd"]}{os.sep}', 'File "')
     lines = [plain(line) for line in text.split("\n") if line.strip(" ^~")]
     for line in lines:
         line.truncate(_MESSAGE_ROWS * screen.width, overflow="ellipsis")
     return Part(lines, title, keep_end=not is_crash, weight=4, wraps=True)
+
+
+def _summary_of_frames(frames: re.Match[str]) -> str:
+    """One line for the calls by which a library, such as Hydra, gets to the user's code."""
+    places = re.findall(r'^  File "([\w-]+)', _UP_TO_PACKAGE.sub("", frames[0]), re.MULTILINE)
+    return f"  ({len(places)} calls in {', '.join(dict.fromkeys(places))})\n"
+
+
+def _config(hparams: dict[str, Any]) -> list[Text]:
+    def is_loggers(item: tuple[str, Any]) -> bool:
+        return isinstance(item[1], dict) and item[1].get("_target_") == "rllog.set_adapter"
+
+    # Hydra puts the logger's own options first, where they would crowd out the experiment's.
+    flat = flatten(dict(sorted(hparams.items(), key=is_loggers)))
+    return [plain(f"{key}=", "dim") + plain(as_text(value)) for key, value in flat.items()]
 
 
 def _metrics(info: Info, screen: Screen) -> Part:
