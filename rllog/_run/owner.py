@@ -82,7 +82,7 @@ class Owner:
     """Holds a run's folder, its lanes and its pump, from opening to closing."""
 
     def __init__(
-        self, settings: Settings, run: "Run", intake: list[Any], fast_names: set[str]
+        self, settings: Settings, run: "Run", intake: list[Any], fast_names: dict[Any, Any]
     ) -> None:
         self._settings, self._run = settings, run
         self._stopping: Latch | None = None

@@ -1,7 +1,7 @@
 """How two runs differ: in config, code and packages, and in what came of them."""
 
+from collections import Counter
 from collections.abc import Mapping
-from difflib import unified_diff
 from typing import Any
 
 from rich.text import Text
@@ -13,7 +13,7 @@ from ._show_screen import Part, Screen, aligned, plain
 from ._show_story import Info, code_version, headline
 
 _ABSENT = "-"
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 def difference(a: Info, b: Info, screen: Screen) -> list[Part]:
@@ -67,29 +67,38 @@ def _code(a: Info, b: Info) -> list[Text]:
 
 
 def _changes(a: str | None, b: str | None) -> list[Text]:
+    """The uncommitted lines that only one of two patches has, file by file."""
     if a == b:
         return [plain("the uncommitted changes are the same")] if a else []
-    if not (a and b):
-        title, lines = f"uncommitted in {'A' if a else 'B'}:", _patch_lines(a or b or "")
-        return [plain(title), *(plain(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)]
-    between = list(unified_diff(_patch_lines(a), _patch_lines(b), n=1, lineterm=""))[2:]
-    sides = {"-": "A ", "+": "B ", " ": "  "}
-    return [
-        plain("uncommitted changes that are not in both:"),
-        *(
-            plain(sides[line[0]] + line[1:], _DIFF_STYLES.get(line[1:2], ""))
-            for line in between
-            if line[0] in sides
-        ),
-    ]
+    files_a, files_b = _changed_lines(a or ""), _changed_lines(b or "")
+    lines = []
+    for file in {**files_a, **files_b}:
+        in_a, in_b = files_a.get(file, []), files_b.get(file, [])
+        for letter, own, other in (("A", in_a, in_b), ("B", in_b, in_a)):
+            if extra := _without(own, other):
+                lines.append(plain(f"{file}, only in {letter}:", "bold"))
+                lines += [plain(line, _DIFF_STYLES.get(line[0], "")) for line in extra]
+    return lines or [plain("their diff.patch files change the same lines, but are not the same")]
 
 
-def _patch_lines(patch: str) -> list[str]:
-    return [
-        line
-        for line in patch.rstrip("\n").split("\n")
-        if not line.startswith(("diff --git ", "index ", "--- a/"))
-    ]
+def _changed_lines(patch: str) -> dict[str, list[str]]:
+    files: dict[str, list[str]] = {}
+    for section in f"\n{patch}".split("\ndiff --git ")[1:]:
+        head, _, hunks = section.partition("\n@@")
+        names, *notes = head.split("\n")
+        changed = [line for line in hunks.split("\n")[1:] if line.startswith(("+", "-"))]
+        # A binary or a renamed file has only notes.
+        files[names.rpartition(" b/")[2]] = changed or [*filter(None, notes)]
+    return files
+
+
+def _without(lines: list[str], others: list[str]) -> list[str]:
+    unmatched, kept = Counter(others), []
+    for line in lines:
+        unmatched[line] -= 1
+        if unmatched[line] < 0:
+            kept.append(line)
+    return kept
 
 
 def _packages(a: Info, b: Info, screen: Screen) -> Part:

@@ -24,6 +24,7 @@ Info = dict[str, Any]
 _ATTEMPTS_ON_SCREEN = 4
 _MESSAGE_ROWS = 4
 _LEVELS = ("last", "recent", "lowest", "highest")
+_TRACEBACK_START = "Traceback (most recent call last):\n"
 _CHAINED = "\nDuring handling of the above exception, another exception occurred:\n"
 _LIBRARIES = r'[^"\n]*[/\\](?:site-packages|dist-packages|lib/python3[.\d]+)[/\\]'
 _UP_TO_PACKAGE = re.compile(rf'(?<=File "){_LIBRARIES}')
@@ -39,14 +40,13 @@ def story(info: Info, screen: Screen) -> list[Part]:
     failures = [pair for pair in enumerate(attempts, 1) if pair[1]["traceback"]]
     if screen.width:
         failures = [] if info["status"] == "finished" else failures[-1:]
-    output = [plain(line) for line in (info["output"] or "").rstrip("\n").split("\n")]
     return [
         Part([headline(info, screen.width)], wraps=True),
         Part(facts("Attempts", _attempts(attempts, screen))),
         Part([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
         Part(facts("Backends", _backends(info)), wraps=True),
         *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
-        Part(output if info["output"] else [], "Output", keep_end=True, weight=2),
+        Part(_output(info, screen), "Output", keep_end=True, weight=2),
         Part(screen.packed(_config(info["hparams"])), "Config"),
         _metrics(info, screen),
     ]
@@ -164,6 +164,19 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
     for line in lines:
         line.truncate(_MESSAGE_ROWS * screen.width, overflow="ellipsis")
     return Part(lines, title, keep_end=not is_crash, weight=4, wraps=True)
+
+
+def _output(info: Info, screen: Screen) -> list[Text]:
+    text = info["output"] or ""
+    if screen.width and info["traceback"] and info["status"] == "failed":
+        # Python has printed the same traceback, which would crowd out what led up to it.
+        before, start, printed = text.rpartition(_TRACEBACK_START)
+        message = next((line for line in printed.split("\n") if line[:1].strip()), None)
+        if start and message and f"\n{message}" in info["traceback"]:
+            text = before
+            while text.endswith(("exception occurred:\n\n", "following exception:\n\n")):
+                text = text.rpartition(_TRACEBACK_START)[0]
+    return [plain(line) for line in text.rstrip("\n").split("\n")] if text else []
 
 
 def _summary_of_frames(frames: re.Match[str]) -> str:

@@ -266,6 +266,22 @@ def test_the_commit_and_changes_are_those_of_each_run_and_git_takes_no_lock(monk
     assert f"git diff {git('rev-parse', 'HEAD~')[:10]} " in show("logs/run", "logs/run_2")
 
 
+@needs_git
+def test_two_runs_differ_in_their_uncommitted_changes(monkeypatch):
+    monkeypatch.setattr("__main__.__file__", None)
+    git("init", "-q")
+    Path("code.py").write_text("lr = 0\n")
+    git("add", "code.py")
+    git("commit", "-qm", "first")
+    for lr in (1, 2):
+        Path("code.py").write_text(f"lr = {lr}\nin_both = True\n")
+        with rllog.set_adapter("csv", "run", capture="diff") as run:
+            wait_until((run.log_dir / "attempts/1/diff.patch").exists)
+    text = show("logs/run", "logs/run_2")
+    assert "code.py, only in A:\n+lr = 1\ncode.py, only in B:\n+lr = 2\n" in text
+    assert "in_both" not in text
+
+
 def test_a_git_that_hangs_holds_up_neither_opening_nor_closing(monkeypatch):
     gate, calls = Latch(), []
 

@@ -48,6 +48,16 @@ def test_a_relaunched_job_of_a_multirun_finds_its_run():
 def test_a_job_that_raises_is_marked_failed():
     python("app.py", "lr=0", status=1)
     assert read_json("logs/app,lr=0")["error"] == "ZeroDivisionError"
+    assert "1 / cfg.lr" in rllog.read_run("logs/app,lr=0").info["traceback"]
+
+
+def test_the_command_line_chooses_what_is_captured():
+    script(APP.replace("run.log_hparams(cfg)", "print('training', cfg.lr)"), "app.py")
+    python("app.py", "--multirun", "hydra.job.chdir=true", "lr=1,2", "logger.capture=[output]")
+    info = rllog.read_run("logs/app,lr=2").info
+    assert info["output"] == "training 2\n"
+    assert Path(info["hydra"]["output_dir"]).name == "1"
+    assert info["rerun"].endswith(" app.py lr=2 'logger.capture=[output]'")
 
 
 def test_a_secret_stays_out_of_the_name():

@@ -1,5 +1,6 @@
 """`rllog show` in a real terminal."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -36,7 +37,8 @@ JOB = """
 def screen_of(arguments, columns, rows):
     """The terminal's lines, none of which may have scrolled away."""
     command = ["-c", "from rllog.cli import main; main()", "show", *arguments]
-    child = pexpect.spawn(sys.executable, command, dimensions=(rows, columns), timeout=120)
+    env = {**os.environ}  # Without the LINES and COLUMNS that readline sets behind its back.
+    child = pexpect.spawn(sys.executable, command, env=env, dimensions=(rows, columns), timeout=120)
     screen = pyte.HistoryScreen(columns, rows)
     pyte.ByteStream(screen).feed(child.read())
     assert child.wait() == 0
