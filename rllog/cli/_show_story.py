@@ -24,7 +24,6 @@ Info = dict[str, Any]
 _ATTEMPTS_ON_SCREEN = 4
 _MESSAGE_ROWS = 4
 _LEVELS = ("last", "recent", "lowest", "highest")
-_TRACEBACK_START = "Traceback (most recent call last):\n"
 _CHAINED = "\nDuring handling of the above exception, another exception occurred:\n"
 _LIBRARIES = r'[^"\n]*[/\\](?:site-packages|dist-packages|lib/python3[.\d]+)[/\\]'
 _UP_TO_PACKAGE = re.compile(rf'(?<=File "){_LIBRARIES}')
@@ -167,16 +166,10 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
 
 
 def _output(info: Info, screen: Screen) -> list[Text]:
-    text = info["output"] or ""
-    if screen.width and info["traceback"] and info["status"] == "failed":
-        # Python has printed the same traceback, which would crowd out what led up to it.
-        before, start, printed = text.rpartition(_TRACEBACK_START)
-        message = next((line for line in printed.split("\n") if line[:1].strip()), None)
-        if start and message and f"\n{message}" in info["traceback"]:
-            text = before
-            while text.endswith(("exception occurred:\n\n", "following exception:\n\n")):
-                text = text.rpartition(_TRACEBACK_START)[0]
-    return [plain(line) for line in text.rstrip("\n").split("\n")] if text else []
+    # Python has printed the traceback too, which would crowd out what led up to it.
+    shown = set((info["traceback"] or "").splitlines()) - {""} if screen.width else set()
+    text = "\n".join(line for line in (info["output"] or "").split("\n") if line not in shown)
+    return [plain(line) for line in text.rstrip().split("\n")] if text.strip() else []
 
 
 def _summary_of_frames(frames: re.Match[str]) -> str:
