@@ -71,7 +71,7 @@ def test_a_short_screen_follows_the_runs_that_matter(ending, status):
         assert screen.startswith("name ") and "No room for 8 finished." in screen
         terminal.process.send_signal(ending)
         assert terminal.process.wait(30) == status
-        assert "17 runs: 15 finished" in terminal.text()
+        assert "17 runs: 1 failed, 15 finished, 1 running." in terminal.text()
         assert b"\x1b[?1049l" in terminal.received and not terminal.screen.cursor.hidden
 
 
