@@ -176,7 +176,7 @@ class _Reader:
             return None
         # It has methods. A schedule or a noise is told by its class and values; an agent is not.
         opaque_before = len(self.opaque)
-        found = self.read_items(value, objects.attributes(value).items(), path, depth)
+        found = self.read_items(value, objects.telling_attributes(value).items(), path, depth)
         if len(self.opaque) > opaque_before:
             del self.opaque[opaque_before:]
             return None

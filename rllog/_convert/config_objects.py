@@ -125,6 +125,16 @@ def attributes(value: Any) -> dict[str, Any]:
     return {k: v for k, v in found.items() if not (_is_nested_class(v) and id(v) in used)}
 
 
+def telling_attributes(value: Any) -> dict[str, Any]:
+    """Those of an object with methods. A schedule may well keep its numbers private."""
+    if not (found := attributes(value)) and not callable(value):
+        return {}
+    with suppress(AttributeError):
+        own = object.__getattribute__(value, "__dict__").items()
+        found |= {k: v for k, v in own if str(k)[:1] == "_" and type(v) in (int, float, bool)}
+    return found
+
+
 def _is_public(name: object) -> bool:
     return type(name) is str and name.isprintable() and not name.startswith("_")
 

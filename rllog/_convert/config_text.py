@@ -183,7 +183,7 @@ class _CallWriter:
             text = _own_text(value)
             is_telling = type(text) is str and len(text) <= _LONGEST_CAPTURED_TEXT
             return text if is_telling else self._opaque(value)
-        pairs = _those_used(objects.attributes(value).items(), used)
+        pairs = _those_used(objects.telling_attributes(value).items(), used)
         return self._call(name_of(type(value)), pairs) if pairs else self._opaque(value)
 
     def _function(self, function: Any) -> str:

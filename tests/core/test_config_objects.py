@@ -147,6 +147,9 @@ class Called(Linear):
 
 def test_an_object_with_methods_keeps_its_class():
     assert text_of(Linear(0.1)) == {"_target_": f"{HERE}.Linear", "end": 0.1}
+    private = Called(0.1)
+    private._start, private._note = 1.0, "hunter"
+    assert text_of(private) == f"{HERE}.Called(end=0.1, _start=1.0)"
     assert text_of(Called(0.1)) == f"{HERE}.Called(end=0.1)"
     assert text_of(Linear(0.1).value) == f"{HERE}.Linear.value(self={HERE}.Linear(end=0.1))"
 
