@@ -95,6 +95,13 @@ class Scalars(Record):
 
     _is_slow = False
 
+    @property
+    def _lone_point(self) -> tuple[str, int, float, float] | None:
+        """A logger that is called directly gets such blocks, which NumPy would only slow down."""
+        if self._count != 1:
+            return None
+        return self._labels[0], self.steps.item(), self.values.item(), self.wall_times.item()
+
     def _for_each_name(self, make: Callable[[str], Any], dtype: Any = object) -> NDArray[Any]:
         """`make(name)` for each point, from one call for each name."""
         return np.fromiter(map(make, self._labels), dtype, len(self._labels))[self._codes]
@@ -108,8 +115,11 @@ class Scalars(Record):
 
     @cached_property
     def _tally(self) -> Tally:
-        if not self._count:
-            return Tally()
+        if self._count <= 1:
+            tally = Tally()
+            if self._count:
+                tally.note((self.kind, self._labels[0]), self.steps.item())
+            return tally
         groups, steps = self._groups, self.steps
         series = [(self.kind, name) for name in self._labels]
         return Tally(
@@ -120,6 +130,9 @@ class Scalars(Record):
         )
 
     def _levels(self) -> dict[str, Levels]:
+        if point := self._lone_point:
+            name, _, value, wall_time = point
+            return {name: Levels.of_one(value, wall_time)}
         counts, order, lasts = self._groups
         levels = levels_of(self.values[order], counts, self.wall_times[lasts])
         return dict(zip(self._labels, levels))

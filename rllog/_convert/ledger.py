@@ -54,7 +54,8 @@ class Points:
         return [1 if step is None else step for step in steps], [step is None for step in steps]
 
     def as_record(self) -> Scalars:
-        return Scalars(self.names, self.steps_or_durations()[0], self.values, self.times)
+        """For points that have their steps."""
+        return Scalars(self.names, self.steps, self.values, self.times)
 
 
 Draft: TypeAlias = Points | Record
@@ -80,7 +81,7 @@ class Ledger:
         if isinstance(draft, Points):
             return self.number_points(draft)
         if isinstance(draft, Scalars):
-            return self.number(draft, np.zeros(0, bool))
+            return self.number(draft, None)
         if isinstance(draft, Hparams):
             earlier = self.hparams or Hparams({}, 0.0)
             secrets = {*earlier._secrets, *draft._secrets}
@@ -98,11 +99,13 @@ class Ledger:
         return draft
 
     def number_points(self, points: Points) -> Scalars:
-        return self.number(points.as_record(), np.array(points.steps_or_durations()[1]))
+        steps, is_duration = points.steps_or_durations()
+        block = Scalars(points.names, steps, points.values, points.times)
+        return self.number(block, np.array(is_duration) if any(is_duration) else None)
 
-    def number(self, block: Scalars, is_duration: NDArray[np.bool_]) -> Scalars:
+    def number(self, block: Scalars, is_duration: NDArray[np.bool_] | None) -> Scalars:
         """The block with a step in the place of each duration."""
-        if is_duration.any():
+        if is_duration is not None and is_duration.any():
             labels, steps = block._labels, []
             last = [self._step(block.kind, name, -1) for name in labels]
             columns = block._codes.tolist(), block.steps.tolist(), is_duration.tolist()

@@ -1,7 +1,7 @@
 """What a scalar's values come to, in a form that can be added up stretch by stretch."""
 
 import struct
-from math import isnan, nan
+from math import isfinite, isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,11 @@ class Levels(NamedTuple):
     weighted_sum: float
     weight: float
     points: int
+
+    @classmethod
+    def of_one(cls, value: float, wall_time: float) -> "Levels":
+        weighted, weight = ((1 - _DECAY) * value, 1 - _DECAY) if isfinite(value) else (0.0, 0.0)
+        return cls(value, value, value, wall_time, weighted, weight, 1)
 
     @property
     def recent(self) -> float:

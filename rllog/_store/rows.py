@@ -19,6 +19,9 @@ _name_cells: Cache[str, str] = Cache(lambda name: f",{text_cell(name)},".encode(
 
 
 def scalar_rows(block: Scalars) -> bytes:
+    if point := block._lone_point:
+        name, step, value, wall_time = point
+        return f"{step}{_name_cells[name]}{value!r},{wall_time!r}\n".encode("latin-1")
     cells = [""] * (4 * len(block))
     cells[0::4] = _repeating_cells(block.steps)
     cells[1::4] = block._for_each_name(_name_cells.__getitem__).tolist()

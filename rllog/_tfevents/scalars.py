@@ -1,5 +1,6 @@
 """Scalars to serialized `Event` messages and back, by hand: protos would be most of the cost."""
 
+import struct
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._convert.records import Scalars
 from .._support.cache import Cache
-from .framing import BLANK_CHECKSUM, HEADER_BYTES, gather, header_for, scatter, seal
+from .framing import BLANK_CHECKSUM, HEADER_BYTES, frame, gather, header_for, scatter, seal
 
 # The first byte of each field in `Event` and in `Summary`.
 WALL_TIME, STEP, SUMMARY = 0x09, 0x10, 0x2A
@@ -21,19 +22,20 @@ _Layout: TypeAlias = tuple[bytearray, _Places, _Places]
 """Events with blanks for their numbers, where each event starts, and where each value ends."""
 
 
-def _sized(field: int, length: int) -> bytes:
+def _varint_field(field: int, number: int) -> bytes:
+    """A field that is a number, or the start of one that has so many bytes."""
     encoded = bytearray([field])
-    while length > 0x7F:
-        encoded.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*encoded, length])
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
 
 
 def scalar_prefix(tag: str) -> bytes:
     """A serialized `Summary.Value` up to its last four bytes, the float."""
     name = tag.encode()
-    fields = _sized(TAG, len(name)) + name + bytes([SIMPLE_VALUE])
-    return _sized(VALUE, len(fields) + 4) + fields
+    fields = _varint_field(TAG, len(name)) + name + bytes([SIMPLE_VALUE])
+    return _varint_field(VALUE, len(fields) + 4) + fields
 
 
 def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
@@ -41,6 +43,13 @@ def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
 
     The events are laid out with blanks, and each column of numbers is then filled in at once.
     """
+    with np.errstate(over="ignore"):
+        values = block.values.astype("<f4")
+    if point := block._lone_point:
+        name, step, _, wall_time = point
+        value = prefix_of(name) + values.tobytes()
+        fields = struct.pack("<Bd", WALL_TIME, wall_time) + _varint_field(STEP, step % 2**64)
+        return frame(fields + _varint_field(SUMMARY, len(value)) + value)
     steps, times = block.steps, block.wall_times
     moments = np.floor(times / _SAME_MOMENT)
     is_first = np.append(True, (steps[1:] != steps[:-1]) | (moments[1:] != moments[:-1]))
@@ -53,8 +62,7 @@ def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
     lay_out = _lay_out_copies if alike else _lay_out_each
     data, starts, value_ends = lay_out(blanks, openings, block._codes, firsts)
     starts += len(BLANK_CHECKSUM) + HEADER_BYTES
-    with np.errstate(over="ignore"):
-        scatter(data, value_ends - 4, block.values.astype("<f4"))
+    scatter(data, value_ends - 4, values)
     scatter(data, starts + 1, times[firsts].astype("<f8"))
     scatter(data, starts + 10, varints)
     return seal(data, starts)
@@ -91,7 +99,7 @@ def _lay_out_each(
 def _opening(step_bytes: int, summary_bytes: int) -> bytes:
     """From the end of the event before to this one's first value."""
     fields = bytes([WALL_TIME, *bytes(8), STEP, *bytes(step_bytes)])
-    fields += _sized(SUMMARY, summary_bytes)
+    fields += _varint_field(SUMMARY, summary_bytes)
     return BLANK_CHECKSUM + header_for(len(fields) + summary_bytes) + fields
 
 
