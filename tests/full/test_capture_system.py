@@ -9,6 +9,7 @@ import pynvml
 import pytest
 import torch
 from helpers import Batches, csv_scalars, event_scalars, python, script, wait_until
+from test_wandb import WandbFiles, no_client_left_behind  # noqa: F401
 
 import rllog
 from rllog._convert.samples import is_sample
@@ -132,6 +133,17 @@ def test_a_tracker_that_cannot_rewind_gets_samples_again_once_training_has_passe
     sent = [step for step, _ in tracker.points[MEMORY]]
     assert sent == sorted(sent) and set(sent) - {0} == {10, 30, 40}
     assert_consistent([10, 20, 40])
+
+
+def test_wandb_takes_all_samples_at_one_step_and_drops_no_lower_step_for_them(monkeypatch):
+    monkeypatch.setattr(system, "LONGEST_PAUSE", 0.3)
+    with opened("wandb") as run:
+        train(run, 500)
+        hang(run)
+        run.log_scalar("episode/return", 2.0, 3)
+    files = WandbFiles("logs/run")
+    assert files.points(MEMORY) == csv_scalars("logs/run")[MEMORY]
+    assert files.points("episode/return") == [(3, 2.0)]
 
 
 def test_only_trainings_own_names_are_warned_of_when_steps_go_back(warned):
