@@ -288,6 +288,14 @@ class Run(QuickCalls):
         self._link = Link(address, not self._background, self.log_dir) if address else None
         self.__dict__.pop("_experiment", None)
 
+    def _repr_html_(self) -> str:
+        """How a notebook shows the run."""
+        from ..analysis._notebook import folder_html
+
+        if self._owner and not self._is_closed:
+            self._owner.await_store(1.0)
+        return folder_html(self.log_dir, self.exp_name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if successor := self._successor():
             return successor.__reduce__()
