@@ -43,10 +43,10 @@ class Choice:
         return known is None or option in known
 
     def check_options(self) -> None:
-        if isinstance(self.source, Logger):
-            if self.options:
-                raise TypeError(f"{self.source!r} is built already, so it takes no options.")
+        if not self.options:
             return
+        if isinstance(self.source, Logger):
+            raise TypeError(f"{self.source!r} is built already, so it takes no options.")
         known = _option_names(self.source)
         for option in self.options:
             if known is not None and option not in known:

@@ -52,6 +52,8 @@ def typed_launch(hydra: dict[str, Any] | None = None) -> dict[str, Any]:
         script, module = _outermost_users_file(), None
         command = [script, *_hydra_arguments(hydra)] if script else command
         is_whole = bool(script and hydra)
+    elif script and not module and _is_installed(script):  # A framework's worker, such as Ray's.
+        is_whole = False
     return {
         "command": command,
         "executable": sys.executable if is_whole else None,

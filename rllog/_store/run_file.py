@@ -102,6 +102,7 @@ class RunFile:
         self._checkout = Checkout.of(code_folder(launch))
         self._heartbeat: heartbeat.Heartbeat | None = None
         self._facts_stored: Latch | None = None
+        self._written: tuple[Path, bytes] | None = None
         self._began = monotonic()
         self._writing, self._ended = threading.RLock(), False
         self._content: dict[str, Any] = {
@@ -145,9 +146,18 @@ class RunFile:
     def _write(self, durable: bool = True) -> Path:
         with self._writing:
             self._content.update(self._git_facts())
-            with replacing(path := info_path(self._folder), durable) as file:
-                file.write(json_bytes(self._content))
+            path, data = self._path(), json_bytes(self._content)
+            with replacing(path, durable) as file:
+                file.write(data)
+            self._written = path, data
         return path
+
+    def _path(self) -> Path:
+        """Another tool may have taken the name meanwhile, unless the file is as we left it."""
+        with suppress(OSError):
+            if self._written and self._written[0].read_bytes() == self._written[1]:
+                return self._written[0]
+        return info_path(self._folder)
 
     def await_facts(self, patient: bool) -> None:
         """In a run's first moments, wait for what is looked up in the background."""

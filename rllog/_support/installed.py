@@ -5,7 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from importlib.metadata import Distribution, EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, distributions
 from pathlib import Path
 
 _Stamp = tuple[tuple[str, tuple[str, ...]], ...]
@@ -27,7 +27,11 @@ def installed_packages() -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def _scan(group: str, stamp: _Stamp) -> tuple[EntryPoint, ...]:
-    return tuple(entry_points(group=group))
+    # `entry_points()` would parse those of every package, which takes most of its time.
+    found = [one for one in distributions() if group in (one.read_text("entry_points.txt") or "")]
+    if found[1:]:  # Of two installs of a package, the first on the path counts.
+        found = [*{_normalized(one.name): one for one in reversed(found)}.values()]
+    return tuple(point for one in found for point in one.entry_points if point.group == group)
 
 
 @lru_cache(maxsize=1)
@@ -39,8 +43,12 @@ def _versions(stamp: _Stamp) -> dict[str, str]:
             name, *rest = entry.rpartition(".")[0].split("-")
             with suppress(OSError, ValueError, KeyError, TypeError):
                 version = rest[0] if rest else Distribution.at(Path(folder, entry)).version
-                found.setdefault(re.sub(r"[_.]+", "-", name).lower(), str(version))
+                found.setdefault(_normalized(name), str(version))
     return dict(sorted(found.items()))
+
+
+def _normalized(name: str | None) -> str:
+    return re.sub(r"[-_.]+", "-", name or "").lower()
 
 
 def _stamp() -> _Stamp:

@@ -146,6 +146,17 @@ def test_broken_and_rival_plugins_break_only_themselves(tmp_path, monkeypatch):
         rllog.set_adapter("broken", "run")
 
 
+def test_a_plugin_that_is_upgraded_is_found_without_a_restart(tmp_path, monkeypatch):
+    for version, cls in ((1, "FourMethods"), (2, "Batches")):
+        folder = tmp_path / f"site{version}/plugin-{version}.dist-info"
+        folder.mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: plugin\nVersion: {version}\n")
+        (folder / "entry_points.txt").write_text(f"[rllog.adapters]\nmine = helpers:{cls}\n")
+        monkeypatch.syspath_prepend(folder.parent)
+        with rllog.set_adapter("mine", "run") as run:
+            assert type(run.adapters["mine"]).__name__ == cls
+
+
 def test_module_level_functions_act_on_the_newest_open_run():
     with pytest.raises(RuntimeError, match="set_adapter"):
         rllog.log_metric("a", 1)

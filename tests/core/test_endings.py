@@ -322,7 +322,7 @@ def test_show_counts_what_a_backend_lacks_and_changes_no_file():
         run.log_series("a", range(5000))
     before = contents("logs")
     assert "tensorboard lacks 5,000 records\n" in show("logs/run")
-    assert f"rllog sync {Path('logs/run')}" in show("logs/run")
+    assert f"rllog sync {shlex.quote(str(Path('logs/run')))}" in show("logs/run")
     assert contents("logs") == before
 
 
