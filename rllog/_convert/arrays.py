@@ -26,6 +26,11 @@ def to_array(value: Any, accepted: str) -> NDArray[Any]:
             value = drain(value)
         array = _convert(value)
     except Exception as error:  # The value's own methods may raise anything.
+        if "Tracer" in type(value).__name__:
+            raise ValueError(
+                "got a value that JAX is still tracing. Return it from the jitted function and "
+                "log it then, or log it through jax.debug.callback."
+            ) from error
         raise ValueError(
             f"can't make an array of {describe(value)} ({message_of(error)}). {accepted}"
         ) from error

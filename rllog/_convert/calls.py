@@ -75,7 +75,8 @@ def metric_drafts(
     steps = to_steps(step)
     if isinstance(steps, np.ndarray):
         return to_blocks(tree, steps, now, leave_out)
-    names, values = to_numbers(tree, leave_out)
+    in_array = isinstance(step, list | range) or getattr(step, "ndim", 0) > 0
+    names, values = to_numbers(tree, leave_out, of_arrays=in_array)
     return [Points(names, values, [steps] * len(names), [now] * len(names))]
 
 

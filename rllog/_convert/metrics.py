@@ -51,9 +51,14 @@ def to_steps(step: Any) -> int | NDArray[np.int64] | None:
     return whole
 
 
-def to_numbers(tree: object, leave_out: LeaveOut | None) -> tuple[list[str], list[float]]:
-    """The names of a tree's leaves, joined with `/`, and the number at each."""
-    names, leaves = _leaves(tree)
+def to_numbers(
+    tree: object, leave_out: LeaveOut | None, of_arrays: bool = False
+) -> tuple[list[str], list[float]]:
+    """The names of a tree's leaves, joined with `/`, and the number at each.
+
+    With `of_arrays`, the names are those that longer arrays would get.
+    """
+    names, leaves = _leaves(tree, of_arrays)
     return _converted(names, fetch_together(leaves), to_float, leave_out)
 
 
@@ -61,7 +66,8 @@ def to_blocks(
     tree: object, steps: NDArray[np.int64], now: float, leave_out: LeaveOut | None
 ) -> Iterator[Scalars]:
     """The points of a tree of arrays, step by step. All is checked before this returns."""
-    names, columns = _converted(*_leaves(tree), lambda leaf: _column(leaf, len(steps)), leave_out)
+    names, leaves = _leaves(tree, of_arrays=True)
+    names, columns = _converted(names, leaves, lambda leaf: _column(leaf, len(steps)), leave_out)
     return _blocks(names, columns, steps, now) if names else iter(())
 
 
@@ -104,10 +110,10 @@ def _converted(
 ) -> tuple[list[str], list[_Value]]:
     kept, values = [], []
     for name, leaf in zip(names, leaves):
-        hint = ""
+        is_named = False
         try:
             to_name(name)
-            hint = " With strict=False, such values are left out."
+            is_named = True
             values.append(convert(leaf))
             kept.append(name)
         except (TypeError, ValueError) as error:
@@ -115,8 +121,18 @@ def _converted(
                 leave_out(name, str(error))
                 continue
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"under {name[:80]!r}, {error}{hint}") from error.__cause__
+            advice = _advice(leaf, convert is to_float) if is_named else ""
+            raise kind(f"under {name[:80]!r}, {error}{advice}") from error.__cause__
     return kept, values
+
+
+def _advice(leaf: object, at_one_step: bool) -> str:
+    advice = " With strict=False, such values are left out."
+    if type(leaf) is tuple:
+        return f" A tuple's items have no names, so put them in a dict.{advice}"
+    if at_one_step and hasattr(type(leaf), "shape"):
+        return f" For a value at each of n steps, pass an array of n steps.{advice}"
+    return advice
 
 
 def is_tree(value: object) -> bool:
@@ -127,13 +143,13 @@ def as_mapping(tree: Any) -> Mapping[Any, Any]:
     return tree if isinstance(tree, Mapping) else dict(_members(tree))
 
 
-def _leaves(tree: object) -> tuple[list[str], list[Any]]:
+def _leaves(tree: object, of_arrays: bool) -> tuple[list[str], list[Any]]:
     if not is_tree(tree):
         raise TypeError(
             f"got {describe(tree)}. Pass a mapping of names to numbers, a named tuple or a "
             f"dataclass."
         )
-    return flatten_names(tree, _is_group)
+    return flatten_names(tree, lambda value: (of_arrays and _has_fields(value)) or _is_group(value))
 
 
 def flatten_names(mapping: Any, is_group: Callable[[Any], bool]) -> tuple[list[str], list[Any]]:

@@ -90,6 +90,7 @@ def test_a_named_tuple_of_one_number_is_that_number():
     with rllog.set_adapter("csv", "run") as run:
         run.log_metrics({"a": Single(1.0)}, 0)
         run.log_metrics({"b": Single(np.ones(2))}, [0, 1])
+        run.log_metrics({"b": Single(np.ones(1))}, [2])
         run.log_metrics(Single(2.0), 0)
     assert sorted(csv_scalars(run.log_dir)) == ["a", "b/only", "only"]
 
@@ -99,6 +100,10 @@ def test_strict_false_leaves_out_what_is_no_number_and_warns_once_a_name(warned)
     with rllog.set_adapter("csv", "run") as run:
         with pytest.raises(TypeError, match=r"under 'level'.*strict=False"):
             run.log_metrics(info, 0)
+        with pytest.raises(ValueError, match="pass an array of n steps"):
+            run.log_metrics({"a": np.zeros(3)}, 0)
+        with pytest.raises(ValueError, match="put them in a dict"):
+            run.log_metrics({"a": (1.0, (2.0, 3.0))}, 0)
         for step in range(3):
             run.log_metrics(info, step, strict=False)
         run.with_prefix("p").log_metrics({"a": [1, 2], "b": "xy", "c": 1}, [0, 1], strict=False)

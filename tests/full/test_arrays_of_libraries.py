@@ -52,8 +52,13 @@ def test_what_a_scan_returns():
         with rllog.set_adapter("csv", "run") as run:
             run.log_metrics(jax.lax.scan(update, 0, steps)[1], steps * 8)
             run.log_metrics(update(0, steps[2])[1], steps[1] * 24)
+            try:
+                jax.jit(lambda x: run.log_metrics({"traced": x}, 0))(1.0)
+            except ValueError as error:
+                print(error)
     """
-    python(script(source))  # JAX's threads must not be in a process that later forks.
+    # JAX's threads must not be in a process that later forks.
+    assert "jax.debug.callback" in python(script(source)).stdout
     columns = {"done": [0, 0, 1, 1], "loss/value": [0, 0.5, 1, 1], "loss/policy": [0, 1, 2, 2]}
     assert csv_scalars("logs/run") == {
         name: list(zip(np.arange(4) * 8, column)) for name, column in columns.items()
