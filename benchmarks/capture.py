@@ -11,6 +11,7 @@ and all background work in it, but not a colder cache, which the figure by the c
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -76,7 +77,7 @@ class Trainer:
         )
         os.close(terminal), os.close(writing)
         self._answers = os.fdopen(reading)
-        self._family: list[psutil.Process] = []
+        self._family: list[int] = []
         threading.Thread(target=_discard, args=[screen], daemon=True).start()
 
     @property
@@ -88,32 +89,35 @@ class Trainer:
         time.sleep(1)  # For what is done once: asking git, and importing NVML.
         for process in psutil.process_iter(["environ"]):  # The copier is not its child.
             if (process.info["environ"] or {}).get("TRAINER") == self._mark:
-                self._family.append(process)
+                self._family.append(process.pid)
         self.turn()
 
     def turn(self) -> tuple[float, float]:
         """The seconds that an iteration took, and the CPU seconds of the loop's own work."""
         began = time.perf_counter()
-        self._signal(psutil.Process.resume)
+        self._signal(signal.SIGCONT)
         self._process.stdin.write(b"\n")
         work = float(self._answers.readline())
         seconds = time.perf_counter() - began
-        self._signal(psutil.Process.suspend)
+        self._signal(signal.SIGSTOP)
         return seconds, work
 
-    def cpu_seconds(self) -> float:
-        """Of all its threads and its copier, to the nanosecond."""
-        files = (file for one in self._family for file in Path(f"/proc/{one.pid}/task").glob("*"))
-        return sum(int((file / "schedstat").read_text().split()[0]) for file in files) / 1e9
+    def cpu_seconds(self) -> list[float]:
+        """Of the training process, and of its copier, to the nanosecond."""
+        seconds = [0.0, 0.0]
+        for pid in self._family:
+            for file in Path(f"/proc/{pid}/task").glob("*/schedstat"):
+                seconds[pid != self._process.pid] += int(file.read_text().split()[0]) / 1e9
+        return seconds
 
     def close(self) -> None:
-        self._signal(psutil.Process.resume)
+        self._signal(signal.SIGCONT)
         self._process.communicate()
 
-    def _signal(self, send) -> None:
-        for process in self._family:
-            with suppress(psutil.NoSuchProcess):
-                send(process)
+    def _signal(self, number: int) -> None:
+        for pid in self._family:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
 
 def _discard(screen: int) -> None:
@@ -123,7 +127,7 @@ def _discard(screen: int) -> None:
 
 
 def _take_turns(pair: tuple[Trainer, Trainer], seconds: float) -> tuple[np.ndarray, np.ndarray]:
-    """Seconds by round, side and (elapsed, own work); and each side's CPU seconds in all."""
+    """Seconds by round, side and (elapsed, own work); and CPU seconds by side and process."""
     for trainer in pair:
         trainer.warm_up()
     before, rounds = np.array([trainer.cpu_seconds() for trainer in pair]), []
@@ -157,7 +161,8 @@ def training_loop(side: str, seconds: int) -> dict[str, float]:
         "% longer": _percent_more(elapsed / work),
         "% standard error": 100 * by_round.std() / len(rounds) ** 0.5,
         "% by the clock alone": _percent_more(elapsed),
-        "% more CPU on any core": _percent_more(cpu / work),
+        "% more CPU in its process": _percent_more(cpu[:, 0] / work),
+        "% of a core for the copier": 100 * cpu[1, 1] / work[1],
     }
 
 

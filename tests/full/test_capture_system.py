@@ -195,6 +195,20 @@ def test_workers_count_and_the_memory_that_they_share_counts_once():
     python(script(source))
 
 
+def test_workers_of_workers_are_found_and_strangers_are_not():
+    source = """
+        import os, pathlib, subprocess, psutil
+        from rllog._run.capture.host import Host
+        host = Host(psutil, pathlib.Path())
+        subprocess.run("sleep 5 >/dev/null 2>&1 &", shell=True)
+        with subprocess.Popen("cat | cat", shell=True, stdin=-1, stdout=-1, bufsize=0) as shell:
+            shell.stdin.write(b"\\n"), shell.stdout.readline()
+            print(host.sample(False)["processes"], host.sample(False)["processes"])
+        print(host.sample(False)["processes"])
+    """
+    assert python(script(source)).stdout.split() == ["4", "4", "1"]
+
+
 def test_what_the_system_refuses_is_left_out(monkeypatch):
     def refuse(*arguments, **keywords):
         raise psutil.AccessDenied

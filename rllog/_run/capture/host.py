@@ -1,5 +1,6 @@
 """CPU, memory and disk: what this process and its descendants use, and what the machine has."""
 
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic, thread_time
@@ -26,6 +27,8 @@ class Host:
         self._psutil, self._folder = psutil, folder
         self._unreadable = psutil.Error, OSError, AttributeError, NotImplementedError
         self._self = psutil.Process()
+        self._family: list[Any] = [self._self]
+        self._seen: set[int] = set()
         self._counted_twice: dict[Any, int] = {}
         """For each process, how much of its resident memory is others' share of shared pages."""
         self._weighed_at = self._weighing_cost = 0.0
@@ -75,11 +78,28 @@ class Host:
             return int(memory.rss - memory.pss)
         return 0
 
+    def _find_family(self) -> None:
+        # On Linux `children` reads a file for each process of the machine, and each read takes
+        # the GIL from training. So after the first time, only new processes are looked at.
+        seen, self._seen = self._seen, set(self._psutil.pids())
+        if not (seen and self._psutil.LINUX):
+            self._family = [self._self, *self._self.children(recursive=True)]
+            return
+        newcomers = defaultdict(list)
+        for pid in self._seen - seen:
+            with suppress(*self._unreadable):
+                process = self._psutil.Process(pid)
+                newcomers[process.ppid()].append(process)
+        family = [process for process in self._family if process.is_running()]
+        for process in family:  # It grows, so that children's children are found too.
+            family += [one for one in newcomers.pop(process.pid, ()) if one not in self._family]
+        self._family = family
+
     def _measure(self) -> dict[Any, _Use]:
-        uses, processes = {}, [self._self]
+        uses = {}
         with suppress(*self._unreadable):
-            processes += self._self.children(recursive=True)
-        for process in processes:
+            self._find_family()
+        for process in self._family:
             with suppress(*self._unreadable), process.oneshot():
                 disk = 0, 0
                 with suppress(*self._unreadable):

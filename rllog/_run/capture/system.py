@@ -63,7 +63,7 @@ class SystemCapture:
                 values = host.sample(with_rates=monotonic() - began >= min(_SHORTEST_SPAN, pause))
                 self._log(values | gpus.sample())
                 cost = thread_time() - host.weighing_seconds - before
-            # Among thousands of processes, finding ours takes long enough to be felt.
+            # With hundreds of workers, a sample takes long enough to be felt.
             pause = max(min(2 * pause, PAUSE), min(cost / _SHARE_OF_A_CORE, LONGEST_PAUSE))
 
     def _log(self, values: dict[str, float]) -> None:
