@@ -1,4 +1,17 @@
-"""An experiment logger for reinforcement learning. Start with `set_adapter`."""
+"""An experiment logger for reinforcement learning.
+
+    with rllog.set_adapter("tensorboard", "ppo") as run:
+        run.log_hparams({"lr": 3e-4})
+        run.log_metrics({"return": 21.0, "loss": 0.4}, step=1000)
+    steps, values, times = rllog.read_run(run.log_dir).scalars("return")
+
+Where to start:
+    To log: `set_adapter` opens a `Run`. `from_config` does so from a Hydra config.
+    To switch a script over: `SummaryWriter` stands in for torch's, and `rllog.integrations` has
+        bridges to other frameworks.
+    To read results: `read_run`, `read_runs`, `compare`, `rllog.analysis` and the `rllog` command.
+    To write a backend: `Logger` or `BatchLogger`, and `register_adapter`.
+"""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING

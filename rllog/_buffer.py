@@ -9,13 +9,27 @@ from ._convert.scalars import to_name
 
 
 class LogBuffer(Mapping[str, list[Any]]):
-    """A picklable mapping of name to list. `Run.log_buffer` writes and empties it."""
+    """Collects values in code that has no logger, such as an agent's update, to be logged later.
+
+        buffer = LogBuffer()
+        buffer.append("loss", loss)
+        run.log_buffer(buffer)  # logs the values, and empties the buffer
+
+    It reads like a dict from each name to the list of its values, and can be pickled.
+    """
 
     def __init__(self) -> None:
         self._lists: dict[str, list[Any]] = {}
 
     def append(self, name: str, value: Any) -> None:
-        """Add a number or an array. It is copied, so it holds on to no device or autograd graph."""
+        """Add a value. It is copied, so the buffer keeps no GPU memory or autograd graph alive.
+
+        Args:
+            name: What it will be logged as.
+            value: A number, which will be logged as a scalar, or an array or tensor of any shape,
+                which will be a histogram. Arrays of one element count as numbers, unless the name
+                also has larger ones.
+        """
         try:
             array = to_array(value, "Pass a number, an array or a tensor.")
             copy = array.copy() if array.ndim else array.item()
@@ -24,7 +38,7 @@ class LogBuffer(Mapping[str, list[Any]]):
             raise blame("LogBuffer.append", name, error) from error.__cause__
 
     def clear(self) -> None:
-        """Remove every name."""
+        """Remove every name and its values."""
         self._lists.clear()
 
     def __getitem__(self, name: str) -> list[Any]:

@@ -29,12 +29,14 @@ def compare(
     Args:
         runs: Runs, their paths, or a folder that holds them.
         name: The scalar to compare.
-        by: A dotted hparam key, a pattern with named groups over the runs' names, a function of
-            the run, or a list of these. Runs that agree on them form a group.
-        stat: "mean", "median" or "iqm", the mean of the middle half.
-        band: "ci" (95%, seeded bootstrap), "std" (ddof 0), "sem" or "range".
-        smooth: First replace each value by the mean of that many, up to and including it. "5%"
-            takes the points in that share of the run's steps.
+        by: What to group the runs by: an hparam such as "optimizer.lr", a regular expression over
+            their names such as r"(?P<algo>[a-z]+)_", a function of the run, or a list of these.
+            By default all runs form one group.
+        stat: How runs are averaged: "mean", "median" or "iqm" (the mean of their middle half).
+        band: How their spread is shown: "ci" (a seeded 95% bootstrap interval), "std" (one
+            standard deviation, ddof 0), "sem" (one standard error) or "range" (lowest to highest).
+        smooth: First give each run a moving average: over its last 10 points with 10, or over the
+            last 5% of its steps with "5%".
 
     Returns:
         A DataFrame with a row per group and step: a column per `by` key, then `step`, `center`,

@@ -36,9 +36,10 @@ class StoredHistogram:
     """One histogram of a stored run.
 
     Attributes:
-        name, step: What it was logged as.
+        name: The name that it was logged under.
+        step: The step that it was logged at.
         wall_time: When it was logged, in seconds since 1970.
-        min, max, sum, sum_squares: Of the values that went into it.
+        min, max, sum, sum_squares: These statistics of the values that went into it.
         edges: The n + 1 edges of its bins, ascending.
         counts: How many values each of the n bins holds.
     """
@@ -63,7 +64,8 @@ class StoredMedia:
     """One video, image or text of a stored run. `read_bytes` reads its content.
 
     Attributes:
-        name, step: What it was logged as.
+        name: The name that it was logged under.
+        step: The step that it was logged at.
         wall_time: When it was logged, in seconds since 1970.
         kind: "video", "image" or "text".
         path: Its file; None if it is inside an event file.
@@ -78,7 +80,7 @@ class StoredMedia:
     _markdown: bool = field(default=False, repr=False)
 
     def read_bytes(self) -> bytes:
-        """The MP4, GIF or image file, or the text as UTF-8."""
+        """Read the content: the bytes of the MP4, GIF or image file, or the text as UTF-8."""
         return self._load()
 
 
@@ -256,9 +258,11 @@ class StoredRun:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        """How the run started and ended, as plain data: the facts that `rllog show` tells.
+        """How the run started and ended: the facts that `rllog show` tells, as a plain dict.
 
-        It is read from the run's folder when it is first asked for.
+        Among its keys are `status`, `error`, `traceback`, `command`, `git_commit`, `packages`,
+        `metrics` and `attempts`. What is not known is None. It is read from the run's folder when
+        you first ask for it.
         """
         from ._info import run_info
 
@@ -284,11 +288,11 @@ class StoredRun:
         return self._scalars[name].series()
 
     def histograms(self, name: str | None = None) -> list[StoredHistogram]:
-        """The histograms that were logged under `name`, or without it, all of them."""
+        """Return the histograms that were logged under `name`, or by default all of them."""
         return [item for item in self._histograms if name in (None, item.name)]
 
     def media(self, name: str | None = None) -> list[StoredMedia]:
-        """The videos, images and texts that were logged under `name`, or without it, all."""
+        """Return the videos, images and texts that were logged under `name`, or by default all."""
         return [item for item in self._media if name in (None, item.name)]
 
     def to_pandas(self) -> Any:

@@ -19,11 +19,11 @@ _NUMBER = re.compile(r"(?<![\d.])\d*\.?\d+(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
 def summary(runs: Runs, columns: str | Iterable[str] | None = None) -> Any:
-    """What `rllog ls` shows, as a DataFrame with a row per run.
+    """List runs side by side as `rllog ls` does, in a DataFrame with a row per run.
 
     Args:
-        runs: Runs, their paths, or a folder that holds them. A folder is quickest, as only the
-            runs' indexes are read.
+        runs: Runs, their paths, or a folder that holds them. A folder is quickest: rllog's own
+            runs are then summed up from their indexes, without reading every point.
         columns: What to show after `name`, as with `rllog ls --columns`: hparams, metrics, any
             of the columns below, "return:best" (or last, lowest, highest, recent), or "eval/*".
 

@@ -44,19 +44,21 @@ def plot(
     Args:
         runs: Runs, their paths, or a folder that holds them.
         name: The scalar to draw.
-        by: A curve for each value of this: a dotted hparam key, a pattern with named groups over
-            the runs' names, a function of the run, or a list of these.
+        by: A curve for each value of this: an hparam such as "optimizer.lr", a regular expression
+            over the runs' names such as r"(?P<algo>[a-z]+)_", a function of the run, or a list of
+            these. By default all runs make one curve.
         panel: A panel for each value of this, given like `by`.
         x: "step"; "time", which leaves out the gaps between a resumed run's attempts; or the name
             of another scalar.
-        task: Draw each group as one curve over all values of this, as `aggregate` would give it
-            at each step.
+        task: What names the task, given like `by`. Each group then becomes one curve over all
+            tasks, as `aggregate` would give it at each step. `band` must be "ci".
         normalize: With `task`: for each task the values that count as 0 and 1, or "minmax" for
             the lowest and highest on its curves.
-        stat: "mean", "median" or "iqm", the mean of the middle half.
-        band: "ci" (95%, seeded bootstrap), "std" (ddof 0), "sem" or "range".
-        smooth: First average each run over that many points, or with "5%", over that share of its
-            steps, up to each step.
+        stat: How runs are averaged: "mean", "median" or "iqm" (the mean of their middle half).
+        band: How their spread is shown: "ci" (a seeded 95% bootstrap interval), "std" (one
+            standard deviation, ddof 0), "sem" (one standard error) or "range" (lowest to highest).
+        smooth: First give each run a moving average: over its last 10 points with 10, or over the
+            last 5% of its steps with "5%".
         ax: Axes to draw in, one for each panel. By default there is a new figure.
 
     Returns:

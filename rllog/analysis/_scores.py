@@ -28,11 +28,11 @@ def scores(
     Args:
         runs: Runs, their paths, or a folder that holds them.
         name: The scalar to score.
-        by: What tells methods and tasks apart: a dotted hparam key, a pattern with named groups
-            over the runs' names, a function of the run, or a list of these.
-        last: The score is the mean of that many last points, or with "10%", of the points in
-            that last share of the run's steps.
-        at: Cut every run at this step first.
+        by: What tells methods and tasks apart, as in ["algo", "env"]: an hparam, a regular
+            expression with named groups over the runs' names, a function of the run, or a list.
+        last: Which points are averaged into the score: the last 100 with 100, or those in the
+            last tenth of the run's steps with "10%".
+        at: Score every run as if it had ended at this step.
 
     Returns:
         A DataFrame with a row per run: `run`, a column per `by` key, and `score`.

@@ -33,8 +33,9 @@ def table(
         scores: What `scores` gives, or any DataFrame with a column `score`.
         rows: The column, or columns, that name the task. None gives one row.
         columns: The column, or columns, that name the method. None gives one column.
-        stat: "mean", "median" or "iqm", the mean of the middle half.
-        band: "ci" (95%, seeded bootstrap), "std" (ddof 0), "sem" or "range".
+        stat: How runs are averaged: "mean", "median" or "iqm" (the mean of their middle half).
+        band: How their spread is shown: "ci" (a seeded 95% bootstrap interval), "std" (one
+            standard deviation, ddof 0), "sem" (one standard error) or "range" (lowest to highest).
         lower_is_better: Mark the lowest of each row as the best.
         format: "markdown", "latex" or "csv", for the text of such a file. CSV has a row per cell,
             with unrounded numbers.

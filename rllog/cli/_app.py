@@ -25,8 +25,15 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_Config = Annotated[Path | None, Option(help="A file of options by adapter name.")]
-_Options = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the backend.")]
+_Config = Annotated[
+    Path | None, Option(metavar="FILE", help="A file with options for each adapter, by its name.")
+]
+_Options = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KEY=VALUE", help="An option of the backend, such as project=atari. Repeatable."
+    ),
+]
 
 
 def main() -> None:
@@ -51,7 +58,7 @@ def _options(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """List, compare and export experiment runs, and send them to backends."""
+    """List, plot and compare experiment runs, export them, and send them to backends."""
 
 
 _app.command("ls")(_ls.ls)
@@ -64,15 +71,23 @@ _app.command("report")(_results.report)
 @_app.command("export")
 def _export(
     folder: Folder,
-    form: Annotated[str, Option("--format", help="long, wide, or files: one per metric.")] = "long",
+    form: Annotated[
+        str,
+        Option(
+            "--format",
+            help="long (a row per point), wide (a column per metric) or files (a file per metric).",
+        ),
+    ] = "long",
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="A file instead of standard output; for files, a folder."),
+        Option(
+            "--output", "-o", help="Write to this file, or with --format files, to this folder."
+        ),
     ] = None,
     where: Where = None,
     step: Step = None,
 ) -> None:
-    """Write the scalars as CSV."""
+    """Write the runs' scalars as CSV, by default to standard output."""
     from .._support.files import replacing
     from ..analysis import _export as export
 
@@ -100,14 +115,19 @@ def _export(
 @_app.command("replay")
 def _replay(
     folder: Folder,
-    to: Annotated[str, Option(metavar="ADAPTER", help="The backend's name.")],
-    log_dir: Annotated[Path, Option(help="Where the new runs go.")] = Path("replays"),
+    to: Annotated[
+        str, Option(metavar="ADAPTER", help="The backend, such as tensorboard or wandb.")
+    ],
+    log_dir: Annotated[Path, Option(help="Where the new runs' folders go.")] = Path("replays"),
     config: _Config = None,
     option: _Options = None,
     where: Where = None,
     step: Step = None,
 ) -> None:
-    """Send runs to any backend as new runs, with their original steps and times."""
+    """Copy runs to a backend, as new runs.
+
+    The copies keep the original steps and times. Other loggers' files can be copied too.
+    """
     from ._sending import replay
 
     choice = _choose(to, {}, config, option)
@@ -119,13 +139,23 @@ def _replay(
 def _sync(
     folder: Folder,
     to: Annotated[
-        str | None, Option(metavar="ADAPTER", help="By default, each run's own backends.")
+        str | None,
+        Option(
+            metavar="ADAPTER",
+            help="The backend. By default, those that each run was sent to before.",
+        ),
     ] = None,
-    watch: Annotated[bool, Option("--watch", help="Go on until Ctrl-C.")] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Keep sending new records and runs until Ctrl-C.")
+    ] = False,
     config: _Config = None,
     option: _Options = None,
 ) -> None:
-    """Send a backend what it lacks of each run, even while the runs go on."""
+    """Send a backend the records that it is missing.
+
+    Use it after a kill or an outage, or to upload runs from jobs that have no internet. It also
+    works while the runs go on.
+    """
     from .._registry import ALIASES
     from ._sending import Syncer
 
@@ -145,7 +175,7 @@ def _sync(
 
 @_app.command("adapters")
 def _adapters() -> None:
-    """Show the installed backends, and why one can't be loaded."""
+    """List the backends, and whether each can be loaded."""
     from .._registry import available_adapters
 
     rows = [[name, problem or "ready"] for name, problem in available_adapters().items()]

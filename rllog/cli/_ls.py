@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from ..analysis._overview import Overview
 
 _KEY_HELP = (
-    "name, status, step, progress, rate, left, age, an hparam, or a metric: its last value, or "
-    "METRIC:best, :lowest, :highest or :recent."
+    "Sort by name, status, step, progress, rate, left, age, an hparam or a metric. A metric means "
+    "its last value, unless you add :best, :lowest, :highest or :recent."
 )
 
 
@@ -24,19 +24,29 @@ def ls(
     folder: Folder,
     where: Where = None,
     sort: Annotated[str, Option(metavar="KEY", help=_KEY_HELP)] = "name",
-    reverse: Annotated[bool, Option("--reverse", help="Largest first.")] = False,
+    reverse: Annotated[bool, Option("--reverse", help="Put the largest first.")] = False,
     metric: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Show only these metrics.")
+        list[str] | None,
+        Option(metavar="NAME", help="Show this metric in place of the usual ones. Repeatable."),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="All hparams and metrics, as JSON.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print JSON, with all hparams and metrics.")
+    ] = False,
     step: Step = None,
     columns: Annotated[
         list[str] | None,
-        Option(metavar="KEY,...", help="Show only these, as in step,lr,return:best,'eval/*'."),
+        Option(
+            metavar="KEY,...", help="Show only these columns, as in step,lr,return:best,'eval/*'."
+        ),
     ] = None,
-    watch: Annotated[bool, Option("--watch", help="Keep it up to date until Ctrl-C.")] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Keep the list up to date until Ctrl-C.")
+    ] = False,
 ) -> None:
-    """List runs, one per line, with their status, progress, hparams and main metrics."""
+    """List runs, and how each is doing.
+
+    Each run gets one line, with its status, progress, hparams and main metrics.
+    """
     from ..analysis._keys import parse_condition
     from ..analysis._survey import Survey
     from . import _ls_output as output

@@ -16,10 +16,15 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="A run, or a folder with r
 Where = Annotated[
     list[str] | None,
     Option(
-        metavar="CONDITION", help="Only runs with, say, lr=0.01, 'return:best>400' or 'name=ppo*'."
+        metavar="CONDITION",
+        help="Take only runs that match, as in lr=0.01, 'return:best>400' or 'name=ppo*'. "
+        "Repeatable.",
     ),
 ]
-Step = Annotated[str | None, Option(metavar="COLUMN", help="The step in another tool's table.")]
+Step = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Which column of another tool's table holds the step."),
+]
 
 
 def read(

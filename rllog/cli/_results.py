@@ -32,26 +32,49 @@ def _whole_number(text: str) -> int:
 _Name = Annotated[str, Argument(metavar="NAME", help="The scalar, such as train/return.")]
 _By = Annotated[
     list[str] | None,
-    Option(metavar="KEY", help="What names the method: an hparam, or '(?P<algo>...)' in names."),
+    Option(
+        metavar="KEY",
+        help="Group the runs by this hparam, or by a pattern over their names such as "
+        "'(?P<algo>[a-z]+)_'. Repeatable.",
+    ),
 ]
-_Task = Annotated[list[str] | None, Option(metavar="KEY", help="What names the task, like --by.")]
-_Stat = Annotated[str, Option(help="mean, median or iqm.")]
-_Band = Annotated[str, Option(help="ci, std, sem or range.")]
+_Task = Annotated[
+    list[str] | None,
+    Option(metavar="KEY", help="What names the task, such as env. Given like --by."),
+]
+_Stat = Annotated[str, Option(help="How runs are averaged: mean, median or iqm.")]
+_Band = Annotated[str, Option(help="Their spread: ci (95% bootstrap interval), std, sem or range.")]
 _Smooth = Annotated[
     Any,
     Option(
-        parser=_window, metavar="N|N%", help="Average each run over N points or N% of its steps."
+        parser=_window,
+        metavar="N|N%",
+        help="Give each run a moving average, over N points or N% of its steps.",
     ),
 ]
 _Last = Annotated[
     Any,
-    Option(parser=_window, metavar="N|N%", help="Score a run's last N points or N% of its steps."),
+    Option(
+        parser=_window,
+        metavar="N|N%",
+        help="A run's score is the mean over its last N points or N% of its steps.",
+    ),
 ]
 _At = Annotated[
-    int | None, Option(parser=_whole_number, metavar="STEP", help="Cut every run there first.")
+    int | None,
+    Option(
+        parser=_whole_number,
+        metavar="STEP",
+        help="Treat every run as if it had ended at this step.",
+    ),
 ]
-_LowerIsBetter = Annotated[bool, Option("--lower-is-better", help="For a loss or a cost.")]
-_SCALES_HELP = "A CSV, JSON or YAML file of each task's scores that count as 0 and 1; or minmax"
+_LowerIsBetter = Annotated[
+    bool, Option("--lower-is-better", help="The lowest score wins, as for a loss.")
+]
+_SCALES_HELP = (
+    "How to put tasks on one scale: a CSV, JSON or YAML file with the scores that count as 0 and "
+    "1 on each task; minmax, for the lowest and highest seen; or none."
+)
 
 
 def plot(
@@ -59,25 +82,36 @@ def plot(
     name: _Name,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="PNG, SVG or PDF, instead of the terminal."),
+        Option("--output", "-o", metavar="FILE", help="Write a PNG, SVG or PDF file instead."),
     ] = None,
     by: _By = None,
-    panel: Annotated[list[str] | None, Option(metavar="KEY", help="A panel per value.")] = None,
-    x: Annotated[str, Option("--x", help="step, time, or another scalar.")] = "step",
-    task: Annotated[
-        list[str] | None, Option(metavar="KEY", help="Draw one curve over all values of it.")
+    panel: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="Draw a panel for each value of this. Given like --by."),
     ] = None,
-    normalize: Annotated[str | None, Option(metavar="FILE", help=f"{_SCALES_HELP}.")] = None,
+    x: Annotated[
+        str, Option("--x", help="The x axis: step, time, or another scalar's name.")
+    ] = "step",
+    task: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY", help="What names the task. Each group becomes one curve over all tasks."
+        ),
+    ] = None,
+    normalize: Annotated[str | None, Option(metavar="FILE", help=_SCALES_HELP)] = None,
     where: Where = None,
     step: Step = None,
     stat: _Stat = "mean",
     band: _Band = "ci",
     smooth: _Smooth = 1,
-    title: str = "",
-    xlabel: Annotated[str, Option(help="With --x, that is the default.")] = "step",
-    ylabel: Annotated[str | None, Option(help="NAME by default.")] = None,
+    title: Annotated[str, Option(help="A title above the plot.")] = "",
+    xlabel: Annotated[str, Option(help="The x axis's label. By default it follows --x.")] = "step",
+    ylabel: Annotated[str | None, Option(help="The y axis's label. By default it is NAME.")] = None,
 ) -> None:
-    """Plot a scalar across runs, in the terminal or to a file, with a band over each group."""
+    """Plot a scalar across runs, in the terminal or to a file.
+
+    Each group of runs becomes one curve, with a band that shows how its runs vary.
+    """
     from ..analysis._chart import make_chart
     from ..analysis._figures import figure_bytes, figure_format
     from ..analysis._groups import key_values
@@ -117,15 +151,21 @@ def table(
     lower_is_better: _LowerIsBetter = False,
     form: Annotated[
         str | None,
-        Option("--format", help="text, markdown, latex or csv; by default as FILE ends."),
+        Option(
+            "--format", help="text, markdown, latex or csv. By default it follows FILE's ending."
+        ),
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Instead of standard output.")
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Write a .md, .tex or .csv file."),
     ] = None,
     where: Where = None,
     step: Step = None,
 ) -> None:
-    """Show the final score of each method on each task, with an interval."""
+    """Show each method's final score on each task.
+
+    --by names the method, and --task the task. Each score comes with an interval over its runs.
+    """
     from ..analysis._arguments import check_choice
     from ..analysis._experiment import Experiment
     from ..analysis._export import check_not_a_source
@@ -156,10 +196,12 @@ def table(
 def report(
     folder: Folder,
     name: _Name,
-    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="For the files.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="Where the report's files go.")
+    ],
     by: _By = None,
     task: _Task = None,
-    normalize: Annotated[str, Option(metavar="FILE", help=f"{_SCALES_HELP}, or none.")] = "minmax",
+    normalize: Annotated[str, Option(metavar="FILE", help=_SCALES_HELP)] = "minmax",
     last: _Last = "10%",
     at: _At = None,
     smooth: _Smooth = "5%",
@@ -167,7 +209,11 @@ def report(
     where: Where = None,
     step: Step = None,
 ) -> None:
-    """Write a paper's figures as PDF, its table as LaTeX, and one page that shows them all."""
+    """Write the figures and the table for a paper.
+
+    The figures are PDF and the table is LaTeX. The page index.html shows them all. --by names the
+    method, and --task the task.
+    """
     from ..analysis._experiment import Experiment
     from ..analysis._normalize import parse_normalize
     from ..analysis._report import FILES, PAGE, Report

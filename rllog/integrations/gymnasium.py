@@ -42,13 +42,22 @@ _Floats = NDArray[np.float64]
 
 
 def log_episodes(env: Any, logger: Logger, video_every: int | None = None) -> Any:
-    """Wrap a single or vector environment, to log `episode/return` and `episode/length`.
+    """Wrap a Gymnasium environment so that it logs the return and length of each episode.
 
-    Their step is the total length of the episodes that the run has seen, less one. With
-    `video_every=n`, episodes 0, n, 2n... are logged as `episode/video`; of a vector environment,
-    those of the first. A reward with several objectives gives `episode/return/0`, `/1` and so on.
+    They are logged as `episode/return` and `episode/length`, at the episode's last step, counted
+    over all episodes of the run: episodes of 10 and 5 steps are logged at steps 9 and 14. A reward
+    with several objectives gives `episode/return/0`, `episode/return/1` and so on.
 
-    It adds no error to `step` or `reset`, and warns once of what it can't log.
+    What can't be logged gets one warning, and never makes `step` or `reset` raise.
+
+    Args:
+        env: A single or a vector environment.
+        logger: A run from `set_adapter`, or a view of one such as `run.with_prefix("eval")`.
+        video_every: Also log episodes 0, n, 2n and so on as `episode/video`. The environment needs
+            `render_mode="rgb_array"`. In a vector environment, only the first one is filmed.
+
+    Returns:
+        The wrapped environment, to use in place of `env`.
     """
     if video_every is not None and not (isinstance(video_every, int) and video_every > 0):
         raise ValueError(f"video_every is {describe(video_every)}. Pass 1 or more, or None.")

@@ -22,7 +22,18 @@ _lost: dict[str, list[int]] = {}
 
 
 def share(run: Run) -> SeriesLogger:
-    """A handle with the run's `log_*` methods and `flush`, to pass to tasks and actors."""
+    """Let Ray tasks and actors log to a run, from any node and with no shared file system.
+
+    Call it after `ray.init()`, on a node of the cluster rather than through Ray Client.
+
+    Args:
+        run: An open run from `set_adapter`.
+
+    Returns:
+        A handle to pass to tasks and actors. It has the run's `log_*` methods, `with_prefix` and
+        `flush`. Each call waits for a round trip to this machine, so send many values at once
+        with `log_metrics` or `log_series`.
+    """
     if not isinstance(run, Run):
         raise TypeError(f"share: got {describe(run)}. Pass the run from set_adapter.")
     run._check_open()
@@ -79,11 +90,11 @@ class _Handle(SeriesLogger):
         _lost[self._token][0] += count
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait until what was logged through this handle is in the run's files."""
+        """Wait until what this handle logged is in the run's files, or for `timeout` seconds."""
         check_timeout(timeout)
         if self._relay:
             with suppress(_ray.exceptions.RayError):
                 _ray.get(self._relay.flush.remote(timeout), timeout=timeout)
 
     def close(self, timeout: float | None = None) -> None:
-        """Only the process that opened a run can close it."""
+        """Do nothing, since only the process that opened a run can close it."""

@@ -1,4 +1,9 @@
-"""Helpers for a training loop that need no run."""
+"""Small helpers for a training loop. None of them needs an open run.
+
+`RunningMean` and `StopWatch` measure means and rates. `setup_logging`, `log_dict` and
+`DuplicateLogFilter` are for Python's text logging. `load_params` reads a file of hparams, and
+`training_done` tells a restarted job whether it has anything left to do.
+"""
 
 from ._done import training_done
 from ._meters import RunningMean, StopWatch

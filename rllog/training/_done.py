@@ -9,6 +9,14 @@ from .._store.folder import checkpoint_steps
 
 
 def training_done(run_dir: str | os.PathLike[str], total_steps: Any) -> bool:
-    """Whether the run's latest checkpoint is at or past `total_steps`. It loads nothing."""
+    """Tell whether a run has trained far enough, so that a restarted job can exit at once.
+
+    Args:
+        run_dir: The run's folder, such as "logs/ppo". It need not exist.
+        total_steps: The step at which training is complete.
+
+    Returns:
+        Whether `save_model` has left a checkpoint at or past that step. No checkpoint is loaded.
+    """
     goal = to_step(total_steps, "total_steps")
     return any(step >= goal for step in checkpoint_steps(Path(run_dir).expanduser()))

@@ -14,17 +14,24 @@ _ACCEPTED = "Pass a number, or an array or tensor of numbers."
 
 
 class RunningMean:
-    """The mean of all values since the last `reset`."""
+    """Averages values as they come, such as the losses between two log calls, without keeping them.
+
+    loss = RunningMean()
+    loss.update(1.0)
+    loss.update([2.0, 6.0])
+    loss.value  # 3.0
+    """
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
+        """Forget all values."""
         self._sum = self._rounded_off = 0.0
         self._count = 0
 
     def update(self, value: Any) -> None:
-        """Add a number, or each element of an array or tensor."""
+        """Add a number, or each element of an array or tensor of any shape."""
         count = 1
         if type(value) is not float:
             array = to_array(value, _ACCEPTED)
@@ -38,12 +45,13 @@ class RunningMean:
 
     @property
     def value(self) -> float:
-        """NaN while there are no values."""
+        """The mean of the values since the last `reset`, or NaN if there are none."""
         total = self._sum + self._rounded_off if math.isfinite(self._sum) else self._sum
         return total / self._count if self._count else math.nan
 
     @property
     def count(self) -> int:
+        """How many values were added since the last `reset`."""
         return self._count
 
     def __repr__(self) -> str:
@@ -58,9 +66,16 @@ class _Timing(NamedTuple):
 
 
 class StopWatch:
-    """Work per second. A counter is a number, or one number per worker.
+    """Measures work per second, such as environment steps, from a counter that you keep.
 
-    Workers' work is summed, or averaged with `average=True`.
+        watch = StopWatch()
+        watch.start(steps)
+        ...
+        rate, seconds = watch.stop(steps)
+
+    Args:
+        average: With a counter for each worker, give the mean rate of one worker. By default it
+            gives the rate of all workers together.
     """
 
     def __init__(self, average: bool = False) -> None:
@@ -68,10 +83,25 @@ class StopWatch:
         self._start: tuple[NDArray[np.float64], float] | None = None
 
     def start(self, count: Any = 0) -> None:
+        """Start timing.
+
+        Args:
+            count: The work done so far: a number, or one per worker as a list, array or tensor of
+                shape (workers,). A `multiprocessing.Value` can stand for a number.
+        """
         self._start = _read_counter(count), perf_counter()
 
     def stop(self, count: Any, duration: Any = None) -> _Timing:
-        """`(rate, seconds)` since `start`. A `duration` in seconds stands in for the clock."""
+        """Stop timing. Call `start` again before the next `stop`.
+
+        Args:
+            count: The same counter, or counters, as they stand now.
+            duration: The seconds that have passed, if you have measured them yourself.
+
+        Returns:
+            `(rate, seconds)`: the work per second since `start`, and the time that it took. The
+            rate is NaN if that time is 0.
+        """
         if self._start is None:
             raise RuntimeError("StopWatch.stop: call start first.")
         before, started = self._start

@@ -30,18 +30,23 @@ _OR_OFFLINE = "To log to files for now, pass offline=True."
 
 
 class CometLogger(BatchLogger):
-    """Sends a run to Comet. `experiment` is Comet's experiment.
+    """Sends a run to Comet. It is the backend of `set_adapter("comet", ...)`.
 
-    An option that is not given comes from Comet's own environment variable.
+    An option that is not given comes from Comet's own environment variable. `experiment` is
+    Comet's experiment.
 
     Args:
-        project: By default "rllog".
+        exp_name: The run's name.
+        log_dir: The folder that holds the runs.
+        project: The Comet project. If `COMET_PROJECT_NAME` is not set either, it is "rllog".
         workspace: The user or team that has the project.
         tags: One tag, or a list.
         offline: Write Comet's archive in the run's folder, and send nothing.
-        url: The address of a server of your own, as in COMET_URL_OVERRIDE.
-        experiment_key: The experiment to write. By default it is made from the run's id.
-        attach: Log into the experiment that `comet_ml.start` has opened, and leave it open.
+        url: The address of a server of your own, as in `COMET_URL_OVERRIDE`.
+        experiment_key: The experiment to write. By default the key is made from the run's id,
+            project and workspace.
+        attach: Log into the experiment that `comet_ml.start` has opened, and leave it open. Give
+            the other options to `comet_ml.start` then.
     """
 
     kinds = ("scalar", "hparams", "histogram", "video", "image", "text")

@@ -31,17 +31,22 @@ _SLOWEST_UPLOAD = 50_000  # Bytes a second.
 
 
 class MLflowLogger(BatchLogger):
-    """Logs to an MLflow server or database.
+    """Sends a run to an MLflow server or database. It is the backend of `set_adapter("mlflow")`.
+
+    `experiment` is the `MlflowClient`.
 
     Args:
-        project: The experiment's name. By default that of `MLFLOW_EXPERIMENT_NAME` or
-            `MLFLOW_EXPERIMENT_ID`, or else "rllog".
+        exp_name: The run's name.
+        log_dir: The folder that holds the runs.
+        project: The name of the MLflow experiment, which is created if it is missing. By default
+            it comes from `MLFLOW_EXPERIMENT_NAME` or `MLFLOW_EXPERIMENT_ID`, or is "rllog".
         experiment_id: An existing experiment, in place of `project`.
-        group: The value of the run's tag `group`.
-        tags: Names of tags, which get no value.
-        tracking_uri: By default `MLFLOW_TRACKING_URI`, or else the file `mlflow.db` in `log_dir`.
-        run_id: An existing run to log into. Its name and status are left alone.
-        attach: The same, for the run that `mlflow.start_run()` has opened.
+        group: Puts related runs together. It becomes the value of the run's tag `group`.
+        tags: One tag, or a list. Each becomes an MLflow tag with an empty value.
+        tracking_uri: The server or database. By default `MLFLOW_TRACKING_URI`, or else the file
+            `mlflow.db` in `log_dir`.
+        run_id: An existing MLflow run to log into. Its name and status are left alone.
+        attach: Log into the run that `mlflow.start_run()` has opened, and leave it open.
     """
 
     kinds = ("scalar", "hparams", "histogram", "video", "image", "text")

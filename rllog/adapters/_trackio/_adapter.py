@@ -23,17 +23,22 @@ _MOST_WAITING = 1000  # Rows.
 
 
 class TrackioLogger(BatchLogger):
-    """Logs to Trackio's directory on this machine, or to a Trackio server.
+    """Sends a run to Trackio. It is the backend of `set_adapter("trackio", ...)`.
+
+    Give at most one of `directory`, `server_url` and `space_id`. `experiment` is a `trackio.Run`.
 
     Args:
-        project: By default "rllog".
-        group: The run's group.
-        directory: By default `TRACKIO_DIR`, or else where Trackio itself keeps its data.
+        exp_name: The run's name.
+        log_dir: The folder that holds the runs.
+        project: The Trackio project, by default "rllog".
+        group: Puts related runs together, such as the seeds of one setting.
+        directory: Where the data is kept on this machine. By default `TRACKIO_DIR`, or else
+            Trackio's usual place.
         server_url: A server to log to instead. By default `TRACKIO_SERVER_URL`.
         space_id: An existing Hugging Face Space to log to instead. By default `TRACKIO_SPACE_ID`.
-        run_id: An existing run to log into.
-        run_name: That run's name, since Trackio stores it with every row.
-        attach: Log into the run that `trackio.init()` has opened, and never finish it.
+        run_id: An existing Trackio run to log into. It needs `run_name` too.
+        run_name: That run's name, which Trackio stores with every row.
+        attach: Log into the run that `trackio.init()` has opened, and leave it open.
     """
 
     kinds = ("scalar", "hparams", "histogram", "video", "image", "text")

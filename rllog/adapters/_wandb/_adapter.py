@@ -22,19 +22,23 @@ _OR_OFFLINE = "To log to files for now, pass offline=True."
 
 
 class WandbLogger(BatchLogger):
-    """Sends a run to Weights & Biases. `experiment` is the `wandb.Run`.
+    """Sends a run to Weights & Biases. It is the backend of `set_adapter("wandb", ...)`.
 
     An option that is not given comes from W&B's own environment variable or settings file.
+    `experiment` is the `wandb.Run`.
 
     Args:
-        project: By default "rllog".
+        exp_name: The run's name.
+        log_dir: The folder that holds the runs.
+        project: The W&B project. If W&B's settings name none either, it is "rllog".
         entity: The user or team that has the project.
         group: Puts related runs together, such as the seeds of one setting.
         tags: One tag, or a list.
         offline: Write W&B's files in the run's folder, and send nothing.
         base_url: The address of a server of your own.
         run_id: The W&B run to write. By default it has the id of the rllog run.
-        attach: Log into the run that `wandb.init` has opened, and leave it open.
+        attach: Log into the run that `wandb.init` has opened, and leave it open. Give the other
+            options to `wandb.init` then.
     """
 
     kinds = ("scalar", "hparams", "histogram", "video", "image", "text")

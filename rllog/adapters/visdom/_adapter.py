@@ -23,9 +23,23 @@ _CHECK_INTERVAL = 3.0
 
 
 class VisdomLogger(BatchLogger):
-    """One window per scalar name, with a trace per run. Other kinds get a pane per run and name.
+    """Shows a run on a Visdom server. It is the backend of `set_adapter("visdom", ...)`.
 
-    `experiment` is the official client for the same environment.
+    Each scalar name gets one window, with a trace per run. Every other kind of record gets a pane
+    per run and name. `experiment` is the official client for the same environment.
+
+    Args:
+        exp_name: The run's name, which labels its traces and panes.
+        log_dir: The folder that holds the runs.
+        host: The server's name or address, or a URL such as "https://example.org".
+        port: The server's port.
+        environment: The Visdom environment, or page, to draw in.
+        base_url: What the server was given as `-base_url`.
+        username: For a server that asks for a login.
+        password: Goes with `username`. It is never stored.
+        timeout: How many seconds to wait for each answer.
+        max_points: A longer trace is thinned to this many points. The CSV store keeps them all.
+        certificate: The PEM file of a server that has its own TLS certificate.
     """
 
     # All that the page should show is kept here, so that a server can be refilled at any time.
