@@ -15,8 +15,9 @@ from .._run import shutdown
 from .._run.opening import absolute, choose_backends
 from .._run.owner import Settings
 from .._run.run import Run
-from .._store.folder import SCALARS, event_files
+from .._store.folder import SCALARS, event_files, with_room
 from .._store.tables import TABLES
+from .._support.platform import name_fault
 from ..adapters._summary import SummaryMethods
 from ..adapters.tensorboard import TensorboardLogger
 from . import _wandb_sync
@@ -68,13 +69,15 @@ class SummaryWriter(SummaryMethods):
         )
         if "://" in str(folder):
             raise ValueError(f"SummaryWriter: {folder} is a URL. rllog writes to local folders.")
-        if os.sep in (filename_suffix or ""):
-            raise ValueError(f"SummaryWriter: filename_suffix can't hold {os.sep!r}.")
+        if filename_suffix and (fault := name_fault("x" + filename_suffix)):
+            raise ValueError(f"SummaryWriter: filename_suffix can't end a file's name: {fault}.")
         self.log_dir = self.logdir = os.fspath(folder)
         self.purge_step, self.filename_suffix = purge_step, filename_suffix
         self.max_queue, self.flush_secs = max_queue, flush_secs
         self.kwargs: dict[str, Any] = {}
-        self._opener = _Opener(absolute(folder), adapter, filename_suffix or "", write_to_disk)
+        self._opener = _Opener(
+            with_room(absolute(folder)), adapter, filename_suffix or "", write_to_disk
+        )
         super().__init__(self._opener.open_run, self.log_dir)
         if purge_step is not None:
             self._opener.purge(to_step(purge_step, "purge_step"))

@@ -14,6 +14,7 @@ from ..._store.folder import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, read_hp
 from ..._support.files import json_bytes, read_json, replacing
 from ..._support.locks import locked
 from ..._support.nested import flatten, printable, unused
+from ..._support.platform import name_fault
 
 THE_RUN = "."
 _RESERVED = {ABANDONED, CHECKPOINTS, MEDIA, "projector", "scalars"}
@@ -78,7 +79,8 @@ def _fingerprints(config: dict[str, Any]) -> dict[str, str]:
 def _folder_name(name: str) -> str:
     """One visible folder inside the run's, on any system."""
     safe = re.sub(r'[\\/:*?"<>|]+', "_", printable(name)).replace("tfevents", "tf_events")
-    return safe.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._ ")
+    safe = safe.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._ ")
+    return f"trial_{safe}" if safe and name_fault(safe) else safe
 
 
 def write_trial(folder: Path, name: str, drafts: Iterable[Draft]) -> None:
