@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._store.folder import ABANDONED, BOOKKEEPING
+from .._support.errors import warn
 from .._support.files import read_json, replacing, write_json
 from .._support.locks import locked
 from .._support.process import load
@@ -69,7 +70,11 @@ def follow_events(folder: Path) -> None:
             counts[_digest(name_of(kind, tag))] += count
     kept = [place for place in places if int(place[2]) < counts[place[1]]]
     if len(kept) < len(places):
-        _write_config(folder, kept)  # First, as one missing file breaks the tab for every run.
+        try:
+            _write_config(folder, kept)  # First, as one missing file breaks the tab for every run.
+        except ValueError as error:
+            warn(f"rllog: the projector still lists embeddings that were taken back: {error}")
+            return
         destination = folder / ABANDONED / f"{_FOLDER}-{os.urandom(4).hex()}"
         destination.mkdir(parents=True)
         for source in (folder / place[0] for place in places if place not in kept):
@@ -92,7 +97,10 @@ def _write_config(folder: Path, places: list[re.Match[str]]) -> None:
     config = load("tensorboard.plugins.projector.projector_config_pb2").ProjectorConfig()
     path = folder / _CONFIG
     with locked(folder / BOOKKEEPING / "projector.lock"):
-        text_format.Parse(path.read_bytes() if path.exists() else b"", config)
+        try:
+            text_format.Parse(path.read_bytes() if path.exists() else b"", config)
+        except text_format.ParseError as error:
+            raise ValueError(f"{path} can't be read ({error}). Mend or delete it.") from None
         theirs = [one for one in config.embeddings if not _OURS.match(one.tensor_path)]
         entries = (_entry(folder, place[0]) for place in places)
         ours = {entry["tensor_name"]: entry for entry in entries}

@@ -132,11 +132,11 @@ class EventWriter:
         self.file.flush()
         limits = {(kind, self.tags.of(kind, name)): n for (kind, name), n in counts.items()}
         cutting.keep_first(self.events, limits, self._suffix)
-        projector.follow_events(self.events.folder)
         self._layout = None
         self._plugins.clear()
         self.start_file()
         self.last_steps = self.events.last_steps()
+        projector.follow_events(self.events.folder)
 
     def purge_from(self, step: int) -> None:
         """Ask TensorBoard to hide earlier points from `step` on, where they can't be cut."""

@@ -107,6 +107,14 @@ def test_a_damaged_summary_costs_only_itself(warned):
     assert "the stored summary is damaged" in warned[0]
 
 
+def test_a_damaged_projector_config_does_not_stop_a_rewind(warned):
+    write_steps(range(2))
+    Path("run/projector_config.pbtxt").write_text("embeddings {")
+    write_steps([], purge_step=1)
+    assert both_scalars("run") == {"a": [(0, 0)]}
+    assert ["Mend or delete it" in message for message in warned] == [True]
+
+
 def test_a_worker_logs_each_kind_with_neither_torch_nor_tensorboardx():
     source = f"""
         import multiprocessing, sys
@@ -167,11 +175,11 @@ def test_charts_add_up_across_calls_attempts_and_rewinds(warned):
         writer.add_scalars("alone", {"alone": 1}, 1)
         writer.add_scalars("loss", {"train": 1}, 1)
         for step in range(2, 5):
-            writer.add_scalars("loss", {"val (1)": 1}, step)
+            writer.add_scalars("loss", {"val.1": 1, "blanks (the chart)": 1}, step)
         writer.add_scalars("late", {"a": 1, "b": 2}, 9)
     expected = {
         ("default", "band"): [("m", "low", "high")],
-        ("add_scalars", "loss"): ["loss/train$", r"loss/val\ \(1\)$"],
+        ("add_scalars", "loss"): ["loss/train$", r"loss/val\.1$"],
     }
     assert charts("run") == expected | {("add_scalars", "late"): ["late/a$", "late/b$"]}
     assert len(values_by_tag("run")[LAYOUT]) == 3
@@ -192,7 +200,7 @@ def test_a_chart_comes_back_after_a_rewind_and_does_not_grow_for_ever():
         for step in range(2, 200):
             run.experiment.add_scalars("loss", {f"episode {step}": 1}, step)
     assert len(values_by_tag(run.log_dir)[LAYOUT]) == 50
-    assert charts(run.log_dir)["add_scalars", "loss"][-1] == "loss/"
+    assert charts(run.log_dir)["add_scalars", "loss"][-1] == "loss/[^(]*$"
 
 
 def test_add_scalars_brings_no_warning_without_tensorboard(warned):

@@ -137,7 +137,7 @@ def shown_steps(server):
         server.get("plugin/custom_scalars/scalars", tag=tag, **where).json()["tag_to_events"]
         for tag in category["chart"][0]["multiline"]["tag"]
     ]
-    assert [list(line) for line in lines] == [["loss/train"], ["loss/val (1)"]]
+    assert [list(line) for line in lines] == [["loss/train"], ["loss/val set"]]
     return [
         *([one["step"] for one in points] for points in (sounds, curves, meshes[::3])),
         [int(one["tensorName"].removeprefix("states:")) for one in listed],
@@ -151,7 +151,7 @@ def test_what_only_tensorboard_shows_before_and_after_a_rewind(fast):
         with rllog.SummaryWriter("logs/run", purge_step=purge_step) as writer:
             for step in steps:
                 add_each_kind(writer, step)
-                writer.add_scalars("loss", {"train": 1, "val (1)": 2}, step)
+                writer.add_scalars("loss", {"train": 1, "val set": 2}, step)
             writer.add_scalar("last", 1, steps[-1])
         with TensorBoard("logs", fast).start() as server:
             assert shown_steps(server) == 5 * [expected]

@@ -56,18 +56,19 @@ class ScalarGroups:
     def new_chart(self, main_tag: str, points: Points) -> Summary | None:
         """The layout that draws `main_tag`'s names together, if these points bring a new one."""
         step, names = points.steps[0], points.names
-        if step <= self._last_steps.get(main_tag, step):
+        if step <= self._last_steps.get(names[0], step):
             self._forget_if_rewound()
-        self._last_steps[main_tag] = step
+        self._last_steps[names[0]] = step
         known = self._charted.setdefault(main_tag, {})
         if (before := len(known)) > _MAX_NAMED_LINES:
             return None
-        known.update(dict.fromkeys(names))
+        # TensorBoard takes a bracket for the start of the run's name, and then draws nothing.
+        known.update({name: None for name in names if "(" not in name})
         if len(known) in (before, 1):
             return None
         tags = [re.escape(name) + "$" for name in known]
         if len(known) > _MAX_NAMED_LINES:  # Names that keep coming would each need a layout.
-            tags = [re.escape(main_tag) + "/"]
+            tags = [re.escape(main_tag) + "/[^(]*$"]
         data = layouts.summary({layouts.GROUPS: {main_tag: (False, tags)}})
         return Summary(LAYOUT_TAG, step, points.times[0], data)
 
