@@ -94,7 +94,7 @@ class SummaryWriter(SummaryMethods):
     def __exit__(self, *exception: Any) -> None:
         self._opener.run.__exit__(*exception)
 
-    def _is_open(self) -> bool:
+    def _run_is_open(self) -> bool:
         return not self._opener.run._is_closed
 
 

@@ -25,6 +25,7 @@ Head = tuple[str, int, float]
 class WriterBase:
     """Turns a writer's calls into records of a logger."""
 
+    # Users subclass the writer, so no private name is one that they might choose, as `_step` is.
     # Defaults live here, since a writer out of an old pickle has only `_logger` and `_folder`.
     _quick_logger: RecordLogger | None = None
     """Where `add_scalar` can go without asking `_logger`."""
@@ -53,7 +54,7 @@ class WriterBase:
             A context manager that gives the writer.
         """
         before = self._default_step, self._default_time
-        step = before[0] if global_step is None else to_step(self._step(global_step))
+        step = before[0] if global_step is None else to_step(self._step_of_call(global_step))
         moment = before[1] if walltime is None else to_wall_time(walltime)
         self._default_step, self._default_time, self._quick_logger = step, moment, None
         try:
@@ -78,14 +79,14 @@ class WriterBase:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_quick_logger"}
 
-    def _step(self, global_step: Any) -> Any:
+    def _step_of_call(self, global_step: Any) -> Any:
         if global_step is None:
             return self._default_step or 0
         if isinstance(global_step, float | np.floating) and np.isfinite(global_step):
             return int(global_step)
         return global_step
 
-    def _when(self, walltime: float | None) -> float:
+    def _time_of_call(self, walltime: float | None) -> float:
         if walltime is not None:
             return to_wall_time(walltime)
         return time.time() if self._default_time is None else self._default_time
@@ -108,7 +109,7 @@ class WriterBase:
         logger, (tag, step, walltime) = self._logger(), call
         if logger._enabled():
             with as_peers_raise(), blaming(method, tag):
-                head = to_name(tag), to_step(self._step(step)), self._when(walltime)
+                head = to_name(tag), to_step(self._step_of_call(step)), self._time_of_call(walltime)
                 notice: Notice = logger._notice(method, head[0])
                 drafts = list(make(head, notice, *arguments))
             for draft in drafts:

@@ -63,7 +63,7 @@ class FileWriter:
                 event.summary, (event.step or None) if step is None else step, walltime
             )
         elif content == "graph_def":
-            self._writer._add(Graph, event.graph_def, self._writer._when(walltime))
+            self._writer._add(Graph, event.graph_def, self._writer._time_of_call(walltime))
         elif content not in (None, "file_version"):
             hint = ". To hide later steps, pass purge_step" if content == "session_log" else ""
             notice = self._writer._logger()._notice("add_event", content)
@@ -75,7 +75,7 @@ class FileWriter:
 
     def add_onnx_graph(self, graph: Any, walltime: float | None = None) -> None:
         """Log a `GraphDef` message, whatever it was made from."""
-        self._writer._add(Graph, graph.SerializeToString(), self._writer._when(walltime))
+        self._writer._add(Graph, graph.SerializeToString(), self._writer._time_of_call(walltime))
 
     add_openvino_graph = add_onnx_graph
 

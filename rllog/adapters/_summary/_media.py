@@ -17,16 +17,20 @@ from ._errors import Untraceable, as_peers_raise
 class MediaMethods(WriterBase):
     """Histograms, images, videos, text and graphs."""
 
-    _bins: Any = None
+    _own_default_bins: Any = None
 
     @property
     def default_bins(self) -> Any:
         """The edges that `bins="tensorflow"` stands for. They can be set."""
-        return _tensorflow_edges().tolist() if self._bins is None else self._bins
+        return (
+            _tensorflow_edges().tolist()
+            if self._own_default_bins is None
+            else self._own_default_bins
+        )
 
     @default_bins.setter
     def default_bins(self, edges: Any) -> None:
-        self._bins = edges
+        self._own_default_bins = edges
 
     def add_histogram(
         self,
@@ -43,13 +47,16 @@ class MediaMethods(WriterBase):
             bins: A count, rising edges, the name of one of NumPy's rules, or `"tensorflow"`.
             max_bins: The most bins. Unless `bins` is a smaller count, there are so many even ones.
         """
-        if self._bins is not None and isinstance(bins, str) and bins == "tensorflow":
-            bins = self._bins
+        if self._own_default_bins is not None and isinstance(bins, str) and bins == "tensorflow":
+            bins = self._own_default_bins
         if max_bins is not None and (isinstance(bins, str) or np.ndim(bins) or bins > max_bins):
             bins = max_bins
-        options = {"bins": bins, "walltime": self._default_time if walltime is None else walltime}
+        options: dict[str, Any] = {
+            "bins": bins,
+            "walltime": self._default_time if walltime is None else walltime,
+        }
         with as_peers_raise():
-            self._logger().log_histogram(tag, values, self._step(global_step), **options)
+            self._logger().log_histogram(tag, values, self._step_of_call(global_step), **options)
 
     def add_histogram_raw(
         self,
@@ -91,7 +98,7 @@ class MediaMethods(WriterBase):
             dataformats: A letter for each axis, from N, C, H and W.
         """
         notice = self._logger()._notice("image", tag)
-        step, now = self._step(global_step), self._when(walltime)
+        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
         self._add(calls.image, tag, img_tensor, step, now, notice, dataformats)
 
     def add_images(
@@ -167,15 +174,15 @@ class MediaMethods(WriterBase):
             dataformats: A letter for each axis, from N, T, C, H and W.
         """
         walltime = self._default_time if walltime is None else walltime
-        options = {"fps": fps, "walltime": walltime, "layout": dataformats}
+        options: dict[str, Any] = {"fps": fps, "walltime": walltime, "layout": dataformats}
         with as_peers_raise():
-            self._logger().log_video(tag, vid_tensor, self._step(global_step), **options)
+            self._logger().log_video(tag, vid_tensor, self._step_of_call(global_step), **options)
 
     def add_text(
         self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None
     ) -> None:
         """Log Markdown, under the name `tag/text_summary`."""
-        step, now = self._step(global_step), self._when(walltime)
+        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
         self._add(calls.text, f"{tag}/text_summary", text_string, step, now, True)
 
     def add_graph(
@@ -192,7 +199,7 @@ class MediaMethods(WriterBase):
             verbose: Unused.
             use_strict_trace: False lets the module return lists and dicts.
         """
-        self._add(_graph, model, input_to_model, self._when(None), use_strict_trace)
+        self._add(_graph, model, input_to_model, self._time_of_call(None), use_strict_trace)
 
 
 def _graph(model: Any, inputs: Any, now: float, strict: bool) -> Graph:

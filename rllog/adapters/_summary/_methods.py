@@ -34,22 +34,22 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
     @property
     def file_writer(self) -> FileWriter | None:
         """Takes TensorBoard's own messages, as in `add_summary`. None after `close`."""
-        return FileWriter(self) if self._is_open() else None
+        return FileWriter(self) if self._run_is_open() else None
 
     @property
     def all_writers(self) -> dict[str, FileWriter] | None:
         """`file_writer`, under the folder's path. None after `close`."""
-        return {self.get_logdir(): FileWriter(self)} if self._is_open() else None
+        return {self.get_logdir(): FileWriter(self)} if self._run_is_open() else None
 
     @property
     def scalar_dict(self) -> dict[str, list[list[Any]]]:
         """What `export_scalars_to_json` would write now."""
-        return self._groups().collect()
+        return self._get_scalar_groups().collect()
 
     @scalar_dict.setter
     def scalar_dict(self, points: dict[str, list[list[Any]]]) -> None:
-        self._groups().collect()
-        self._groups().exported = points
+        self._get_scalar_groups().collect()
+        self._get_scalar_groups().exported = points
 
     def add_scalar(
         self,
@@ -73,15 +73,15 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
             try:
                 if type(global_step) is int:
                     return logger.log_scalar(tag, scalar_value, global_step)
-                step = 0 if global_step is None else self._step(global_step)
+                step = 0 if global_step is None else self._step_of_call(global_step)
                 return logger.log_scalar(tag, scalar_value, step)
             except (TypeError, ValueError):
                 pass  # The run has been closed, or else the error comes again below.
-        self._add_scalar_slowly(tag, scalar_value, self._step(global_step), walltime)
+        self._add_scalar_slowly(tag, scalar_value, self._step_of_call(global_step), walltime)
 
     def _add_scalar_slowly(self, tag: str, value: Any, step: Any, walltime: float | None) -> None:
         if walltime is not None or self._default_time is not None:
-            self._add(calls.scalar, tag, value, step, self._when(walltime))
+            self._add(calls.scalar, tag, value, step, self._time_of_call(walltime))
             return
         logger = self._logger()
         if self._keeps_logger and self._default_step is None:
@@ -101,10 +101,10 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
         Args:
             tag_scalar_dict: A number for each key.
         """
-        logger, groups = self._logger(), self._groups()
+        logger, groups = self._logger(), self._get_scalar_groups()
         if not logger._enabled():
             return
-        step, now = self._step(global_step), self._when(walltime)
+        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
         with as_peers_raise():
             points = calls.metrics({main_tag: tag_scalar_dict}, step, now)
         groups.keep(points, global_step is not None or self._default_step is not None)
@@ -120,7 +120,7 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
             path: The file. It gets `{"<logdir>/<main_tag>/<key>": [[time, step, value], ...]}`.
         """
         Path(path).write_text(json.dumps(self.scalar_dict), encoding="utf-8")
-        self._groups().exported = {}
+        self._get_scalar_groups().exported = {}
 
     def add_hparams(
         self,
@@ -153,7 +153,7 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
             return
         # At step 0 they would make TensorBoard hide a curve of the same name.
         has_step = global_step is not None or self._default_step is not None
-        step, now = self._step(global_step) if has_step else None, self._when(None)
+        step, now = self._step_of_call(global_step) if has_step else None, self._time_of_call(None)
         with as_peers_raise():
             config, results = calls.hparams(hparam_dict, now), calls.metrics(metric_dict, step, now)
         folder, label = Path(logger.log_dir), str(run_name or name or "") or None
@@ -175,10 +175,10 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
         self._logger()
         return FileWriter(self)
 
-    def _is_open(self) -> bool:
+    def _run_is_open(self) -> bool:
         return True
 
-    def _groups(self) -> ScalarGroups:
+    def _get_scalar_groups(self) -> ScalarGroups:
         if self._scalar_groups is None:
             self._scalar_groups = ScalarGroups(self.get_logdir())
         return self._scalar_groups
