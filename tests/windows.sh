@@ -27,11 +27,11 @@ install() {
     }
 
     packages=$home/python/Lib/site-packages
-    # pip judges markers by the host, so what only Windows needs is named here. NumPy 2 calls
-    # functions that Wine 8 lacks.
+    # pip judges markers by the host, so what only Windows needs is named here. Later builds of
+    # pydantic need a library that Wine 8 lacks, and NumPy 2 was not tried on it.
     "$home/pip/bin/python" -m pip install --quiet --disable-pip-version-check \
         --target "$packages" --platform win_amd64 --python-version 3.11 \
-        --only-binary=:all: --no-compile "$root" pywin32 colorama "numpy<2" \
+        --only-binary=:all: --no-compile "$root" pywin32 colorama "numpy<2" "pydantic<2.7.2" \
         pytest pytest-timeout hypothesis
     # The installed metadata stays, for its entry points. The code is the working tree's.
     rm -r "$packages/rllog" "$packages/hydra_plugins"

@@ -2,7 +2,7 @@ import queue
 import threading
 
 import pytest
-from helpers import START_METHODS, FourMethods, both_scalars, python, script
+from helpers import START_METHODS, WINDOWS, FourMethods, both_scalars, python, script
 
 import rllog
 
@@ -41,7 +41,9 @@ def test_a_worker_killed_while_it_puts_does_not_hang_the_writer():
             worker.kill()
             rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
     """
-    assert "killed while it wrote to the queue" in python(script(source)).stderr
+    stderr = python(script(source)).stderr
+    # Windows takes a killed writer's message back whole, so there is no half to wait for.
+    assert WINDOWS or "killed while it wrote to the queue" in stderr
     assert both_scalars("logs/run") == {"a": [(0, 1)]}
 
 
