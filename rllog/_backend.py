@@ -6,14 +6,14 @@ import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
 
 from ._convert.ledger import Draft, Ledger
-from ._convert.records import KINDS, Hparams, Record
+from ._convert.records import COMMON_KINDS, Hparams, Record
 from ._logger import Logger
 from ._record_logger import RecordLogger
 from ._store.folder import check_exp_name
@@ -21,6 +21,7 @@ from ._support.process import at_fork
 from ._support.pulse import this_thread
 
 _Self = TypeVar("_Self", bound="BatchLogger")
+_PLURALS = {"text": "text", "hparams": "hparams", "summary": "TensorBoard summaries"}
 _instances: "weakref.WeakValueDictionary[int, BatchLogger]" = weakref.WeakValueDictionary()
 
 
@@ -38,7 +39,7 @@ class RunInfo:
     """Whether the run keeps the CSV store, from which a backend can be refilled."""
     logger: Logger
     """Where the backend can log something that all of the run's backends should get."""
-    catching_up: bool = False
+    _is_refilling: bool = field(default=False, init=False, repr=False)
     """True while the backend is being refilled, and so has only the start of the run."""
 
 
@@ -65,8 +66,8 @@ class BatchLogger(RecordLogger):
     `log_*` calls, and writes and flushes each before it returns.
     """
 
-    kinds: Collection[str] = KINDS.keys()
-    """The kinds of record that it takes. Each other kind gets one warning."""
+    kinds: Collection[str] = COMMON_KINDS
+    """The kinds of record that it takes: all but "summary" by default. Others get one warning."""
 
     max_batch: int = 8192
     """The most points that a block of scalars may have."""
@@ -233,7 +234,7 @@ class BatchLogger(RecordLogger):
 
     def _takes(self, record: Record) -> bool:
         if record.kind not in self.kinds:
-            self._lacks(record.kind if record.kind in ("text", "hparams") else f"{record.kind}s")
+            self._lacks(_PLURALS.get(record.kind, f"{record.kind}s"))
         return record.kind in self.kinds
 
     def _submit(self, draft: Draft) -> None:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from .._media import DEFAULT_FPS, Clip, Picture, Pixels
 from .._media.histogram import Binned, Bins, Distribution
 from .blocks import Scalars as Scalars
-from .record import KINDS as _EVERY_KIND
+from .record import KINDS as KINDS
 from .record import OVERHEAD_BYTES, read_only
 from .record import Record as Record
 from .tally import Tally
@@ -257,17 +257,5 @@ class Summary(Media):
         logger._lacks("TensorBoard summaries")
 
 
-class _Kinds(dict[str, type[Record]]):
-    """The kinds that have a `log_*` method, which a backend takes unless it says otherwise.
-
-    Looking a kind up finds the others too.
-    """
-
-    def __missing__(self, kind: str) -> type[Record]:
-        return _EVERY_KIND[kind]
-
-    def get(self, kind: str, default: type[Record]) -> type[Record]:  # type: ignore[override]
-        return _EVERY_KIND.get(kind, default)
-
-
-KINDS = _Kinds({kind: cls for kind, cls in _EVERY_KIND.items() if cls is not Summary})
+COMMON_KINDS = tuple(kind for kind in KINDS if kind != Summary.kind)
+"""Each has a `log_*` method. A backend gets any other kind only if it asks for it."""

@@ -114,7 +114,7 @@ class Follower:
         job.left = position.lacks(order.end, order.hparams)
         again_after = self._align(order)
         job.left = position.lacks(order.end, order.hparams)
-        self._run.catching_up = self._run.catching_up or job.left > 0
+        self._run._is_refilling = self._run._is_refilling or job.left > 0
         if order.hparams and position.config != digest(order.hparams):
             self.send([order.hparams], job)
         start = position.tally.counts.copy()
@@ -125,7 +125,7 @@ class Follower:
                 return
             self._refilling = False
         self._send_stored(order.edition, start, order.end.counts, None, job)
-        self._run.catching_up &= self._awaits_catch_up
+        self._run._is_refilling &= self._awaits_catch_up
         self._sender.flush_soon()
 
     def _align(self, order: CatchUp) -> int | None:

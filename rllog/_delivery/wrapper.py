@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from .._backend import BatchLogger, RunInfo
-from .._convert.records import KINDS, Record, Scalars
+from .._convert.records import COMMON_KINDS, Record, Scalars
 from .._convert.tally import Series
 from .._logger import Logger
 from .._record_logger import RecordLogger
@@ -16,8 +16,8 @@ _POINTS_PER_BATCH, _LONGEST_BATCH = 512, 0.05
 
 def as_batch_logger(logger: Logger) -> BatchLogger:
     if not isinstance(logger, BatchLogger):
-        return _Wrapper(logger, set(KINDS), None)
-    overridden = {kind for kind in KINDS if _overrides(logger, RecordLogger, f"log_{kind}")}
+        return _Wrapper(logger, set(COMMON_KINDS), None)
+    overridden = {kind for kind in COMMON_KINDS if _overrides(logger, RecordLogger, f"log_{kind}")}
     return _Wrapper(logger, overridden, logger) if overridden else logger
 
 

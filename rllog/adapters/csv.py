@@ -5,24 +5,32 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backend import BatchLogger, RunInfo
-from .._convert.records import Media
 from .._convert.scalars import to_step
 from .._store.folder import info_path
 from .._store.rewind import Plan
 from .._store.run_file import RunFile, read_info
 from .._store.store import Store
 from .._tfevents.cutting import rewind_folder
-from ..records import Histogram, Record
+from ..records import Record
+from ._encoding import encoding_of
 from ._keywords import warn_of_keywords
 
 __all__ = ["CSVLogger"]
 
 
 class CSVLogger(BatchLogger):
-    """Writes CSV tables, `hparams.json` and media files. `experiment` is their folder."""
+    """Writes a run as CSV tables, `hparams.json` and media files. `experiment` is their folder.
+
+    Built directly, it writes before each call returns. `set_adapter("csv", ...)` is much faster.
+
+    Args:
+        exp_name: The run's name. It writes to `log_dir/exp_name`, and adds to what is there.
+        log_dir: The folder that holds runs.
+    """
 
     kinds = frozenset({*BatchLogger.kinds, "summary"}) - {"graph"}
     local = True
+    max_batch = 65_536
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "csv_logs") -> None:
         super().__init__(exp_name, log_dir)
@@ -39,9 +47,7 @@ class CSVLogger(BatchLogger):
         self._store.open()
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
-        if isinstance(record, Histogram):
-            return lambda: record.counts
-        return record.as_file if isinstance(record, Media) else None
+        return encoding_of(record)
 
     def write(self, records: Sequence[Record]) -> None:
         for record in records:

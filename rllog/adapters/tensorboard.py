@@ -9,6 +9,7 @@ from .._convert.tally import Series
 from .._tfevents.tags import name_of
 from .._tfevents.writer import EventWriter
 from ..records import Histogram, Image, Record, Video
+from ._encoding import encoding_of
 from ._keywords import warn_of_keywords
 from ._summary import SummaryMethods
 
@@ -16,10 +17,19 @@ __all__ = ["TensorboardLogger"]
 
 
 class TensorboardLogger(BatchLogger):
-    """Writes event files. `experiment` has the `add_*` methods of torch's `SummaryWriter`."""
+    """Writes TensorBoard's event files. `experiment` has the `add_*` methods of `SummaryWriter`.
+
+    Built directly, it writes before each call returns. `set_adapter("tensorboard", ...)` is much
+    faster.
+
+    Args:
+        exp_name: The run's name. It writes to `log_dir/exp_name`, and adds to what is there.
+        log_dir: The folder that holds runs.
+    """
 
     kinds = frozenset({*BatchLogger.kinds, "summary"})
     local = True
+    max_batch = 65_536
     _shows_charts = True
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "tb_logs") -> None:
@@ -36,12 +46,9 @@ class TensorboardLogger(BatchLogger):
     def prepare(self, record: Record) -> Callable[[], object] | None:
         if not isinstance(record, Histogram | Image | Video):
             return None
-        self._writer.tags.of(
-            record.kind, record.name
-        )  # Tags are given out in the order of logging.
-        if isinstance(record, Histogram):
-            return lambda: record.counts
-        return record.as_gif if isinstance(record, Video) else record.as_file
+        # Tags are given out in the order of logging.
+        self._writer.tags.of(record.kind, record.name)
+        return record.as_gif if isinstance(record, Video) else encoding_of(record)
 
     def write(self, records: Sequence[Record]) -> None:
         for record in records:

@@ -160,7 +160,7 @@ class VisdomLogger(BatchLogger):
 
     def flush(self) -> None:
         if (
-            self._opened_run and self._opened_run.catching_up
+            self._opened_run and self._opened_run._is_refilling
         ):  # The page keeps what it has until we have all.
             return
         check_due = self._marker and time.monotonic() >= self._next_check
