@@ -1,5 +1,6 @@
 """What is stored of how an attempt started and ended, and what `rllog show` makes of it."""
 
+import io
 import json
 import os
 import shlex
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -21,11 +23,10 @@ from helpers import (
     script,
     wait_until,
 )
-from typer.testing import CliRunner
 
 import rllog
 from rllog._support.latch import Latch
-from rllog.cli._app import _app
+from rllog.cli import _show
 
 JOB = """
     import faulthandler, os, signal, sys, time, rllog
@@ -48,9 +49,9 @@ needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not insta
 
 
 def show(*runs):
-    result = CliRunner().invoke(_app, ["show", *map(str, runs)], catch_exceptions=False)
-    assert result.exit_code == 0
-    return result.stdout
+    with redirect_stdout(io.StringIO()) as printed:
+        _show.show(*map(Path, runs))
+    return printed.getvalue()
 
 
 def info(folder="logs/run"):

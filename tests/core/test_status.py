@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
-from helpers import csv_scalars, python, read_json, script, wait_until
+from helpers import csv_scalars, needs_posix, python, read_json, script, wait_until
 
 import rllog
 from rllog._store import heartbeat
@@ -120,6 +120,7 @@ def test_a_silent_run_of_the_first_release_lives_while_its_process_does(monkeypa
     assert status_of(RUN) == "killed"
 
 
+@needs_posix("sure way to delete a run that is open")
 def test_many_runs_share_one_heartbeat_that_leaves_nothing_behind():
     runs = [rllog.set_adapter("csv", f"run{number}") for number in range(4)]
     assert [thread.name for thread in threading.enumerate()].count("rllog-heartbeat") == 1
