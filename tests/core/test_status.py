@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
-from helpers import csv_scalars, needs_posix, python, read_json, script, wait_until
+from helpers import csv_scalars, python, read_json, script, wait_until
 
 import rllog
 from rllog._store import heartbeat
@@ -120,16 +120,15 @@ def test_a_silent_run_of_the_first_release_lives_while_its_process_does(monkeypa
     assert status_of(RUN) == "killed"
 
 
-@needs_posix("sure way to delete a run that is open")
 def test_many_runs_share_one_heartbeat_that_leaves_nothing_behind():
-    runs = [rllog.set_adapter("csv", f"run{number}") for number in range(4)]
+    runs = [rllog.set_adapter("csv", f"run{number}") for number in range(3)]
     assert [thread.name for thread in threading.enumerate()].count("rllog-heartbeat") == 1
     runs[0].close()
-    runs[1].flush()
-    shutil.rmtree(runs[1].log_dir)
+    (homeless := heartbeat.Heartbeat(Path("deleted"), 1)).start()
     heartbeat._beat_all()
-    assert sorted(path.parts[1] for path in Path("logs").rglob("heartbeat*")) == ["run2", "run3"]
-    assert not runs[1].log_dir.exists()
+    assert sorted(path.parts[1] for path in Path("logs").rglob("heartbeat*")) == ["run1", "run2"]
+    assert not Path("deleted").exists()
+    homeless.stop()
     for run in runs:
         run.close()
     assert not list(Path("logs").rglob("heartbeat*"))
