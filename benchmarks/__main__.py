@@ -15,6 +15,33 @@ from rich.console import Console
 ROOT = Path(__file__).parent.parent
 # Name: what is measured, where, at what size, and the sides with rllog first.
 COMPARISONS = {
+    "dict": (
+        "log_metrics, a dict of floats",
+        "common_calls.dicts",
+        100_000,
+        ["rllog", "expman-rs", "torch"],
+    ),
+    "arrays": (
+        "log_metrics, arrays of 1,000 steps",
+        "common_calls.arrays",
+        100_000,
+        ["rllog", "torch"],
+    ),
+    "float": ("log_scalar, a float", "common_calls.floats", 30_000, ["rllog", "torch"]),
+    "float32": ("add_scalar, np.float32", "common_calls.numpy_numbers", 30_000, ["rllog", "torch"]),
+    "tensor": ("add_scalar, a 0-d tensor", "common_calls.tensors", 30_000, ["rllog", "torch"]),
+    "array-of-one": (
+        "add_scalar, an array of one element",
+        "common_calls.arrays_of_one",
+        30_000,
+        ["rllog", "torch"],
+    ),
+    "open": (
+        "Opening and closing one more empty run",
+        "common_calls.empty_runs",
+        100,
+        ["rllog", "tensorboardX"],
+    ),
     "tensorboard": (
         "TensorBoard, 10 names per step",
         "scalars.ten_names",
@@ -71,6 +98,7 @@ COMPARISONS = {
         ["rllog", "pandas", "rllog, base install"],
     ),
     "compare": ("compare, 10 runs of 50,000 steps", "analysis.compare", 50_000, ["rllog"]),
+    "ls": ("rllog ls on 4 runs", "listing.ls", 1_000_000, ["1,000,000 rows each", "empty runs"]),
     "report": ("A report on 260 runs", "analysis.report", 260, ["rllog"]),
     "1M": ("1M scalars", "scalars.ten_names", 1_000_000, ["rllog"]),
     "10M": ("10M scalars", "scalars.ten_names", 10_000_000, ["rllog"]),

@@ -15,11 +15,11 @@ from .common import FOLDER, check_scalars, open_logger
 from .scalars import NAMES
 
 # torch's writer is so slow that fewer steps do. What a step costs it does not depend on them.
-_SHARE_FOR_TORCH = 10
+_STEPS_FOR_TORCH = 3000
 
 
 def _steps_and_values(side: str, steps: int) -> tuple[int, Any]:
-    steps //= _SHARE_FOR_TORCH if side == "torch" else 1
+    steps = _STEPS_FOR_TORCH if side == "torch" else steps
     return steps, np.random.default_rng(0).normal(size=(steps, len(NAMES)))
 
 
@@ -119,15 +119,16 @@ def empty_runs(side: str, count: int) -> dict[str, float]:
     """Wall time. The first run, which pays for the imports, is left out."""
     from tensorboardX import SummaryWriter
 
-    times = []
-    for number in range(count + 1):
-        start = perf_counter()
-        name = f"run{number}"
-        (
-            rllog.set_adapter("tensorboard", name)
-            if side == "rllog"
-            else SummaryWriter(f"logs/{name}")
-        ).close()
-        times.append(perf_counter() - start)
+    def open_and_close(name: str) -> None:
+        if side == "rllog":
+            rllog.set_adapter("tensorboard", name).close()
+        else:
+            SummaryWriter(f"logs/{name}").close()
+
+    open_and_close("first")
+    start = perf_counter()
+    for number in range(count):
+        open_and_close(f"run{number}")
+    seconds = perf_counter() - start
     assert len(rllog.read_runs("logs")) == count + 1
-    return {"ms": sum(times[1:]) / count * 1e3}
+    return {"ms": seconds / count * 1e3}
