@@ -13,6 +13,7 @@ from .._convert.tally import Series, Tally, by_kind, by_series
 from .._store.folder import BOOKKEEPING
 from .._support.files import read_json, replacing
 from .._support.locks import lock, unlock
+from .._support.platform import movable_opener
 from .._support.process import private_files
 
 
@@ -76,7 +77,7 @@ class PositionFile:
     def acquire(self) -> bool:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         # Not under `opening_files`, for which all runs would then wait on a disk that hangs.
-        file = open(self._path.with_suffix(".lock"), "ab", buffering=0)  # noqa: SIM115
+        file = open(self._path.with_suffix(".lock"), "ab", 0, opener=movable_opener)  # noqa: SIM115
         private_files.add(file)
         if lock(file, patience=0):
             self._lock_file = file
