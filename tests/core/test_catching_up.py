@@ -227,7 +227,7 @@ DYING = """
 @pytest.mark.parametrize("held_back", [0, 3])
 def test_a_kill_leaves_no_gap_and_doubles_at_most_the_last_batch(held_back):
     python(script(DYING), "kill", held_back, status=KILLED)
-    python(script(KILLED), "end", 0)
+    python(script(DYING), "end", 0)
     sent = [int(word) for word in Path("sent").read_text().split()]
     assert sorted(set(sent)) == list(range(65))
     assert all(sent.count(step) == 1 for step in range(20 if held_back else 30))
