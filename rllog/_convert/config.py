@@ -104,7 +104,9 @@ class _Reader:
             return self._read_leaf(value, path)
         value = objects.held_value(value)
         if self._end_of_object is not None and (
-            id(value) in self._owners or element_count(value) > _LONGEST_IN_OBJECT
+            id(value) in self._owners
+            or objects.is_left_unread(value)
+            or element_count(value) > _LONGEST_IN_OBJECT
         ):
             return self._read_leaf(opaque_name(value), path)
         if hasattr(type(value), "__array__") and not is_mapping(value):
@@ -160,7 +162,10 @@ class _Reader:
         if secrets.holds_secret(path[-_LONGEST_SECRET_ENDING:], leaf):
             self.secrets.add(str(leaf))
             return secrets.MASK
-        if type(leaf) is Opaque:
+        is_opaque = type(leaf) is Opaque
+        if isinstance(leaf, str) and self._end_of_object is not None:
+            leaf = secrets.mask_suspects(path[-_LONGEST_SECRET_ENDING:], leaf, self.secrets)
+        if is_opaque:
             leaf = to_utf8(leaf)
             self.opaque.append((path, leaf))
         return leaf
@@ -171,6 +176,8 @@ class _Reader:
             return None
         if objects.is_settings(value):
             found = self.read_items(value, objects.attributes(value).items(), path, depth)
+            if found and isinstance(value, type) and not objects.is_nested_class(value):
+                return {"_target_": name_of(value), **found}  # It may be chosen for its name.
             return found if found or objects.is_empty_section(value) else None
         if callable(value) or objects.has_own_text(value) or not objects.could_be_settings(value):
             return None

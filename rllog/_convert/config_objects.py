@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
@@ -63,7 +63,7 @@ def undeclared_items(value: Any) -> Items:
     return [
         (name, item)
         for name, item in attributes(value).items()
-        if name not in value.__dataclass_fields__ and not _is_nested_class(item)
+        if name not in value.__dataclass_fields__ and not is_nested_class(item)
     ]
 
 
@@ -122,7 +122,7 @@ def attributes(value: Any) -> dict[str, Any]:
             found |= {k: v for k, v in own.items() if _is_public(k) and k not in computed}
     # In `class Net: ...; net = Net()`, the class only declares what the instance holds.
     used = {id(type(item)) for item in found.values()}
-    return {k: v for k, v in found.items() if not (_is_nested_class(v) and id(v) in used)}
+    return {k: v for k, v in found.items() if not (is_nested_class(v) and id(v) in used)}
 
 
 def telling_attributes(value: Any) -> dict[str, Any]:
@@ -174,20 +174,35 @@ def is_settings(value: Any) -> bool:
     if "__call__" in methods:
         return False
     named_so = any(_CONFIG_NAME.search(base.__name__) for base in kind.__mro__)
-    is_section = _is_nested_class(kind) and "__init__" not in methods
+    is_section = is_nested_class(kind) and "__init__" not in methods
     if isinstance(value, type):
         if "__call__" in _methods(type(value)):  # A scalar type such as `jax.numpy.float32`.
             return False
         # Most classes in a config name something to be built, as `activation=ReLU` does.
-        has_sections = any(map(_is_nested_class, attributes(kind).values()))
+        has_sections = any(map(is_nested_class, attributes(kind).values()))
         return is_section or not methods or (named_so and has_sections)
-    # A class that prints itself may do so to hide a secret.
+    if has_own_text(value) and _hides_a_text(value):
+        return False
     does_more = has_own_text(value) or any(not name.startswith("_") for name in methods)
     return named_so or is_section or not does_more
 
 
+def _hides_a_text(value: Any) -> bool:
+    """A class that prints itself may do so to keep a secret out of logs."""
+    shown = str(value)
+    texts = (item for item in attributes(value).values() if isinstance(item, str))
+    return any(text not in shown and repr(text) not in shown for text in texts)
+
+
+def is_left_unread(value: Any) -> bool:
+    """Of what hangs from an object or a function: environment variables, and data sets."""
+    if value is os.environ or type(value) is dict:
+        return "PATH" in value
+    return isinstance(value, Sequence) and could_be_settings(value) and not is_omegaconf(value)
+
+
 def is_empty_section(value: object) -> bool:
-    return _is_nested_class(type(value)) and not vars(value) and not has_own_text(value)
+    return is_nested_class(type(value)) and not vars(value) and not has_own_text(value)
 
 
 def has_own_text(value: object) -> bool:
@@ -199,7 +214,7 @@ def _class_of(value: Any) -> type:
     return value if isinstance(value, type) else type(value)
 
 
-def _is_nested_class(value: object) -> bool:
+def is_nested_class(value: object) -> bool:
     if not issubclass(type(value), type):
         return False
     outer = getattr(value, "__qualname__", "").rpartition(".")[0]

@@ -141,15 +141,16 @@ class _CallWriter:
 
     def _simple(self, value: Any, name: str) -> str:
         leaf = to_leaf(value, self._reader) if is_simple(value) else str(opaque_name(value))
-        # Nobody chose to log what a function captures, so more names count than in a config.
-        if secrets.holds_secret("secret" if name.lower() in ("token", "key") else name, leaf):
+        if secrets.holds_secret(name, leaf):
             if is_simple(value):
                 self._reader.secrets.add(str(leaf))
             return secrets.MASK
-        if isinstance(leaf, str) and len(leaf) > _LONGEST_CAPTURED_TEXT:
+        if not isinstance(leaf, str):
+            return str(leaf)
+        if len(leaf) > _LONGEST_CAPTURED_TEXT:
             return self._opaque(value)
         # Not repr, whose escapes would hide a secret from the masking that follows.
-        return f"'{leaf}'" if isinstance(leaf, str) else str(leaf)
+        return f"'{secrets.mask_suspects(name, leaf, self._reader.secrets)}'"
 
     def _compound(self, value: Any, name: str, used: frozenset[Any]) -> str:
         if isinstance(value, ModuleType):
@@ -158,9 +159,11 @@ class _CallWriter:
             return f"numpy.{value.__name__}"
         if _is_function(value):
             return self._function(value)
+        if objects.is_left_unread(value):
+            return self._opaque(value)
         if objects.is_omegaconf(value):
             value = self._reader.read_apart(value)
-        if not hasattr(type(value), "__array__") and value is not os.environ:
+        if not hasattr(type(value), "__array__"):
             items = objects.declared_items(value)
             if items is None and objects.is_settings(value):
                 items = objects.attributes(value).items() or None
@@ -181,8 +184,9 @@ class _CallWriter:
             return self._opaque(value)
         if objects.has_own_text(value):
             text = _own_text(value)
-            is_telling = type(text) is str and len(text) <= _LONGEST_CAPTURED_TEXT
-            return text if is_telling else self._opaque(value)
+            if type(text) is Opaque or len(text) > _LONGEST_CAPTURED_TEXT:
+                return self._opaque(value)
+            return secrets.mask_suspects(name, text, self._reader.secrets)
         pairs = _those_used(objects.telling_attributes(value).items(), used)
         return self._call(name_of(type(value)), pairs) if pairs else self._opaque(value)
 

@@ -16,10 +16,13 @@ _ENDINGS = (
 _SHORTEST_INSIDE, _SHORTEST_WHOLE = 8, 6
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 _ANY_ENDING = "|".join(_ENDINGS).replace("_", "[-_]")
-_ASSIGNMENT = re.compile(
-    rf"""((?:{_ANY_ENDING})["']?\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}}\s)]+)""",
-    re.IGNORECASE,
-)
+_ASSIGNED = r"""["']?\s*[=:]\s*)("[^"]*"|'[^']*'|[^,}\s)]+)"""
+_ASSIGNMENT = re.compile(f"((?:{_ANY_ENDING}){_ASSIGNED}", re.IGNORECASE)
+_SUSPECT = "token|pwd|passphrase|credentials?|creds|auth|authorization|cookies?|webhook(?:_url)?"
+_SUSPECT_NAME = re.compile(f"(?:{_SUSPECT})$", re.IGNORECASE)
+_SUSPECT_ASSIGNMENT = re.compile(f"((?:{_SUSPECT}){_ASSIGNED}", re.IGNORECASE)
+_LONG_WORD = re.compile("[A-Za-z0-9]{24,}")
+_JUMBLED = re.compile(r"\d[A-Za-z]|\d{6}")
 
 
 def is_secret_key(key: str) -> bool:
@@ -31,6 +34,22 @@ def holds_secret(key: str, value: object) -> bool:
     if isinstance(value, str):
         return value not in ("", "???") and is_secret_key(key)
     return type(value) in (int, float) and key.lower().endswith(_PASSWORD_ENDINGS)
+
+
+def mask_suspects(name: str, text: str, known: set[str]) -> str:
+    """Mask what may be a credential in a text that nobody chose to log, such as an attribute.
+
+    It is a guess, so only what has both the name and the look of one is added to `known`.
+    """
+    is_jumbled = len(text) >= _SHORTEST_INSIDE and _JUMBLED.search(text)
+    # `key="observation"` and `pad_token="<pad>"` are settings.
+    is_named_so = _SUSPECT_NAME.search(name) or (is_jumbled and name.lower().endswith("key"))
+    if is_named_so and text[:1] not in "<[?":
+        if is_jumbled and len(text) >= 2 * _SHORTEST_INSIDE:
+            known.add(text)
+        return MASK
+    text = _SUSPECT_ASSIGNMENT.sub(rf"\g<1>{MASK}", text)
+    return _LONG_WORD.sub(lambda word: MASK if _JUMBLED.search(word[0]) else word[0], text)
 
 
 def from_environment() -> dict[str, str]:

@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 import threading
+from collections.abc import Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -272,6 +273,77 @@ def test_secrets_in_objects_and_functions_are_masked(warned, monkeypatch):
     assert len(warned) == 1
     assert "hunter" not in warned[0]
     assert read_json(run.log_dir, "hparams.json")["db"]["url"] == "db://me:***@host"
+
+
+@pytest.mark.parametrize(
+    "name, secret",
+    [
+        ("bot_token", "hunter"),
+        ("pwd", "hunter"),
+        ("wandb_key", "hunter2abc"),
+        ("headers", {"Authorization": "Bearer hunter"}),
+        ("url", "https://host/hooks/hunter3dE5fG7hI9jK1lM3nO5pQ7"),
+        ("url", "https://host/?token=hunter"),
+        ("variables", {"PATH": "/bin", "DATABASE": "hunter"}),
+    ],
+)
+def test_credentials_that_nobody_chose_to_log_are_masked(name, secret):
+    @dataclasses.dataclass
+    class Arguments:
+        lr: float = 0.1
+
+    holders = [Node(), Linear(0.1), Called(0.1), Arguments()]
+    for holder in holders:
+        setattr(holder, name, secret)
+    config = [*holders, *map(decay, holders), functools.partial(connect, **{name: secret})]
+    assert "hunter" not in str(text_of(config))
+    assert text_of(holders[-1])["lr"] == 0.1
+
+
+def test_an_object_that_prints_itself_keeps_its_secret():
+    class LoginConfig:
+        def __init__(self, shown):
+            self.user, self.phrase, self._shown = "me", "hunter", shown
+
+        def __repr__(self):
+            return f"Login(me, {self._shown})"
+
+    assert text_of(LoginConfig("...")) == "Login(me, ...)"
+    assert text_of(LoginConfig("hunter")) == {"user": "me", "phrase": "hunter"}
+    assert text_of(decay(LoginConfig("token=abc"))).endswith("(start=Login(me, token=***))")
+
+
+def test_settings_with_the_names_of_secrets_stay_and_mask_nothing_else():
+    pick = functools.partial(decay, key="observation", pad_token="<pad>", auth="disabled")
+    assert stored({"pick": pick, "input": "observation", "mode": "disabled"}) == {
+        "pick": f"functools.partial({HERE}.decay, auth='***', key='observation', "
+        f"pad_token='<pad>')",
+        "input": "observation",
+        "mode": "disabled",
+    }
+
+
+def test_a_data_set_in_an_object_is_not_loaded():
+    loaded = []
+
+    class Episodes(Sequence):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            loaded.append(index)
+            return range(3)[index]
+
+    assert text_of(Linear(Episodes())) == f"<{HERE}.Linear>"
+    assert loaded == []
+
+
+class Easy:
+    gravity = 1
+
+
+def test_a_class_of_only_attributes_keeps_its_name():
+    assert text_of(Easy) == {"_target_": f"{HERE}.Easy", "gravity": 1}
 
 
 def test_each_process_stores_the_same():
