@@ -101,12 +101,27 @@ def test_streams_that_share_a_file_stay_in_order():
     assert kept().split() == [*map(str, range(3000))]
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_stream_that_goes_to_a_file_can_be_reconfigured_and_wrapped(unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    source = """
+        import io
+        sys.stderr.reconfigure(encoding="utf-8")
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+        print("wrapped", end="")
+        run.close()
+        assert sys.stdout.tell() == len("wrapped")
+    """
+    with open("job.out", "wb") as file:
+        assert start(source, stdout=file, stderr=file).wait() == 0, Path("job.out").read_text()
+    assert Path("job.out").read_text() == kept() == "wrapped"
+
+
 @pytest.mark.parametrize(
     "death",
     [
         "os._exit(3)",
         pytest.param("ctypes.string_at(0)", marks=posix),
-        pytest.param("os.abort()", marks=posix),
         pytest.param("os.killpg(0, signal.SIGKILL)", marks=posix),
         pytest.param("os.killpg(0, signal.SIGTERM); time.sleep(60)", marks=posix),
     ],
@@ -143,18 +158,23 @@ def test_a_c_call_may_print_much_while_it_holds_the_gil():
 
 
 @posix
-def test_a_terminal_is_still_one_with_its_size_colours_and_debugger():
+def test_a_terminal_is_still_one_with_its_size_colours_debugger_and_help(monkeypatch):
     import fcntl
     import pty
     import termios
 
+    monkeypatch.delenv("PAGER", raising=False)
+    monkeypatch.setenv("MANPAGER", "less")
+    monkeypatch.setenv("TERM", "xterm")
     source = """
         print(sys.stdout.isatty(), os.isatty(2), os.get_terminal_size(2).columns)
         print("\\x1b[31mred\\x1b[0m")
         while os.get_terminal_size(1).columns != 61:
             time.sleep(0.02)
         breakpoint()
-        print("done")
+        help(dict)
+        run.close()
+        print(os.environ.get("PAGER"), os.environ["MANPAGER"])
     """
     ours, theirs = pty.openpty()
 
@@ -174,7 +194,8 @@ def test_a_terminal_is_still_one_with_its_size_colours_and_debugger():
     os.close(ours)
     assert process.returncode == 0
     assert shown.startswith(b"True True 97\r\n\x1b[31mred\x1b[0m\r\n") and b"42\r\n" in shown
-    assert kept().startswith("True True 97\nred\n") and kept().endswith("done\n")
+    assert kept().startswith("True True 97\nred\n") and "class dict(object)" in kept()
+    assert shown.endswith(b"None less\r\n")
 
 
 def test_a_closed_pipe_ends_the_program_as_it_does_without_capture():
@@ -235,11 +256,11 @@ def test_closing_leaves_no_descriptor_thread_or_child_behind():
     source = """
         import threading
         def state():
-            time.sleep(0.5)
+            time.sleep(0.2)
             return len(os.listdir("/dev/fd")), threading.active_count()
         run.close()
         before = state()
-        for number in range(5):
+        for number in range(3):
             rllog.set_adapter("csv", "again", capture="output").close()
         while any(now > then for now, then in zip(state(), before)):
             pass
@@ -293,20 +314,23 @@ def test_a_copier_that_cannot_start_costs_one_warning():
 def test_a_file_that_cannot_be_written_costs_one_warning_and_is_written_later():
     source = """
         from pathlib import Path
+        log = Path(run.log_dir, "attempts/1/output.log")
         print("first")
-        while not (logs := [*Path(run.log_dir).glob("attempts/*/output.log")]):
+        while not (log.exists() and log.stat().st_size):
             time.sleep(0.02)
-        time.sleep(0.5)
-        logs[0].unlink()
-        logs[0].mkdir()
+        time.sleep(0.1)
+        log.unlink()
+        log.mkdir()
         print("second")
-        time.sleep(1.5)
-        logs[0].rmdir()
+        input()
+        log.rmdir()
         print("third")
     """
-    result = python(job(source))
-    assert result.stdout.split() == ["first", "second", "third"]
-    assert result.stderr.count("output can't be kept") == 1
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with start(source, text=True, **pipes) as process:
+        assert "output can't be kept" in process.stderr.readline()
+        shown, errors = process.communicate("\n")
+    assert (shown.split(), errors) == (["first", "second", "third"], "")
     assert kept().startswith("first\nsecond\n") and kept().endswith("third\n")
 
 

@@ -39,7 +39,7 @@ class Redirection:
     def __init__(self) -> None:
         self.is_active = False
         self._routes: list[_Route] = []
-        self._undoings: list[Callable[[], None]] = []
+        self._undoings: list[Callable[[], object]] = []
         _fill_closed_descriptors()
         try:
             self._plan_routes()
@@ -81,6 +81,9 @@ class Redirection:
         streams.flush_streams()
         self.is_active = True
         self._undoings.append(streams.buffer_by_line())
+        self._undoings += map(streams.keep_position, (sys.__stdout__, sys.__stderr__))
+        if any(2 in route.originals and route.stand_in.isatty() for route in self._routes):
+            self._undoings.append(streams.page_without_keys())
         self._undoings += [streams.tap(s, self._routes[-1].stand_in) for s in self._tapped]
         for route in self._routes:
             for number in route.originals:

@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -39,6 +40,33 @@ def buffer_by_line() -> Callable[[], None]:
     if not is_unbuffered and (c_stdout := _c_stdout()):
         ctypes.CDLL(None).setvbuf(c_stdout, None, _LINE_BUFFERED, ctypes.c_size_t(0))
     return lambda: set_to(False)
+
+
+def keep_position(stream: Any) -> Callable[[], object]:
+    """Have a file's `tell` go on answering once a pipe has taken its place. Returns the undoing.
+
+    Python remembers that it could seek there, and asks when the stream is wrapped or reconfigured.
+    """
+    with suppress(AttributeError, OSError, ValueError):
+        raw = getattr(stream.buffer, "raw", stream.buffer)
+        position = raw.tell()
+        raw.tell = lambda: position
+        return lambda: vars(raw).pop("tell", None)
+    return lambda: None
+
+
+def page_without_keys() -> Callable[[], None]:
+    """`less` waits for keys on stderr's stand-in, so `help()` would hang. Returns the undoing."""
+    earlier = {name: os.environ.get(name) for name in ("PAGER", "MANPAGER")}
+    os.environ.update(dict.fromkeys(earlier, "cat"))
+
+    def undo() -> None:
+        for name, value in earlier.items():
+            if os.environ.get(name) == "cat":
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
+
+    return undo
 
 
 def _c_stdout() -> ctypes.c_void_p | None:
