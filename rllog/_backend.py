@@ -27,18 +27,23 @@ _instances: "weakref.WeakValueDictionary[int, BatchLogger]" = weakref.WeakValueD
 
 @dataclass
 class RunInfo:
-    """What a `BatchLogger` is told of the run that it writes."""
+    """What a `BatchLogger` is told, in `open`, of the run that it writes.
+
+    Attributes:
+        id: 16 random hex digits, which stay the same when the run is resumed or moved.
+        name: The run's `exp_name`.
+        folder: The run's own folder.
+        resumed: Whether the run was begun earlier, so that the backend may have part of it.
+        has_store: Whether the run keeps its CSV store, from which a backend can be refilled.
+        logger: The run itself. What the backend logs to it goes to all of the run's backends.
+    """
 
     id: str
-    """16 random hex digits, which stay the same when the run is resumed or its folder is moved."""
     name: str
     folder: Path
     resumed: bool
-    """Whether the run was begun earlier, so that the backend may have part of it."""
     has_store: bool
-    """Whether the run keeps the CSV store, from which a backend can be refilled."""
     logger: Logger
-    """Where the backend can log something that all of the run's backends should get."""
     _is_refilling: bool = field(default=False, init=False, repr=False)
     """True while the backend is being refilled, and so has only the start of the run."""
 
@@ -47,6 +52,7 @@ class Refused(Exception):
     """Raised by a backend for what it will never take, so that rllog counts it and goes on.
 
     Args:
+        message: Why. The user sees it in a warning.
         count: How many records were refused, if the backend has kept the others. Without it, none
             were kept, and rllog tries a block of scalars again in parts to find the bad points.
         final: The backend can take nothing more, as with a wrong key. rllog closes it, and a
@@ -59,33 +65,37 @@ class Refused(Exception):
 
 
 class BatchLogger(RecordLogger):
-    """A backend that is given records in batches. `write` is the only method that it needs.
+    """The base of a backend that takes many values at once, as one that talks to a server should.
 
-    Under `set_adapter` it is built, called and closed on one thread. From any method, an `OSError`
-    means "try again", and any other error means "refused". Built directly, it takes the usual
-    `log_*` calls, and writes and flushes each before it returns.
+    Define `write`; the other methods are optional. Under `set_adapter` it is built, called and
+    closed on one thread. From any method, an `OSError` means "try again", and any other error
+    means "refused". Built directly, it takes the usual `log_*` calls, and writes and flushes each
+    before it returns.
+
+    Args:
+        exp_name: The run's name.
+        log_dir: The folder that holds runs.
+
+    Attributes:
+        kinds: The kinds of record that it takes: all but "summary" by default. Each other kind
+            gets one warning.
+        max_batch: The most points that one `Scalars` record may have.
+        local: Whether it writes files on this machine. It is then flushed within moments instead
+            of once a second, and the run's `flush()` and `close()` raise if it is failing.
+        flush_when_idle: Whether `flush` is to be called even while nothing is logged.
+        catches_up: False for a live display, which wants only what is logged from now on.
+        destination: The constructor's options that say where it sends. They are stored, so never
+            include a credential. rllog counts what each destination has been sent, and
+            `rllog sync` builds the backend again from them. A `group` or `tags` among them only
+            labels the run, and may change.
     """
 
     kinds: Collection[str] = COMMON_KINDS
-    """The kinds of record that it takes: all but "summary" by default. Others get one warning."""
-
     max_batch: int = 8192
-    """The most points that a block of scalars may have."""
-
     local: bool = False
-    """Whether it writes files on this machine. It is then flushed within moments instead of once a
-    second, and `flush()` and `close()` of the run raise if it is failing."""
-
     flush_when_idle: bool = False
-    """Whether `flush` is to be called even while nothing is logged."""
-
     catches_up: bool = True
-    """False for a live display, which wants only what is logged from now on."""
-
     destination: Mapping[str, Any] = MappingProxyType({})
-    """The constructor's options that say where it sends, and never a credential. Each destination
-    has its own position, and `rllog sync` builds the backend again from these. A `group` or `tags`
-    among them only labels the run, and may change."""
 
     # In these a wrapped `Logger` differs.
     _skips_repeated_steps = True
@@ -109,45 +119,68 @@ class BatchLogger(RecordLogger):
         super().__init__(check_exp_name(exp_name), log_dir)
 
     def open(self, run: RunInfo) -> None:
-        """Called before the first `write`. Connect here, since training does not wait for it."""
+        """Get ready for the first `write`. Connect here: unless `local`, training does not wait.
+
+        Args:
+            run: The run's id, name and folder, and whether it is being resumed.
+        """
 
     @abstractmethod
     def write(self, records: Sequence[Record]) -> None:
-        """Take all of `records`, or raise having taken none. It may buffer them until `flush`."""
+        """Store or send records, or buffer them until `flush`.
+
+        Take all of them, or raise having taken none, so that trying again doubles nothing.
+
+        Args:
+            records: Of the types in `rllog.records`. Those of one kind and name come in order.
+        """
 
     def flush(self) -> None:
         """Deliver what `write` has buffered. Only then does it count as delivered."""
 
     def finish(self, status: str) -> None:
-        """Called last, after a flush, with "finished" or "failed".
+        """End the backend's part in the run. It is called last, after a flush, and only once.
 
-        If the run goes on without this backend, as when `rllog sync` ends, it is "running".
+        Args:
+            status: "finished" or "failed". "running" if the run goes on without this backend, as
+                when `rllog sync` ends.
         """
 
     def unconfirmed(self) -> int | None:
-        """How many of the latest records are not safe yet. None means those since the last flush.
+        """Say how many of the latest records could still be lost.
 
-        Override it if records can still be lost after `flush`. Each scalar counts as one.
+        Override it if records are not yet safe when `flush` returns.
+
+        Returns:
+            That number, with each scalar point as one. None means all since the last flush.
         """
         return 0 if type(self).flush is BatchLogger.flush else None
 
     def position(self) -> Mapping[tuple[str, str], int] | None:
-        """How many records it holds of each `(kind, name)`, if it can say.
+        """Say how much of the run the backend holds, so that nothing is sent twice after a kill.
 
-        Without this rllog keeps count, and after a kill may send the last second's records twice.
+        Returns:
+            The number of records by `(kind, name)`, such as `{("scalar", "loss"): 1200}`, without
+            hparams. Or None: rllog then keeps count, and a kill may double the last second.
         """
         return None
 
     def keep_first(self, counts: Mapping[tuple[str, str], int]) -> bool:
-        """Follow a rewind: of each `(kind, name)`, keep the first so many records, or fewer.
+        """Take back records by count, when the run goes back to a checkpoint.
 
-        A series that is not listed keeps none. Returns whether it did. If it keeps fewer,
-        `position` must say so. A backend that can only delete by step overrides `rewind` instead.
+        A backend that can only delete by step overrides `rewind` instead.
+
+        Args:
+            counts: How many of its first records to keep, by `(kind, name)`. Keep none of one that
+                is not listed. You may keep fewer, if `position` then says so.
+
+        Returns:
+            True if it has done so. False, the default, means that it can't.
         """
         return False
 
     def rewind(self, step: Any) -> None:
-        """Take back every point after `step`."""
+        """Take back every point after `step`. Unless you override this, it only warns."""
         self._warn_once(
             "rewind",
             f"rllog: {type(self).__name__} can't take points back, so it keeps those it has. It is "
@@ -155,14 +188,28 @@ class BatchLogger(RecordLogger):
         )
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
-        """For a video or another large record: slow work to do on another thread before `write`.
+        """Move slow work on a record, such as encoding a video, to another thread.
 
-        Meanwhile records of other kinds go on being written.
+        Records of other kinds go on being written meanwhile.
+
+        Args:
+            record: A video or another large record, which `write` is about to get.
+
+        Returns:
+            A function to call before that, such as `record.as_file`, or None.
         """
         return None
 
     def last_step(self, kind: str, name: str) -> int | None:
-        """The step that a direct call with `step=None` counts on from."""
+        """Say where a direct call with `step=None` counts on from.
+
+        Args:
+            kind: Such as "scalar" or "video".
+            name: What it was logged as.
+
+        Returns:
+            The last step that the backend holds of that kind and name, or None if it has none.
+        """
         return self._last_steps.get((kind, name))
 
     def report_progress(self) -> None:

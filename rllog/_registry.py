@@ -26,6 +26,7 @@ class Choice:
 
     @classmethod
     def named(cls, name: str, options: Mapping[str, Any] | None = None) -> "Choice":
+        """The adapter that is registered or installed under `name`."""
         return cls(ALIASES.get(name, name), find_adapter(name), options or {})
 
     @property
@@ -34,15 +35,18 @@ class Choice:
         return not isinstance(self.source, Logger) and self.label != self.source.__name__
 
     def build(self, exp_name: str, log_dir: str) -> Logger:
+        """The backend: a new one of the class, or the instance that was given."""
         if isinstance(self.source, Logger):
             return self.source
         return self.source(exp_name, log_dir, **self.options)
 
     def takes(self, option: str) -> bool:
+        """Whether the backend's constructor accepts this keyword."""
         known = [] if isinstance(self.source, Logger) else _option_names(self.source)
         return known is None or option in known
 
     def check_options(self) -> None:
+        """Raise a `TypeError` for an option that the constructor does not accept."""
         if not self.options:
             return
         if isinstance(self.source, Logger):
@@ -62,14 +66,23 @@ def _option_names(cls: type[Logger]) -> list[str] | None:
 
 
 def register_adapter(name: str, cls: type[Logger]) -> None:
-    """Make `cls` available under `name` in this process. It wins over an installed one."""
+    """Give your own backend a name that `set_adapter` takes, in this process.
+
+    Args:
+        name: Such as "sqlite". It wins over an installed adapter of the same name.
+        cls: A subclass of `Logger` or `BatchLogger`.
+    """
     if not (isinstance(name, str) and name):
         raise TypeError(f"register_adapter: the name is {describe(name)}. Pass a string.")
     _registered[name] = check_class(cls)
 
 
 def available_adapters() -> dict[str, str | None]:
-    """Every adapter's name, with the reason why it can't be loaded, or None if it can."""
+    """List the adapters that are built in, installed or registered. This imports each of them.
+
+    Returns:
+        Each name, with None if the adapter can be loaded, or else the reason why it can't.
+    """
     problems: dict[str, str | None] = {}
     for name in sorted(adapter_names()):
         try:
@@ -81,10 +94,12 @@ def available_adapters() -> dict[str, str | None]:
 
 
 def adapter_names() -> set[str]:
+    """The names of all adapters, without importing any."""
     return {*_registered, *(claim.name for claim in entry_points_of(_GROUP, afresh=True))}
 
 
 def find_adapter(name: str) -> type[Logger]:
+    """Import an adapter's class. An unknown name is a `KeyError`, a broken one an `ImportError`."""
     if name in _registered:
         return _registered[name]
     if not (claims := _claims(name) or _claims(name, afresh=True)):
@@ -108,6 +123,7 @@ def _claims(name: str, afresh: bool = False) -> list[EntryPoint]:
 
 
 def check_class(cls: object) -> type[Logger]:
+    """Return `cls` if it is a `Logger` subclass that can be built, or else raise a `TypeError`."""
     if not (isinstance(cls, type) and issubclass(cls, Logger)):
         raise TypeError(f"An adapter must be a subclass of rllog.Logger, and {cls!r} is not.")
     if inspect.isabstract(cls):

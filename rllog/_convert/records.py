@@ -40,7 +40,13 @@ class Entry(Record):
 
 @dataclass(frozen=True, eq=False)
 class Histogram(Entry):
-    """A distribution: its values, and their bins. These are worked out once for all backends."""
+    """What `log_histogram` logged: the values, and their bins. All backends share one binning.
+
+    Attributes:
+        name: What it was logged as.
+        step: The step that it was logged at.
+        wall_time: When, in seconds since 1970.
+    """
 
     kind = "histogram"
     _source: NDArray[Any] | Binned = field(repr=False)
@@ -53,32 +59,41 @@ class Histogram(Entry):
 
     @property
     def values(self) -> NDArray[np.float64]:
-        """Flat and finite. Read back from the store, the centres of the bins stand in for them."""
+        """The numbers, all finite, as `float64` of shape `(n,)`.
+
+        The store keeps only bins. So in a record that was read from there, each value is the centre
+        of its bin.
+        """
         return self._distribution.values()
 
     @property
     def edges(self) -> list[float]:
-        """Rising, and one more than there are `counts`."""
+        """The borders of the bins, rising. There is one more of them than of `counts`."""
         return list(self._binned.edges)
 
     @property
     def counts(self) -> list[int]:
+        """How many values are in each bin."""
         return list(self._binned.counts)
 
     @property
     def min(self) -> float:
+        """The lowest value."""
         return self._binned.min
 
     @property
     def max(self) -> float:
+        """The highest value."""
         return self._binned.max
 
     @property
     def sum(self) -> float:
+        """The sum of the values."""
         return self._binned.sum
 
     @property
     def sum_squares(self) -> float:
+        """The sum of the squares of the values."""
         return self._binned.sum_squares
 
     @property
@@ -118,7 +133,13 @@ class Media(Entry):
 
 @dataclass(frozen=True, eq=False)
 class Video(Media):
-    """A clip. Each encoding is made on first use, once for all backends."""
+    """What `log_video` logged. Each encoding is made on first use, once for all backends.
+
+    Attributes:
+        name: What it was logged as.
+        step: The step that it was logged at.
+        wall_time: When, in seconds since 1970.
+    """
 
     kind = "video"
     _source: Pixels | bytes = field(repr=False)
@@ -132,11 +153,12 @@ class Video(Media):
 
     @property
     def frames(self) -> Pixels:
-        """`uint8`, of shape `(T, H, W, 3)`."""
+        """The clip, as a read-only `uint8` array of shape `(T, H, W, 3)`."""
         return read_only(self._clip.decoded()[0])
 
     @property
     def fps(self) -> float:
+        """Frames per second."""
         return self._clip.decoded()[1]
 
     @property
@@ -145,10 +167,11 @@ class Video(Media):
         return copy.deepcopy(self._options)
 
     def as_file(self) -> tuple[bytes, str]:
-        """An MP4 and `"mp4"` where the `video` extra is installed, else a GIF and `"gif"`."""
+        """The clip as `(bytes, "mp4")`, or as `(bytes, "gif")` without the `video` extra."""
         return self._clip.as_file()
 
     def as_gif(self) -> bytes:
+        """The clip as the bytes of a GIF."""
         return self._clip.as_gif()
 
     def _log_to(self, logger: Any) -> None:
@@ -161,7 +184,13 @@ class Video(Media):
 
 @dataclass(frozen=True, eq=False)
 class Image(Media):
-    """A picture. `as_file` gives a PNG."""
+    """What `log_image` logged.
+
+    Attributes:
+        name: What it was logged as.
+        step: The step that it was logged at.
+        wall_time: When, in seconds since 1970.
+    """
 
     kind = "image"
     _source: Pixels | bytes = field(repr=False)
@@ -172,10 +201,11 @@ class Image(Media):
 
     @property
     def pixels(self) -> Pixels:
-        """`uint8`, of shape `(H, W, 3)`."""
+        """The picture, as a read-only `uint8` array of shape `(H, W, 3)`."""
         return read_only(self._picture.pixels())
 
     def as_file(self) -> tuple[bytes, str]:
+        """The picture as `(bytes, "png")`."""
         return self._picture.as_png(), "png"
 
     def _log_to(self, logger: Any) -> None:
@@ -184,13 +214,22 @@ class Image(Media):
 
 @dataclass(frozen=True, eq=False)
 class Text(Media):
-    """Text, to be shown as it is unless it is `markdown`, as that of `add_text` is."""
+    """What `log_text`, or `add_text` of a `SummaryWriter`, logged.
+
+    Attributes:
+        name: What it was logged as.
+        step: The step that it was logged at.
+        wall_time: When, in seconds since 1970.
+        text: The text.
+        markdown: True for that of `add_text`. Any other is to be shown as it is.
+    """
 
     kind = "text"
     text: str
     markdown: bool = False
 
     def as_file(self) -> tuple[bytes, str]:
+        """The text in UTF-8, as `(bytes, "txt")`, or `(bytes, "md")` if it is Markdown."""
         return self.text.encode(), "md" if self.markdown else "txt"
 
     @classmethod
@@ -203,7 +242,7 @@ class Text(Media):
 
 @dataclass(frozen=True, eq=False)
 class Hparams(Record):
-    """The run's whole config so far. Each such record replaces the one before."""
+    """The run's whole config so far, in `config`. Each such record replaces the one before."""
 
     kind = "hparams"
     _config: dict[str, Any]
@@ -222,11 +261,15 @@ class Hparams(Record):
 
 @dataclass(frozen=True, eq=False)
 class Graph(Record):
-    """The graph of a torch module. The store does not keep it."""
+    """What `log_graph` logged: the graph of a torch module. The store does not keep it.
+
+    Attributes:
+        definition: A serialized `GraphDef`.
+        wall_time: When it was logged, in seconds since 1970.
+    """
 
     kind = "graph"
     definition: bytes = field(repr=False)
-    """A serialized `GraphDef`."""
     wall_time: float
     _model: tuple[Any, Any] | None = field(default=None, repr=False, metadata={"local": True})
     """The model and its inputs, which only the process that logged them has."""
@@ -243,14 +286,19 @@ class Summary(Media):
     """What only TensorBoard shows, such as audio, a PR curve, a mesh or an embedding.
 
     `SummaryWriter` makes these. A backend gets them only if its `kinds` has `"summary"`.
+
+    Attributes:
+        name: What it was logged as.
+        step: The step that it was logged at.
+        wall_time: When, in seconds since 1970.
+        data: A serialized `Summary` message of TensorBoard, with one value.
     """
 
     kind = "summary"
     data: bytes = field(repr=False)
-    """A serialized `Summary` message of TensorBoard, with one value."""
 
     def as_file(self) -> tuple[bytes, str]:
-        """`data`, and `"pb"`."""
+        """The message as `(data, "pb")`."""
         return self.data, "pb"
 
     def _log_to(self, logger: Any) -> None:

@@ -9,7 +9,11 @@ from .run import Run, open_runs
 
 
 def current() -> Run:
-    """The newest open run."""
+    """Return the newest open run, for code that was not handed one.
+
+    Raises:
+        RuntimeError: No run is open.
+    """
     if not open_runs:
         raise RuntimeError(
             "No run is open. Call rllog.set_adapter(adapter, exp_name) or "
@@ -19,35 +23,63 @@ def current() -> Run:
 
 
 def set_experiment_name(name: str) -> Run:
-    """Start a CSV-only run in `logs/<name>_<timestamp>`."""
+    """Open a run that writes only CSV, in `logs/<name>_<timestamp>`.
+
+    Returns:
+        The run. It is now the `current()` one, which `log_metric` and the like log to.
+    """
     return set_adapter("csv", name, timestamp=True)
 
 
 def log_metric(name: str, value: Any, step: Any = None) -> None:
-    """`log_scalar` on the current run."""
+    """Log one number to the current run, as its `log_scalar` does.
+
+    Args:
+        name: Any text.
+        value: A number, a bool, or an array or tensor of one element.
+        step: A whole number. None means this name's last step plus one, starting at 0.
+    """
     if Switch.on:
         current().log_scalar(name, value, step)
 
 
 def log_parameters(cfg: Any) -> None:
-    """`log_hparams` on the current run."""
+    """Log a config to the current run, as its `log_hparams` does.
+
+    Args:
+        cfg: A mapping, a Hydra config, a dataclass, or any object whose attributes are settings.
+    """
     if Switch.on:
         current().log_hparams(cfg)
 
 
 def set_model_graph(model: Any, inputs: Any) -> None:
-    """`log_graph` on the current run."""
+    """Log the graph of a model to the current run, for TensorBoard's Graphs tab.
+
+    Args:
+        model: A `torch.nn.Module`.
+        inputs: A tensor, or a tuple of them, to trace the model on.
+    """
     if Switch.on:
         current().log_graph(model, inputs)
 
 
 def save_model(model: Any, step: Any, keep: int | None = None) -> Path | None:
-    """`save_model` on the current run."""
+    """Save a checkpoint in the current run's folder, as its `save_model` does.
+
+    Args:
+        model: A torch module, or a dict of modules, optimizers, tensors, arrays and plain values.
+        step: The step that the checkpoint is known by.
+        keep: Delete all but this many of the latest checkpoints. None keeps all.
+
+    Returns:
+        The file, or None on a rank that does not write.
+    """
     return current().save_model(model, step, keep)
 
 
 def set_verbose(flag: bool) -> None:
-    """Turn the current run's console output on or off."""
+    """Have the current run print its latest values on the console, or stop that."""
     run = current()
     if run._settings:
         run._settings.verbose = bool(flag)
@@ -56,14 +88,18 @@ def set_verbose(flag: bool) -> None:
 
 
 def disable() -> None:
-    """Make every log call in this process do nothing. A run opened meanwhile makes no folder."""
+    """Make every log call in this process do nothing, until `enable`.
+
+    A run that is opened meanwhile makes no folder until it needs one. `save_model` still saves,
+    and `load_model` loads but does not rewind the log.
+    """
     Switch.on = False
     for run in open_runs:
         run._fast_names.clear()
 
 
 def enable() -> None:
-    """Undo `disable`."""
+    """Turn logging on again after `disable`. What was logged in between is not kept."""
     Switch.on = True
     for run in list(open_runs):
         run._start()

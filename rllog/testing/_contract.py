@@ -27,32 +27,44 @@ _AWKWARD_NAMES = (
 
 
 class LoggerContract:
-    """Subclass it as `Test...`, set `adapter`, and say how to read your backend's data back.
+    """Tests that your backend inherits, to check that it behaves as the built-in ones do.
 
-    The `read_*` methods get the backend after it was closed.
+    Subclass it under a name that pytest collects, and say how to read your data back:
+
+        class TestSQLite(LoggerContract):
+            adapter = "sqlite"
+
+            def read_scalars(self, logger, name): ...
+            def read_hparams(self, logger): ...
+            def read_last_step(self, logger, kind, name): ...
+
+    In each `read_*` method, `logger` is your backend after it was closed.
+
+    Attributes:
+        adapter: The backend's name or class.
     """
 
     adapter: str | type[Logger]
 
     def options(self) -> dict[str, Any]:
-        """Keywords for the backend's constructor."""
+        """Return the keywords for the backend's constructor, such as a test server's address."""
         return {}
 
     def read_scalars(self, logger: Any, name: str) -> Sequence[tuple[int, float | None]]:
-        """The `(step, value)` pairs stored under `name`, in order."""
+        """Return the `(step, value)` pairs that `logger` has stored under `name`, in order."""
         raise NotImplementedError("Define read_scalars in your subclass of LoggerContract.")
 
     def read_hparams(self, logger: Any) -> dict[str, Any]:
-        """The stored config, nested."""
+        """Return the config that `logger` has stored, as a nested dict."""
         raise NotImplementedError("Define read_hparams in your subclass of LoggerContract.")
 
     def read_last_step(self, logger: Any, kind: str, name: str) -> int:
-        """The step of the last "histogram" or "video" stored under `name`."""
+        """Return the last step stored under `name` for `kind`, which is "histogram" or "video"."""
         raise NotImplementedError("Define read_last_step in your subclass of LoggerContract.")
 
     @contextmanager
     def outage(self, logger: Any) -> Iterator[None]:
-        """Have the backend be out of reach during the block, as by stopping its server.
+        """Put the backend out of reach during a `with` block, as by stopping its server.
 
         Unless you override this, rllog's calls to write to it raise a `ConnectionError`.
         """
@@ -72,6 +84,7 @@ class LoggerContract:
         assert stored == list(expected), f"{name!r}: stored {stored[:9]}, logged {expected[:9]}"
 
     def test_scalars_keep_their_steps_and_order(self, tmp_path: Path) -> None:
+        """Repeated and very large steps are stored as they were logged."""
         points = [(0, 0.5), (7, -2.25), (7, 3.0), (2**40, 0.0)]
         with self._open(tmp_path) as (run, logger):
             for step, value in points:
@@ -79,6 +92,7 @@ class LoggerContract:
         self._expect(logger, "a", points)
 
     def test_metrics_prefixes_and_missing_steps(self, tmp_path: Path) -> None:
+        """Nested keys and prefixes make one name, whose steps count on."""
         with self._open(tmp_path) as (run, logger):
             run.log_metrics({"train": {"loss": np.float32(0.25)}, "done": True}, step=4)
             run.flush()
@@ -87,6 +101,7 @@ class LoggerContract:
         self._expect(logger, "done", [(4, 1.0)])
 
     def test_awkward_names_stay_apart(self, tmp_path: Path) -> None:
+        """Names that are similar, long, or like markup or paths each keep their points."""
         with self._open(tmp_path) as (run, logger):
             for index, name in enumerate(_AWKWARD_NAMES):
                 run.log_scalar(name, index, 0)
@@ -94,6 +109,7 @@ class LoggerContract:
             self._expect(logger, name, [(0, index)])
 
     def test_non_finite_values_harm_no_other(self, tmp_path: Path) -> None:
+        """The backend may leave out NaN and inf, but not the point that follows them."""
         with self._open(tmp_path) as (run, logger):
             for value in (math.inf, math.nan, 1.0):
                 run.log_scalar("a", value)
@@ -102,6 +118,7 @@ class LoggerContract:
         assert finite == [(2, 1.0)], f"logged inf, NaN and 1.0, and stored {stored}"
 
     def test_a_second_config_merges_into_the_first(self, tmp_path: Path) -> None:
+        """After two `log_hparams` calls, the backend has the merged config."""
         first = {"net": {"sizes": [64, 64], "norm": None}, "note": "<i>x</i>", "lr": 0.5}
         with self._open(tmp_path) as (run, logger):
             run.log_hparams(first)
@@ -110,6 +127,7 @@ class LoggerContract:
         assert stored == {**first, "net": {"sizes": [64, 64], "norm": True}}, f"stored {stored}"
 
     def test_histograms_take_every_form_of_bins(self, tmp_path: Path) -> None:
+        """No form of `bins` is refused, nor values that are all equal."""
         with self._open(tmp_path) as (run, logger):
             for step, bins in enumerate((None, 5, [0, 4, 9], "auto", "tensorflow")):
                 run.log_histogram("h", np.arange(10), step, bins=bins)
@@ -117,12 +135,14 @@ class LoggerContract:
         assert (last := self.read_last_step(logger, "histogram", "h")) == 9, f"last step {last}"
 
     def test_videos_take_odd_sizes(self, tmp_path: Path) -> None:
+        """A clip with odd sides is taken, as is one of a single grey frame."""
         with self._open(tmp_path) as (run, logger):
             run.log_video("v", np.zeros((3, 21, 33, 3), np.uint8), 1, fps=10)
             run.log_video("v", np.ones((1, 8, 8)), 2)
         assert (last := self.read_last_step(logger, "video", "v")) == 2, f"last step {last}"
 
     def test_one_name_can_hold_every_kind(self, tmp_path: Path) -> None:
+        """Other kinds under a scalar's name leave the scalar as it is."""
         with self._open(tmp_path) as (run, logger):
             run.log_scalar("x", 1.0, 3)
             run.log_histogram("x", [1, 2], 4)
@@ -132,6 +152,7 @@ class LoggerContract:
         self._expect(logger, "x", [(3, 1.0)])
 
     def test_threads_lose_nothing(self, tmp_path: Path) -> None:
+        """Every point arrives, in order, from threads that log at once."""
         with self._open(tmp_path) as (run, logger):
             threads = [
                 threading.Thread(target=run.log_series, args=(name, range(500))) for name in "abc"
@@ -144,6 +165,7 @@ class LoggerContract:
             self._expect(logger, name, [(step, step) for step in range(500)])
 
     def test_an_outage_loses_and_doubles_nothing(self, tmp_path: Path) -> None:
+        """What is logged during `outage` arrives afterwards, once."""
         with self._open(tmp_path) as (run, logger):
             _log_steps(run, range(5))
             run.flush()
@@ -155,6 +177,8 @@ class LoggerContract:
         self._expect(logger, "a", _points(range(15)))
 
     def test_a_refused_record_costs_only_itself(self, tmp_path: Path) -> None:
+        """The points beside and behind a refused one arrive."""
+
         def refusal(names: Sequence[str]) -> Exception | None:
             return Refused("The contract refuses this name.") if "bad" in names else None
 
@@ -165,6 +189,7 @@ class LoggerContract:
         self._expect(logger, "a", _points(range(5)))
 
     def test_a_resumed_run_goes_on(self, tmp_path: Path) -> None:
+        """After a resume, steps count on and no point is stored twice."""
         with self._open(tmp_path) as (run, logger):
             _log_steps(run, range(5))
         try:
@@ -183,6 +208,7 @@ class LoggerContract:
             self._expect(logger, "a", _points(range(10)))
 
     def test_a_rewind_is_followed_as_far_as_the_backend_can(self, tmp_path: Path) -> None:
+        """A backend that can take points back does so. Any other keeps them, and gets new ones."""
         with self._open(tmp_path) as (run, logger):
             _log_steps(run, range(10))
             run.flush()

@@ -16,8 +16,21 @@ _SERIES_KINDS = ("scalar", "histogram", "video", "image", "text")
 class MemoryLogger(BatchLogger):
     """Keeps what is logged in memory, for testing code that logs.
 
-    `scalars`, `histograms`, `videos`, `images` and `texts` map names to `(step, value)` lists, and
-    `hparams` is the config so far. Values are what any backend would be given.
+        logger = MemoryLogger()
+        logger.log_metrics({"loss": 0.5}, step=3)
+        assert logger.scalars == {"loss": [(3, 0.5)]}
+
+    Args:
+        exp_name: The run's name.
+        log_dir: The folder that holds runs. Nothing is written there.
+
+    Attributes:
+        scalars: Each name's list of `(step, value)`, with the value as a float.
+        histograms: The same, with `float64` arrays of shape `(n,)`.
+        videos: The same, with `uint8` arrays of shape `(T, H, W, 3)`.
+        images: The same, with `uint8` arrays of shape `(H, W, 3)`.
+        texts: The same, with strings.
+        hparams: The config so far, as a nested dict.
     """
 
     kinds = (*_SERIES_KINDS, "hparams")
@@ -32,6 +45,7 @@ class MemoryLogger(BatchLogger):
         self.hparams: dict[str, Any] = {}
 
     def write(self, records: Sequence[Record]) -> None:
+        """Add the records to `scalars`, `videos` and so on."""
         for record in records:
             warn_of_keywords(self, record)
             if isinstance(record, Scalars):

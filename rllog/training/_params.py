@@ -11,11 +11,12 @@ from .._support.errors import shorten, warn
 
 
 def load_params(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Read the parameters in a file.
+    """Read a file of hyperparameters into a dict.
 
     Args:
-        path: A `.py`, JSON, YAML or TOML file. A `.py` file is executed. YAML may hold tuples,
-            and `${...}` as in Hydra; one that can't be resolved keeps its text, with a warning.
+        path: A `.py`, JSON, YAML or TOML file. A `.py` file is executed, so load only one that you
+            trust; its variables are the parameters. YAML may hold tuples, and `${...}` as in Hydra.
+            A `${...}` that can't be resolved keeps its text, with a warning.
 
     Returns:
         A nested dict, which `log_hparams` takes.

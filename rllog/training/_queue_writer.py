@@ -19,7 +19,21 @@ _END = object()
 
 
 class QueueWriter:
-    """Logs `{name: (values, durations or None)}` messages, with the steps of `log_series`."""
+    """Logs what your workers put on a queue. In new code, pass the workers the run instead.
+
+        queue.put({"return": ([21.0, 18.0], [200, 150])})  # in a worker
+        QueueWriter(queue, run, workers).run()  # in the main process
+
+    A message is `{name: (values, durations)}`, and is logged as `log_series` would. Both have the
+    shape `(n,)`, and `durations` may also be one number or None. Anything malformed is skipped,
+    with a warning.
+
+    Args:
+        queue: A `Queue` of `multiprocessing`, of one of its managers, or of the `queue` module.
+        logger: A run, or any other `Logger`.
+        processes: The workers: processes, threads or `Popen` objects. A list may grow later.
+            With None, `run` goes on until `stop`.
+    """
 
     def __init__(self, queue: Any, logger: Logger, processes: Iterable[Any] | None = None) -> None:
         if not hasattr(queue, "get_nowait"):
@@ -45,7 +59,10 @@ class QueueWriter:
             self._stopped = True
 
     def run(self) -> None:
-        """Log until every process is dead and the queue is drained, or until `stop`."""
+        """Log messages until all the workers have ended and the queue is empty, or until `stop`.
+
+        It then flushes the logger, and leaves it open.
+        """
         if self._reader is None:
             # On its own thread: `get` never returns if a worker was killed in the middle of `put`.
             self._reader = threading.Thread(target=self._read, name="rllog-queue", daemon=True)
