@@ -8,8 +8,8 @@ from typing import Any
 from .._convert.arrays import is_tensor
 from .._convert.mappings import has_method, is_series, items_of
 from .._store.folder import checkpoint_path, checkpoint_steps
-from .._support.errors import describe, explain
-from .._support.files import replacing
+from .._support.errors import describe, explain, warn
+from .._support.files import FileHeld, remove, replacing
 from .._support.process import require
 from . import saved_arrays
 
@@ -52,7 +52,10 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
             )
     for old in checkpoint_steps(folder)[:-keep] if keep else ():
         if old != step:
-            checkpoint_path(folder, old).unlink(missing_ok=True)
+            try:
+                remove(checkpoint_path(folder, old))
+            except FileHeld as error:
+                warn(f"rllog: an old checkpoint stays until the next is saved. {error}")
     return path
 
 

@@ -11,7 +11,7 @@ from .._convert.tally import Series, Tally
 from .._store.folder import ABANDONED
 from .._store.rewind import Plan
 from .._store.store import Store
-from .._support.files import replacing
+from .._support.files import open_to_change, replacing
 from .._support.pulse import long_task
 from . import projector, values
 from .folder import EventFolder, files_beyond_store, key_of
@@ -64,6 +64,9 @@ def keep_first(events: EventFolder, limits: Mapping[Series, int], suffix: str) -
         passed.update(files.pop(0).tally.counts)
     if not files:
         return
+    # Before the work, which would pass for progress each time that this is tried again.
+    for index in (index for index in files if index.end):
+        open_to_change(index.path).close()
     first, mark = files[0], files[0].last_mark(is_within)
     passed.update(mark.tally.counts)
     new_path, offset = events.new_path(suffix), None

@@ -14,6 +14,7 @@ from .._convert.tally import Series, Tally
 from .._store.append import AppendFile
 from .._store.folder import event_files
 from .._store.index import Index, Mark
+from .._support.files import remove_or_empty
 from .._support.pulse import this_thread
 from . import values
 from .framing import EventReader
@@ -75,7 +76,7 @@ class EventFolder:
         return index
 
     def remove(self, index: Index) -> None:
-        index.path.unlink(missing_ok=True)
+        remove_or_empty(index.path)
         index.forget()
         self.indexes.remove(index)
         self.mirrors.remove(index)

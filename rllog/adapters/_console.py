@@ -13,6 +13,7 @@ from typing import Any
 from .._backend import BatchLogger
 from .._convert.samples import is_sample
 from .._convert.scalars import to_float, to_step
+from .._support.console import encodable
 from .._support.nested import printable, tree_lines
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
@@ -73,7 +74,7 @@ class ConsoleLogger(BatchLogger):
         elif isinstance(record, Hparams):
             lines = [f"{printable(self.exp_name)} config:", *tree_lines(record.config, "  ")]
             if _on_terminal():
-                print("\n".join(lines), flush=True)
+                print(encodable("\n".join(lines), sys.stdout), flush=True)
             else:
                 _log_lines(lines)
 
@@ -107,7 +108,10 @@ class ConsoleLogger(BatchLogger):
 
     def _draw(self, rows: list[tuple[str, str, str]]) -> None:
         # One table after another: a live display would garble whatever training prints.
-        literal, tables = load("rich.text").Text, load("rich.table")
+        def literal(text: str) -> Any:
+            return load("rich.text").Text(encodable(text, sys.stdout))
+
+        tables = load("rich.table")
         console = load("rich.console").Console(file=sys.stdout, highlight=False)
         table = tables.Table(box=load("rich.box").ROUNDED, header_style="bold")
         table.add_column(literal(printable(self.exp_name)), overflow="fold", style="cyan")
@@ -146,7 +150,7 @@ def _log_lines(lines: Iterable[str]) -> None:
     # Whoever asks for this adapter wants to see it, even with logging at its default level.
     if _log.level == logging.NOTSET:
         _log.setLevel(logging.INFO)
-    for line in lines:
+    for line in (encodable(line, sys.stdout) for line in lines):
         if _log.hasHandlers():
             _log.info("%s", line)
         elif _log.isEnabledFor(logging.INFO):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import both_scalars, contents, event_scalars, read_json
+from helpers import WINDOWS, both_scalars, contents, event_scalars, read_json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -246,10 +246,11 @@ def test_control_characters_stay_text_in_warnings(warned):
     with rllog.set_adapter("csv", "run") as run:
         run.log_scalar("\x1b[31m\u202e", 1.0)
     (run.log_dir / "hparams.json").write_text("[")
-    stored = rllog.read_run(run.log_dir.rename("logs/\x1b[2J"))
+    clear = "\x9b2J" if WINDOWS else "\x1b[2J"  # Windows allows only the first in a name.
+    stored = rllog.read_run(run.log_dir.rename(f"logs/{clear}"))
     with pytest.raises(KeyError) as refusal:
         stored.scalars("other")
     assert r"\x1b[31m\u202e" in str(refusal.value)
     assert str(refusal.value).isprintable()
     assert stored.hparams == {}
-    assert [r"\x1b[2J" in message and message.isprintable() for message in warned] == [True]
+    assert [ascii(clear)[1:-1] in message and message.isprintable() for message in warned] == [True]

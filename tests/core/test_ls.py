@@ -262,7 +262,9 @@ def test_a_run_without_an_index_gets_one_only_if_it_has_ended_and_may_be_written
     (locked := past_run("locked", rows, "finished")).chmod(0o555)
     try:
         assert [run.step for run in Survey("logs").look()] == [24_999] * 3
-        assert [(one / ".rllog").exists() for one in (ended, live, locked)] == [True, False, False]
+        indexed = [(one / ".rllog").exists() for one in (ended, live, locked)]
+        # Wine can't make a folder read-only.
+        assert indexed == [True, False, bool(locked.stat().st_mode & 0o200)]
     finally:
         locked.chmod(0o755)
 

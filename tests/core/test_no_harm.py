@@ -6,7 +6,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import both_scalars, contents, csv_scalars, event_scalars, read_json, wait_until
+from helpers import (
+    WINDOWS,
+    both_scalars,
+    contents,
+    csv_scalars,
+    event_scalars,
+    read_json,
+    wait_until,
+)
 
 import rllog
 
@@ -86,7 +94,12 @@ def test_a_folder_that_is_taken_away_is_begun_again(take_away, checkpoint, warne
                 state = run.state_dict()
             if step == 99:
                 run.flush()
-                take_away()
+                try:
+                    take_away()
+                except OSError:
+                    if WINDOWS:
+                        pytest.skip("Windows keeps a folder in which a file is open")
+                    raise
         wait_until(lambda: warned)
         run.flush()
         with pytest.raises(RuntimeError, match="is held by"):

@@ -296,6 +296,22 @@ def test_a_run_resumes_after_git_on_windows_and_tar_on_macos_have_copied_it(warn
     assert warned == []
 
 
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_console_adapter_loses_no_line_where_it_is_not_utf8(is_terminal, monkeypatch, warned):
+    class Stream(io.TextIOWrapper):
+        def isatty(self):
+            return is_terminal
+
+    monkeypatch.setattr(sys, "stdout", Stream(io.BytesIO(), "cp1252"))
+    monkeypatch.setattr(logging.getLogger("rllog.console"), "hasHandlers", bool)
+    with rllog.set_adapter("console", "run", total_steps=2) as run:
+        run.log_hparams({"名": "é"})
+        run.log_scalar("報", 0.25, 1)
+    shown = sys.stdout.buffer.getvalue()
+    assert all(part in shown for part in (b"\\u540d: \xe9", b"\\u5831", b"0.25"))
+    assert warned == []
+
+
 def test_text_logging_loses_no_line_to_a_console_that_is_not_utf8(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
     logger = setup_logging("log.txt", name="narrow")
