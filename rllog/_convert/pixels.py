@@ -123,7 +123,7 @@ def _order_of_batch_and_time(
     has_tuples = is_list and type(video[0]) is tuple
     if outer == 1 or (outer <= inner and not has_tuples):
         return layout
-    if is_list and (inner == 1 or outer > 2 * inner or (has_tuples and outer > inner)):
+    if is_list and (inner == 1 or outer > 4 * inner or (has_tuples and outer > inner)):
         notice(
             f"the list is read as the steps of a vector environment, whose frames are tiled. Pass "
             f'layout="{time_first}" to say so, or layout="{layout}" for a list of clips'

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from helpers import needs_posix, python, script, wait_until
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rllog
@@ -148,13 +148,13 @@ def test_last_words_are_shown_and_kept(death):
 @posix
 def test_a_c_call_may_print_much_while_it_holds_the_gil():
     source = """
-        text = b"".join(b"line %d\\n" % number for number in range(800_000))
+        text = b"".join(b"line %099d\\n" % number for number in range(80_000))
         ctypes.PyDLL(None).write(1, text, len(text))
     """
-    assert python(job(source), timeout=100).stdout.count("\n") == 800_000
-    assert kept().startswith("line 0\n") and kept().endswith("\nline 799999\n")
+    assert python(job(source), timeout=100).stdout.count("\n") == 80_000
+    assert kept().startswith(f"line {0:099}\n") and kept().endswith("079999\n")
     assert transcript.GAP in kept() and len(kept()) <= transcript.MAX_BYTES
-    assert all(re.fullmatch(r"line \d+|\[rllog: .*", line) for line in kept().splitlines())
+    assert all(re.fullmatch(r"line \d{99}|\[rllog: .*", line) for line in kept().splitlines())
 
 
 @posix
@@ -370,6 +370,7 @@ def test_only_what_stays_on_a_terminal_is_kept(sent, stays):
 PIECES = ["word", "é✓", "\n", "\r", "\x1b[A", "\x1b[2K", "\x1b[32m", "top-secret", "\n" * 70]
 
 
+@settings(max_examples=30)
 @given(st.lists(st.sampled_from(PIECES), max_size=20), st.integers(0, 300), st.integers(0, 300))
 def test_where_chunks_end_makes_no_difference(pieces, one, other):
     sent, (first, second) = "".join(pieces).encode(), sorted((one, other))

@@ -150,6 +150,11 @@ def test_a_list_of_what_a_vector_environment_renders(warned, length, envs, form)
     assert ['layout="TNHWC"' in message for message in warned] == [True]
 
 
+def test_a_list_of_many_short_clips_stays_a_batch(warned):
+    assert len(filmed(list(steps(12, 4)))) == 4
+    assert ["read as a batch of clips" in message for message in warned] == [True]
+
+
 def test_a_batch_keeps_its_clips_first(warned):
     assert len(filmed(list(steps(2, 12)))) == len(filmed(steps(12, 2), layout="TNHWC")) == 12
     assert warned == []
