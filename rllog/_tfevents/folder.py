@@ -75,6 +75,13 @@ class EventFolder:
             self.mirrors.append(index)
         return index
 
+    def of_later_writers(self) -> "EventFolder":
+        """The files that others have begun since this was made."""
+        known = {index.path for index in self.indexes}
+        return EventFolder(
+            self.folder, [one for one in event_files(self.folder) if one not in known]
+        )
+
     def remove(self, index: Index) -> None:
         remove_or_empty(index.path)
         index.forget()

@@ -19,6 +19,7 @@ from .._convert.records import (
     Video,
 )
 from .._convert.tally import Series, Tally
+from .._store.append import AppendFile
 from .._support.cache import Cache
 from . import cutting, layouts, projector, summaries, values
 from .folder import EventFolder
@@ -59,6 +60,13 @@ class EventWriter:
         self._mirrors_store = self._mirrors_store if mirrors_store is None else mirrors_store
         self.file = self.events.new_file(self._suffix, self._mirrors_store)
 
+    def continue_last_file(self) -> None:
+        """Add to the last file and not to a new one, if it mirrors the store and is whole."""
+        written = [index for index in self.events.indexes if index.path.exists()]
+        last = written[-1] if written else None
+        if last and last in self.events.mirrors and last.end == last.path.stat().st_size:
+            self.file = AppendFile(last, values.version_event(time.time(), mirrors_store=True))
+
     def add(self, record: Record) -> None:
         if isinstance(record, Hparams):
             self._add_hparams(record)
@@ -97,7 +105,8 @@ class EventWriter:
             value = self._layout = layouts.merged(earlier, value)
         elif plugin == projector.PLUGIN:
             self.file.flush()
-            number = self.events.tally().counts[record.kind, value.tag]
+            holders = self.events, self.events.of_later_writers()
+            number = sum(events.tally().counts[record.kind, value.tag] for events in holders)
             value = projector.unpack(self.events.folder, name, number, value)
         return value
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import ROOT, Batches, FourMethods, both_scalars, csv_rows, python, script
+from PIL import Image
 from summaries import (
     CORNERS,
     FACES,
@@ -295,6 +296,55 @@ def test_names_of_trials(warned):
     assert ["MemoryLogger does not get it" in message for message in warned] == [True]
 
 
+def test_calls_to_one_trial_share_an_event_file_until_it_is_torn():
+    with SummaryWriter("run") as writer:
+        writer.add_hparams({"lr": 1}, {})
+        for step in range(3):
+            writer.add_hparams({"lr": 2}, {"best": step})
+        assert both_scalars("run/trial_2") == {"best": [(0, 0), (1, 1), (2, 2)]}
+        (file,) = Path("run/trial_2").glob("*tfevents*")
+        file.write_bytes(torn := file.read_bytes() + b"half")
+        writer.add_hparams({"lr": 2}, {"best": 3})
+    assert (file.read_bytes(), len([*file.parent.glob("*tfevents*")])) == (torn, 2)
+
+
+def test_a_trial_does_not_take_the_name_of_a_file_of_the_run():
+    with SummaryWriter("run") as writer:
+        for lr, name in enumerate(["first", "histograms.csv", "projector_config.pbtxt"]):
+            writer.add_hparams({"lr": lr}, {}, run_name=name)
+        writer.add_histogram("weights", [1, 2])
+        writer.add_embedding([[1]])
+    assert (len(csv_rows("run", "histograms.csv")), len(embeddings("run"))) == (1, 1)
+
+
+def test_writers_that_share_a_folder_keep_each_others_embeddings():
+    with SummaryWriter("run") as one, SummaryWriter("run") as other:
+        for step, writer in enumerate([one, other, one]):
+            writer.add_embedding([[step]], global_step=step)
+            writer.flush()
+    assert embeddings("run") == {f"default:0000{step}": ([[step]], "") for step in range(3)}
+
+
+@pytest.mark.parametrize("size", [(2, 4), (4, 2)])
+def test_an_embeddings_pictures_are_padded_to_squares(size):
+    shades = np.arange(1, 6, dtype=np.uint8)
+    with SummaryWriter("run") as writer:
+        writer.add_embedding(
+            np.eye(5), None, shades[:, None, None, None] * np.ones((3, *size), "B")
+        )
+    with Image.open(*Path("run").glob("projector/*/sprite.png")) as sheet:
+        cells = np.array(sheet)[..., 0].reshape(3, 4, 3, 4).swapaxes(1, 2).reshape(9, 4, 4)
+    bars = [((4 - side) // 2,) * 2 for side in size]
+    assert cells.tolist() == [np.pad(np.full(size, n), bars).tolist() for n in [*shades, *[0] * 4]]
+
+
+def test_a_subclass_can_set_what_the_peers_have_as_attributes():
+    with SummaryWriter("run") as writer:
+        writer.file_writer = writer.all_writers = "its own"
+        writer.add_scalar("a", 1)
+    assert (writer.file_writer, both_scalars("run")) == ("its own", {"a": [(0, 1)]})
+
+
 def test_a_released_folder_keeps_its_row_and_a_silent_writer_makes_none():
     shutil.copytree(ROOT / "tests/released/killed", "run")
     for writes in (False, True):
@@ -367,7 +417,6 @@ PICTURE = np.zeros((3, 4, 4))
         ("add_embedding", (HUGE,), "over 50,000,000"),
         ("add_embedding", ([[1]], "ab"), "2 labels in metadata for 1"),
         ("add_embedding", ([[1]], [[1]], None, 0, "x", "ab"), "has 2 names"),
-        ("add_embedding", ([[1]], None, np.zeros((1, 3, 2, 4))), "square"),
         ("add_embedding", ([[1]], None, np.zeros((2, 3, 4, 4))), "each of the 1 points"),
         ("add_pr_curve", ("x", [1, 0], [1]), "2 labels, 1 predictions"),
         ("add_pr_curve", ("x", [1], [1], 0, 10**9), "num_thresholds"),

@@ -71,15 +71,15 @@ def _sprite(label_img: Any, count: int, notice: Notice) -> tuple[bytes, int]:
             f"label_img has shape {(len(label_img), *shape)}. Pass (N, C, H, W), with a picture "
             f"for each of the {count} points."
         )
-    if shape[1] != (side := shape[2]):
-        raise Mismatch(
-            f"label_img has pictures of {shape[1]}x{side}. The projector needs square ones, so pad "
-            f"or crop them."
-        )
-    if (width := side * math.ceil(math.sqrt(count))) > _MAX_SPRITE_SIDE:
+    side, per_row = max(shape[1:]), math.ceil(math.sqrt(count))
+    if (width := side * per_row) > _MAX_SPRITE_SIDE:
         raise Mismatch(
             f"label_img would make a sheet {width:,} pixels wide, over the projector's "
             f"{_MAX_SPRITE_SIDE:,}. Pass fewer or smaller pictures."
         )
     tiled = pixels.to_pixels(label_img, "NCHW", notice)
-    return Picture(np.pad(tiled, ((0, width - len(tiled)), (0, 0), (0, 0)))).as_png(), side
+    cells = tiled.reshape(-1, shape[1], per_row, shape[2], tiled.shape[-1])
+    # The projector draws each point as a square, so any other picture gets black bars.
+    above, beside = ((spare // 2, spare - spare // 2) for spare in side - np.array(shape[1:]))
+    sheet = np.pad(cells, ((0, per_row - len(cells)), above, (0, 0), beside, (0, 0)))
+    return Picture(sheet.reshape(width, width, -1)).as_png(), side

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._convert import calls
 from ..._logger import Logger
@@ -16,6 +16,19 @@ from ._groups import ScalarGroups
 from ._media import MediaMethods
 from ._only_tensorboard import OnlyTensorBoardMethods
 from ._trials import THE_RUN, choose_trial, write_trial
+
+if TYPE_CHECKING:
+    _assignable = property
+else:
+
+    class _assignable:
+        """A property that gives way to an assignment, since the peers have plain attributes."""
+
+        def __init__(self, getter):
+            self._getter, self.__doc__ = getter, getter.__doc__
+
+        def __get__(self, writer, owner=None):
+            return self if writer is None else self._getter(writer)
 
 
 class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
@@ -31,12 +44,12 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
     """Whether all of the run's config came through `add_hparams`."""
     _scalar_groups: ScalarGroups | None = None
 
-    @property
+    @_assignable
     def file_writer(self) -> FileWriter | None:
         """Takes TensorBoard's own messages, as in `add_summary`. None after `close`."""
         return FileWriter(self) if self._run_is_open() else None
 
-    @property
+    @_assignable
     def all_writers(self) -> dict[str, FileWriter] | None:
         """`file_writer`, under the folder's path. None after `close`."""
         return {self.get_logdir(): FileWriter(self)} if self._run_is_open() else None

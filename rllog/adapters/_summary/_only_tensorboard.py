@@ -45,7 +45,7 @@ class OnlyTensorBoardMethods(WriterBase):
         Args:
             mat: `(N, D)`, with a row for each point.
             metadata: N labels; or with `metadata_header`, N rows of them.
-            label_img: `(N, C, H, H)`, a square picture for each point.
+            label_img: `(N, C, H, W)`, a picture for each point. It is padded to a square.
             metadata_header: The names of `metadata`'s columns.
         """
         call = tag, global_step, None

@@ -80,7 +80,9 @@ def _folder_name(name: str) -> str:
     """One visible folder inside the run's, on any system."""
     safe = re.sub(r'[\\/:*?"<>|]+', "_", printable(name)).replace("tfevents", "tf_events")
     safe = safe.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._ ")
-    return f"trial_{safe}" if safe and name_fault(safe) else safe
+    # The run may yet need a file of that name.
+    is_unfit = safe and (name_fault(safe) or safe.lower().endswith((".csv", ".json", ".pbtxt")))
+    return f"trial_{safe}" if is_unfit else safe
 
 
 def write_trial(folder: Path, name: str, drafts: Iterable[Draft]) -> None:
@@ -90,6 +92,7 @@ def write_trial(folder: Path, name: str, drafts: Iterable[Draft]) -> None:
 
     with CSVLogger(name, folder) as store, TensorboardLogger(name, folder) as events:
         events._begin(RunInfo(os.urandom(8).hex(), name, events.log_dir, False, True, events))
+        events._writer.continue_last_file()  # A file for each call would slow every later call.
         for draft in drafts:
             store._submit(draft)
             events._submit(draft)
