@@ -14,6 +14,13 @@ TRACEBACK, CRASH, PACKAGES = "traceback.txt", "crash.txt", "packages.txt"
 _LONGEST_TRACEBACK = 64 * 1024
 _LONGEST_READ = 16 * 1024**2
 _SHORTEST_WORD = 4
+# An HTTP error tells its URL, and often its headers. Nothing else may know the key in them.
+_CREDENTIAL = re.compile(
+    r"(?<=://)[\w.~%-]{16,}(?=@)"
+    r"|([?&][\w-]{0,30}(?:token|key|sig|signature|credential)=|\bBearer (?=[\w.~+/-]{16}))"
+    r"[^\s&'\")]+",
+    re.IGNORECASE,
+)
 
 
 def attempt_folder(folder: Path, number: int) -> Path:
@@ -40,7 +47,7 @@ def write_packages(attempt: Path, versions: Mapping[str, str]) -> None:
 def read_packages(attempt: Path) -> dict[str, str] | None:
     if (text := read_text(attempt / PACKAGES)) is None:
         return None
-    pairs = (line.partition("==") for line in text.splitlines() if line)
+    pairs = (line.strip().partition("==") for line in text.splitlines() if "==" in line)
     return {name: version for name, _, version in pairs}
 
 
@@ -60,7 +67,7 @@ def mask_traceback(attempt: Path, secrets: Collection[str]) -> None:
 
 def read_text(path: Path) -> str | None:
     """None if the file is missing or empty."""
-    with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
         return file.read(_LONGEST_READ) or None
     return None
 
@@ -72,6 +79,7 @@ def _masked(text: str, secrets: Collection[str]) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_WORD:  # `mask` passes over short ones.
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
+    text = _CREDENTIAL.sub(rf"\g<1>{MASK}", text)
     return "\n".join(map(mask_assignments, text.split("\n")))
 
 

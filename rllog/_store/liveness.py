@@ -43,7 +43,7 @@ def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
         return lives
     if attempt.get("heartbeat"):
         # Until the first beat, writing run.json was the last sign of life.
-        beat = last_beat(folder, attempt["attempt"]) or info_path(folder).stat().st_mtime
+        beat = last_beat(folder, attempt.get("attempt", 1)) or info_path(folder).stat().st_mtime
         return bool(file_systems_time(folder) - beat < _MISSED_BEATS * attempt["heartbeat"])
     return time.time() - _last_activity(folder, attempt) < _SILENCE_WITHOUT_HEARTBEAT
 

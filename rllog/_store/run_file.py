@@ -24,6 +24,7 @@ from . import attempts, heartbeat
 from .checkout import COMMIT_PATIENCE, Checkout
 from .claim import is_held
 from .folder import HPARAMS, beside, info_path, read_hparams
+from .info_shapes import well_formed
 from .launch import code_folder, describe_launch
 from .liveness import describe_process, is_alive
 
@@ -45,7 +46,7 @@ _FACTS_PATIENCE = 0.25
 
 
 def read_info(folder: Path) -> dict[str, Any]:
-    info = check_format(read_json(info_path(folder)), folder)
+    info = well_formed(check_format(read_json(info_path(folder)), folder))
     if _is_of_first_release(info):  # It resumes a run without clearing keys that it does not know.
         return {key: value for key, value in info.items() if key not in _SINCE_FIRST_RELEASE}
     return info

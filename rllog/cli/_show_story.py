@@ -73,7 +73,7 @@ def code_version(attempt: Info) -> str:
 
 def _attempts(attempts: list[Info], screen: Screen) -> list[Text | str]:
     if not attempts:
-        return ["not known: rllog did not write this run"]
+        return ["not known: it has no run.json that rllog can read"]
     rows = [_attempt(number, attempt) for number, attempt in enumerate(attempts, 1)]
     width = screen.width and screen.width - LABEL_WIDTH
     if width and len(rows) > _ATTEMPTS_ON_SCREEN:
@@ -151,10 +151,12 @@ def _backends(info: Info) -> list[str]:
 def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
     text, is_crash = attempt["traceback"].rstrip("\n"), attempt["status"] == "killed"
     title = "Traceback" if number == count else f"Traceback of attempt {number}"
+    if is_crash:
+        text = _crashed_thread_first(text)
     if not screen.width:
         return Part([plain(line) for line in text.split("\n")], title)
-    if is_crash:  # faulthandler lists every thread, each with its latest call first.
-        text = text[max(text.find("Current thread"), 0) :].partition("\n\n")[0]
+    if is_crash:
+        text = text.partition("\n\n")[0]
     elif attempt["error"] == "SystemExit":  # As when Hydra has caught the real one, and exits.
         text = text.rpartition(_CHAINED)[0].rstrip("\n") or text
     text = _UP_TO_PACKAGE.sub("", _FRAMES_BETWEEN_OWN.sub(_summary_of_frames, text))
@@ -163,6 +165,17 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
     for line in lines:
         line.truncate(_MESSAGE_ROWS * screen.width, overflow="ellipsis")
     return Part(lines, title, keep_end=not is_crash, weight=4, wraps=True)
+
+
+def _crashed_thread_first(dump: str) -> str:
+    """faulthandler lists the newest thread first, and so rllog's own before the main one."""
+    blocks = dump.split("\n\n")
+    threads = [one for one in blocks[::-1] if one.startswith(("Thread", "Current thread"))]
+    threads.sort(key=lambda one: not one.startswith("Current"))
+    if threads and not threads[0].startswith("Current"):
+        threads[0] = f"It crashed in a thread of C code. The main thread was here:\n{threads[0]}"
+    others = (one for one in blocks if not one.startswith(("Thread", "Current thread")))
+    return "\n\n".join([*threads, *others])
 
 
 def _output(info: Info, screen: Screen) -> list[Text]:

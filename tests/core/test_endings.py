@@ -373,3 +373,48 @@ def test_capture_goes_to_a_plugin_that_has_such_an_option():
     with pytest.raises(ValueError, match="Did you mean 'output'"):
         rllog.from_config({"adapter": "csv", "exp_name": "other", "capture": ["outputs"]})
     assert not Path("logs/other").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it starts a thread through glibc")
+@pytest.mark.parametrize(
+    ("crash", "first_line"),
+    [
+        ("ctypes.string_at(0)", "Current thread"),
+        ("ctypes.CDLL(None).pthread_create(bytes(8), None, ctypes.c_void_p(8), None)", "It crash"),
+    ],
+)
+def test_the_thread_that_matters_comes_first_after_a_crash(crash, first_line):
+    source = f"""
+        import ctypes, time, rllog
+        rllog.set_adapter("csv", "run").flush()
+        {crash}; time.sleep(60)
+    """
+    python(script(source), status=-signal.SIGSEGV)
+    first = show("logs/run").partition("Traceback")[2].partition("\n")[2].partition("\n\n")[0]
+    assert first.startswith(first_line)
+    assert 'script.py", line 4' in first
+
+
+def test_credentials_in_an_http_error_are_masked():
+    key = "k3y" * 7
+    forms = "https://{}@host/x", "/a?b=1&token={}&c=2", "?X-Amz-Signature={}", "'Bearer {}'"
+    kept = "ssh://git@host Bearer token missing, at ?page=2"
+    with pytest.raises(OSError, match="401"), rllog.set_adapter("csv", "run"):
+        raise OSError(" ".join(["401", *forms, kept]).replace("{}", key))
+    assert info()["traceback"].endswith(" ".join([*forms, kept]).replace("{}", "***") + "\n")
+
+
+@pytest.mark.parametrize("slip", [None, "x", 5, [5], {"a": [1]}])
+def test_a_slip_in_run_json_bars_neither_show_nor_a_resume(slip):
+    rllog.set_adapter("csv", "run").close()
+    stored = read_json("logs/run")
+    keys = {*stored, "hparams", "restarts"} - {"format", "start", "id", "name"}
+    slips = {**stored, **dict.fromkeys(keys, slip)}
+    for earlier in (slip, [slips]):
+        edited = {**slips, "status": "running", "note": "mine", "earlier": earlier}
+        Path("logs/run/run.json").write_text(json.dumps(edited))
+        assert "Attempts" in show("logs/run")
+        with rllog.set_adapter("csv", "run", resume=True) as run:
+            run.log_hparams({"api_key": "hunter2-hunter2"})
+        assert "finished" in show("logs/run")
+        assert (read_json("logs/run")["note"], info()["id"]) == ("mine", stored["id"])
