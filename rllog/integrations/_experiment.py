@@ -1,5 +1,6 @@
 """Lightning's `self.logger.experiment`: an rllog logger that has `SummaryWriter`'s methods too."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,11 @@ class _RankedWriter(SummaryMethods):
         self._target = logger if isinstance(logger, RecordLogger) else _Relay(logger)
         self._nowhere = _Relay(None)
         super().__init__(self._logger_of_rank, getattr(logger, "log_dir", ""))
+
+    def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
+        """As the writer's. A rank that does not write would only empty rank 0's file."""
+        if self._logger_of_rank() is not self._nowhere:
+            super().export_scalars_to_json(path)
 
     def _logger_of_rank(self) -> RecordLogger:
         target = self._target

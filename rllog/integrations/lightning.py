@@ -72,14 +72,19 @@ class LightningLogger(_Base):  # type: ignore[misc]
 
         Args:
             params: Any config that `log_hparams` takes.
-            metrics: Numbers by name, or one number, which is logged as `hp_metric`.
+            metrics: Numbers by name, or one number, which is logged as `hp_metric`. Any other
+                value is left out, with a warning.
             step: Their step. Without one, each follows its name's last.
         """
         if _is_rank_zero():
             self.experiment.log_hparams(params)
             if metrics is not None:
                 named = metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}
-                self.experiment.log_metrics(named, step)
+                # The first release took anything here, and ignored it.
+                try:
+                    self.experiment.log_metrics(named, step)
+                except (TypeError, ValueError):
+                    self.experiment.log_metrics(named, step, strict=False)
 
     def finalize(self, status: str) -> None:
         """Flush the logger."""

@@ -54,6 +54,21 @@ def test_the_metrics_of_log_hyperparams_are_kept():
     assert memory.hparams == {"lr": 1, "size": 2}
 
 
+def test_metrics_that_the_release_ignored_raise_no_error(warned):
+    logger = LightningLogger(memory := MemoryLogger())
+    logger.log_hyperparams({"lr": 1}, {"best": None, "first": 1})
+    assert (memory.scalars, ["best" in one for one in warned]) == ({"first": [(0, 1)]}, [True])
+
+
+def test_another_rank_leaves_the_exported_scalars_alone(monkeypatch):
+    for rank in (0, 1):
+        monkeypatch.setattr("rllog.integrations.lightning._rank_zero_only.rank", rank)
+        experiment = LightningLogger(MemoryLogger()).experiment
+        experiment.add_scalars("loss", {"a": 1}, 3)
+        experiment.export_scalars_to_json("all.json")
+    assert "loss/a" in Path("all.json").read_text()
+
+
 def test_get_logger_as_torchrls_scripts_call_it(warned):
     cfg = OmegaConf.create({"optim": {"lr": 0.1}, "rate": "${optim.lr}"})
     name = generate_exp_name("DQN", "ALE/Pong")
