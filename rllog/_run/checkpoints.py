@@ -47,8 +47,9 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise TypeError(
                 f"save_model: the state holds {', '.join(sorted(unsafe))}, which load_model would "
-                f"refuse (weights_only=True). Use tensors, arrays and plain Python values, or "
-                f"allow them with torch.serialization.add_safe_globals."
+                f"refuse (weights_only=True). Use tensors, arrays and plain Python values, in "
+                f"dicts, lists and plain tuples; or allow those classes with "
+                f"torch.serialization.add_safe_globals."
             )
     for old in checkpoint_steps(folder)[:-keep] if keep else ():
         if old != step:
@@ -79,6 +80,8 @@ def load(folder: Path, model: Any, step: int | None) -> tuple[int, Any] | None:
         raise ValueError(f"{path} has version {content['version']}. Upgrade rllog to load it.")
     state = content["model"]
     if content["version"] > _VERSION_WITHOUT_ARRAYS:
+        if not has_method(model, "load_state_dict"):
+            _check_keys(model, state, "the model")  # Before any array is changed.
         state = saved_arrays.fill_in_place(model, saved_arrays.unpack(state))
     if has_method(model, "load_state_dict"):
         model.load_state_dict(state)
@@ -128,11 +131,15 @@ def _is_taken_apart(sequence: Any) -> bool:
     return _holds(sequence, lambda part: _is_stateful(part) or _has_keys_as_attributes(part))
 
 
-def _restore_keys(thing: Any, state: Any, label: str) -> None:
+def _check_keys(thing: Any, state: Any, label: str) -> None:
     if missing := [key for key, _ in items_of(thing) if key not in state]:
         raise ValueError(
             f"load_model: the checkpoint lacks {missing} of {label}. It has {list(state)[:20]}."
         )
+
+
+def _restore_keys(thing: Any, state: Any, label: str) -> None:
+    _check_keys(thing, state, label)
     for key, part in list(items_of(thing)):
         if (restored := _restore(part, state[key], repr(key))) is not part:
             thing[key] = restored

@@ -70,3 +70,11 @@ def test_a_live_run_shows_its_latest_values_in_a_notebook():
         run.log_metrics({"<b>": 12.5}, 3)
         run.flush()
         assert "<td>&lt;b&gt;</td><td>12.5</td>" in run._repr_html_()
+
+
+def test_a_checkpoint_that_lacks_a_key_changes_no_array():
+    with rllog.set_adapter("csv", "run") as run:
+        run.save_model({"mean": np.ones(2)}, 1)
+        with pytest.raises(ValueError, match="lacks"):
+            run.load_model({"mean": (mean := np.zeros(2)), "count": 1})
+    assert mean.tolist() == [0, 0]
