@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import FourMethods, csv_scalars
+from helpers import FourMethods, csv_scalars, python
 
 import rllog
 
@@ -57,8 +57,9 @@ def test_a_bad_rank_is_refused(rank):
 
 
 def test_a_second_writer_is_told_of_rank():
-    with rllog.set_adapter("csv", "run"), pytest.raises(RuntimeError, match="pass rank="):
-        rllog.set_adapter("csv", "run", resume=True)
+    source = "import rllog; rllog.set_adapter('csv', 'run', resume=True)"
+    with rllog.set_adapter("csv", "run"):
+        assert "pass rank=" in python("-c", source, status=1).stderr
 
 
 def test_a_backend_with_an_option_of_that_name_gets_it():
