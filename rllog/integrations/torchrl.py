@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -176,8 +176,10 @@ def _options(choice: Choice, given: Mapping[str, Any]) -> dict[str, Any]:
         options["offline"] = True
     if "id" in options:
         options["run_id"] = options.pop("id")
-    if isinstance(tags := options.get("tags"), Mapping):
-        options["tags"] = [f"{key}={value}" for key, value in tags.items()]
+    if isinstance(tags := options.get("tags"), Mapping):  # MLflow takes no "=" in a tag's name.
+        options["tags"] = [f"{key}/{value}" for key, value in tags.items()]
+    elif isinstance(tags, Sequence) and not isinstance(tags, str):  # As Hydra's ListConfig.
+        options["tags"] = list(tags)
     if unknown := [key for key in options if not choice.takes(key)]:
         warn(
             f"rllog: the {choice.label} adapter has no option {', '.join(unknown)}. It is left out."

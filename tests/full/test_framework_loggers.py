@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from torchrl.record import loggers as torchrl_loggers
 
 import rllog
+from rllog.adapters._trackers import check_tags
 from rllog.integrations.lightning import LightningLogger
 from rllog.integrations.torchrl import generate_exp_name, get_logger
 from rllog.testing import MemoryLogger
@@ -130,3 +131,20 @@ def test_wandb_kwargs_become_the_adapters_options(warned):
     assert (given, tracker.config) == (["p", True, "7"], {"lr": 1})
     assert rllog.read_run("logs/disabled").hparams == {"lr": 1}
     assert ["no option notes" in message for message in warned] == [True]
+
+
+@pytest.mark.parametrize(
+    ("tracker", "tags", "expected"),
+    [("mlflow", {"algo": "dqn"}, ("run", ["algo/dqn"])), ("wandb", ["a"], (None, ["a"]))],
+)
+def test_tags_from_a_hydra_config(tracker, tags, expected):
+    built = []
+
+    class Tracker(Batches):
+        def __init__(self, exp_name, log_dir, *, project=None, tags=None):
+            super().__init__(exp_name, log_dir)
+            built.append((project, check_tags(tracker, tags)))
+
+    rllog.register_adapter(tracker, Tracker)
+    get_logger(tracker, "logs", "run", **{f"{tracker}_kwargs": OmegaConf.create({"tags": tags})})
+    assert built == [expected]

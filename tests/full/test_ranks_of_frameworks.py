@@ -42,11 +42,12 @@ def test_only_rank_zero_writes(framework, monkeypatch):
     assert [csv_scalars(run.path) for run in rllog.read_runs("logs")] == [{"rank": [(0, 0)]}]
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
-def test_lightnings_experiment_works_on_rank_zero_and_does_nothing_elsewhere(strategy, monkeypatch):
+def test_lightnings_experiment_works_on_rank_zero_and_does_nothing_elsewhere(monkeypatch):
+    """Importing Lightning takes most of the time, so one script has both ways to start ranks."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    source = f"""
-        import lightning, pathlib, rllog, torch
+    source = """
+        import lightning, multiprocessing, os, pathlib, rllog, torch
+        from lightning.pytorch.strategies import DDPStrategy
         from rllog.integrations.lightning import LightningLogger
 
         class Module(lightning.LightningModule):
@@ -69,18 +70,29 @@ def test_lightnings_experiment_works_on_rank_zero_and_does_nothing_elsewhere(str
                     writer.add_audio("sound", torch.zeros(9), step)
                     writer.add_hparams(dict(rank=rank), dict())
                 self.logger.log_hyperparams(dict(lr=0.1), dict(best=rank))
-                pathlib.Path(f"rank{{rank}}").write_text(usual.get_logdir())
+                pathlib.Path(f"{usual.exp_name}{rank}").write_text(usual.get_logdir())
+
+        def fit(name, strategy):
+            lightning.Trainer(
+                logger=LightningLogger(rllog.set_adapter("tensorboard", name)),
+                accelerator="cpu", devices=2, strategy=strategy, max_epochs=1,
+            ).fit(Module(), torch.utils.data.DataLoader(torch.ones(2, 1)))
 
         if __name__ == "__main__":
-            lightning.Trainer(
-                logger=LightningLogger(rllog.set_adapter("tensorboard", "fit")),
-                accelerator="cpu", devices=2, strategy="{strategy}", max_epochs=1,
-            ).fit(Module(), torch.utils.data.DataLoader(torch.ones(2, 1)))
+            if "LOCAL_RANK" not in os.environ:
+                # ddp_spawn's launcher, which pickles the logger, with one import for both ranks.
+                multiprocessing.set_forkserver_preload(["lightning"])
+                fit("pickled", DDPStrategy(start_method="forkserver"))
+                del os.environ["MASTER_PORT"]
+            fit("rerun", "ddp")
     """
     python(script(source), timeout=280)
-    (run,) = rllog.read_runs("logs")
-    assert [Path(f"rank{rank}").read_text() for rank in range(2)] == 2 * [str(run.path.absolute())]
-    assert both_scalars(run.path) == {"rank": [(0, 0), (1, 0)], "best": [(0, 0)]}
-    assert run.hparams == {"rank": 0, "lr": 0.1}
-    for field, tag in (("histo", "weights"), ("image", "picture"), ("audio", "sound")):
-        assert [step for step, _ in event_values(run.path, field)[tag]] == [0, 1]
+    runs = rllog.read_runs("logs")
+    assert [run.name for run in runs] == ["pickled", "rerun"]
+    for run in runs:
+        folders = [Path(f"{run.name}{rank}").read_text() for rank in range(2)]
+        assert folders == 2 * [str(run.path.absolute())]
+        assert both_scalars(run.path) == {"rank": [(0, 0), (1, 0)], "best": [(0, 0)]}
+        assert run.hparams == {"rank": 0, "lr": 0.1}
+        for field, tag in (("histo", "weights"), ("image", "picture"), ("audio", "sound")):
+            assert [step for step, _ in event_values(run.path, field)[tag]] == [0, 1]

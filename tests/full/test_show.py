@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pexpect
 import pyte
-import pytest
 from helpers import ROOT, python, script
 
 import rllog
@@ -46,20 +45,20 @@ def screen_of(arguments, columns, rows):
     return "\n".join(line.rstrip() for line in screen.display)
 
 
-@pytest.mark.parametrize("size", [(80, 24), (120, 40)])
-def test_a_long_story_fits_one_screen_and_keeps_what_matters(size):
+def test_a_long_story_fits_one_screen_and_keeps_what_matters():
     for _ in range(5):
         with rllog.set_adapter("csv", "ppo", resume=True):
             pass
     python(script(JOB), status=1)
     with rllog.set_adapter("csv", "other") as other:
         other.log_hparams({"lr": 0.25})
-    text = screen_of(["logs/ppo"], *size)
-    for words in ("(3 earlier ones)", "failed: RuntimeError", "at last", "lr=0.5", "123.5"):
-        assert words in text
-    assert "line 499 [red]xxx" in text
-    assert "line 400" not in text
-    rows = [line.split() for line in screen_of(["logs/ppo", "logs/other"], *size).splitlines()]
+    for size in ((120, 40), (80, 24)):
+        text = screen_of(["logs/ppo"], *size)
+        for words in ("(3 earlier ones)", "failed: RuntimeError", "at last", "lr=0.5", "123.5"):
+            assert words in text
+        assert "line 499 [red]xxx" in text
+        assert "line 400" not in text
+    rows = [line.split() for line in screen_of(["logs/ppo", "logs/other"], 80, 24).splitlines()]
     assert ["lr", "0.5", "0.25"] in rows
     assert ["train/return", "123.5", "-"] in rows
 
