@@ -5,19 +5,25 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from .._convert.scalars import to_step
+from .._registry import Choice
 from .._run import shutdown
 from .._run.opening import absolute, choose_backends
 from .._run.owner import Settings
 from .._run.run import Run
-from .._store.folder import SCALARS, event_files, with_room
+from .._run.sync import send_to
+from .._store.folder import BOOKKEEPING, SCALARS, event_files, was_shared, with_room
+from .._store.run_file import read_info, status_of
 from .._store.tables import TABLES
+from .._support.errors import explain, warn
+from .._support.locks import locked
 from .._support.platform import name_fault
+from .._tfevents.folder import mirrors_store
 from ..adapters._summary import SummaryMethods
 from ..adapters.tensorboard import TensorboardLogger
 from . import _wandb_sync
@@ -114,7 +120,8 @@ class _Opener:
         settings = Settings(
             folder.parent, folder.name, "", self._backends, shared=True, csv_copy=record
         )
-        self.run = Run._open(settings, self._writes)
+        with _after_any_kill(folder) if record and self._writes else nullcontext():
+            self.run = Run._open(settings, self._writes)
         for writer in self._event_writers() if self._suffix else ():
             with writer._mutex:
                 writer._writer.start_file(suffix=self._suffix)
@@ -149,3 +156,21 @@ class _Opener:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"run": self.open_run()}
+
+
+@contextmanager
+def _after_any_kill(folder: Path) -> Iterator[None]:
+    """Give the event files what a killed writer had put only in the store, before one more opens.
+
+    A writer itself goes on from the store's end, as others may be adding to the folder.
+    """
+    with ExitStack() as until_open:
+        try:
+            info = read_info(folder)  # The first release, which has no `attempt`, kept no position.
+            if info.get("status") == "running" and "attempt" in info and not was_shared(folder):
+                until_open.enter_context(locked(folder / BOOKKEEPING / "reopening.lock"))
+                if status_of(folder) == "killed" and any(map(mirrors_store, event_files(folder))):
+                    send_to(Choice.named("tensorboard"), folder)
+        except (OSError, ValueError, RuntimeError) as error:
+            warn(f"rllog: TensorBoard may lack the last records in {folder}: {explain(error)}")
+        yield

@@ -7,11 +7,12 @@ import pickle
 import shutil
 import sys
 import wave
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, Batches, FourMethods, both_scalars, csv_rows, python, script
+from helpers import KILLED, ROOT, Batches, FourMethods, both_scalars, csv_rows, python, script
 from PIL import Image
 from summaries import (
     CORNERS,
@@ -57,6 +58,27 @@ def test_each_kind_follows_a_purge_and_is_not_doubled_by_a_resume(warned):
         ("summary", step) for step in (0, 1, 5)
     ]
     assert warned == []
+
+
+def test_the_next_writers_give_tensorboard_what_a_kill_kept_from_it(warned):
+    source = """
+        import os, time, rllog
+        writer = rllog.SummaryWriter("run")
+        writer.add_scalar("a", 0, 0)
+        writer.flush()
+        rllog.adapters.tensorboard.TensorboardLogger.write = lambda *_: time.sleep(60)
+        writer.add_scalar("a", 1, 1)
+        while len(rllog.read_run("run").scalars("a").steps) < 2:
+            time.sleep(0.02)
+        os.kill(os.getpid(), 9)
+    """
+    python(script(source), status=KILLED)
+    with ThreadPoolExecutor() as pool:
+        writers = list(pool.map(SummaryWriter, 3 * ["run"]))
+    writers[0].add_scalar("a", 2, 2)
+    for writer in writers:
+        writer.close()
+    assert (both_scalars("run"), warned) == ({"a": [(0, 0), (1, 1), (2, 2)]}, [])
 
 
 def test_a_state_brings_back_an_embedding_that_was_replaced():
