@@ -22,9 +22,17 @@ def setup_logging(
     level: int | str = logging.INFO,
     name: str | None = None,
 ) -> logging.Logger:
-    """Send the logger `name`, by default the root, to standard output and to the end of a file.
+    """Have Python's `logging` print to standard output, and append to a file.
 
     A second call replaces the first. Handlers of Hydra or absl stay, and no line shows twice.
+
+    Args:
+        filename: The file, whose folder is made if need be. None only prints.
+        level: The lowest level to show, such as `logging.DEBUG` or "debug".
+        name: Which logger to set up. None means the root, and so all of them.
+
+    Returns:
+        That logger.
     """
     logger = logging.getLogger(name)
     logger.setLevel(level.upper() if isinstance(level, str) else level)
@@ -64,16 +72,28 @@ def _handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
 
 
 def log_dict(cfg: Any, logger: logging.Logger | None = None, level: int = logging.INFO) -> None:
-    """Log any config that `log_hparams` takes, one indented line per key, with secrets masked."""
+    """Write a config to Python's `logging`, one indented line per key, with its secrets masked.
+
+    Args:
+        cfg: Any config that `log_hparams` takes.
+        logger: Where to write it. None means the root logger.
+        level: The level of the lines.
+    """
     for line in tree_lines(calls.hparams(cfg, 0.0).config):
         (logger or logging.getLogger()).log(level, "%s", line)
 
 
 class DuplicateLogFilter(logging.Filter):
-    """Lets each message through once. It remembers the last `capacity` different ones.
+    """Drops repeats of a `logging` message, such as a warning inside the training loop.
 
-    Add it to a handler or a logger. Or use it in `with`, where it covers `logger`, by default the
-    root, and the loggers below it.
+        with DuplicateLogFilter():
+            train()
+
+    Instead of using `with`, you can add it to a handler or a logger with their `addFilter`.
+
+    Args:
+        logger: It covers this logger and those below it. None means the root, and so all.
+        capacity: How many different messages it remembers. An older one shows again.
     """
 
     def __init__(self, logger: logging.Logger | None = None, capacity: int = 10_000) -> None:
@@ -86,6 +106,7 @@ class DuplicateLogFilter(logging.Filter):
         self._filtering: list[logging.Filterer] = []
 
     def filter(self, record: logging.LogRecord) -> bool:
+        """Say whether to show the record: False for a repeat from a logger that it covers."""
         if not super().filter(record):
             return True
         # Each handler asks about the same record, and all must get the same answer.
