@@ -13,7 +13,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
 
 from ._convert.ledger import Draft, Ledger
-from ._convert.records import COMMON_KINDS, Hparams, Record
+from ._convert.records import COMMON_KINDS, LAYOUT_NAME, Hparams, Record
 from ._logger import Logger
 from ._record_logger import RecordLogger
 from ._store.folder import check_exp_name
@@ -280,7 +280,7 @@ class BatchLogger(RecordLogger):
                 )
 
     def _takes(self, record: Record) -> bool:
-        if record.kind not in self.kinds:
+        if record.kind not in self.kinds and getattr(record, "name", None) != LAYOUT_NAME:
             self._lacks(_PLURALS.get(record.kind, f"{record.kind}s"))
         return record.kind in self.kinds
 

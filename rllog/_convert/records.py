@@ -302,7 +302,12 @@ class Summary(Media):
         return self.data, "pb"
 
     def _log_to(self, logger: Any) -> None:
-        logger._lacks("TensorBoard summaries")
+        if self.name != LAYOUT_NAME:
+            logger._lacks("TensorBoard summaries")
+
+
+LAYOUT_NAME = "custom_scalars__config__"
+"""This summary only arranges TensorBoard's charts, so nobody misses it. `add_scalars` logs it."""
 
 
 COMMON_KINDS = tuple(kind for kind in KINDS if kind != Summary.kind)

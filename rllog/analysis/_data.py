@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._convert.records import Histogram
+from .._convert.records import LAYOUT_NAME, Histogram
 from .._support.errors import UnknownName, choices, plural, shorten, warn
 from .._support.process import require
 
@@ -293,7 +293,9 @@ class StoredRun:
 
     def media(self, name: str | None = None) -> list[StoredMedia]:
         """Return the videos, images and texts that were logged under `name`, or by default all."""
-        return [item for item in self._media if name in (None, item.name)]
+        if name is None:
+            return [item for item in self._media if item.name != LAYOUT_NAME]
+        return [item for item in self._media if item.name == name]
 
     def to_pandas(self) -> Any:
         """All scalars as a DataFrame, which needs the `analysis` extra.

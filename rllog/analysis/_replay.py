@@ -16,7 +16,7 @@ _BLOCK = 4096
 
 def count_records(run: StoredRun) -> int:
     points = sum(len(run.scalars(name).steps) for name in run.names)
-    return bool(run.hparams) + points + len(run.histograms()) + len(run.media())
+    return bool(run.hparams) + points + len(run.histograms()) + len(run._media)
 
 
 def stored_records(run: StoredRun) -> Iterator[Record]:
@@ -32,7 +32,7 @@ def stored_records(run: StoredRun) -> Iterator[Record]:
     for one in run.histograms():
         binned = Binned(*(getattr(one, field) for field in Binned._fields))
         yield Histogram(one.name, one.step, one.wall_time, binned)
-    for item in run.media():
+    for item in run._media:
         head = item.name, item.step, item.wall_time
         try:
             form = "md" if item._markdown else ""

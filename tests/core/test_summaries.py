@@ -31,6 +31,8 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import rllog
 from rllog import SummaryWriter
+from rllog._registry import Choice
+from rllog.cli._sending import replay
 from rllog.testing import MemoryLogger
 
 
@@ -226,10 +228,13 @@ def test_a_chart_comes_back_after_a_rewind_and_does_not_grow_for_ever():
     assert charts(run.log_dir)["add_scalars", "loss"][-1] == "loss/[^(]*$"
 
 
-def test_add_scalars_brings_no_warning_without_tensorboard(warned):
-    with SummaryWriter("run", adapter=(memory := MemoryLogger())) as writer:
+@pytest.mark.parametrize("beside", [[], ["tensorboard"]])
+def test_add_scalars_brings_no_warning_and_no_media(beside, warned):
+    backends = [*beside, memory := MemoryLogger(), FourMethods("four", ".")]
+    with SummaryWriter("run", adapter=backends) as writer:
         writer.add_scalars("loss", {"a": 1, "b": 2}, 1)
     assert (list(memory.scalars), warned) == (["loss/a", "loss/b"], [])
+    assert rllog.read_run("run").media() == []
 
 
 def test_exporting_takes_only_add_scalars_and_starts_afresh():
@@ -462,3 +467,10 @@ def test_bad_input_is_refused_by_name(method, arguments, message):
         writer.add_scalar("a", 1)
     assert str(caught.value).startswith(method.removesuffix("_marginchart") + "(")
     assert list(values_by_tag("run")) == ["a"]
+
+
+def test_a_replay_has_the_charts():
+    with SummaryWriter("run") as writer:
+        writer.add_scalars("loss", {"a": 1, "b": 2}, 1)
+    replay(rllog.read_run("run"), Choice.named("tensorboard"), Path("copies").absolute())
+    assert charts("copies/run") == charts("run")
