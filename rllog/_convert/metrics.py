@@ -26,7 +26,7 @@ from .scalars import (
 
 MAX_METRICS = 1_000_000
 _MAX_NESTING = 32
-_BLOCK_POINTS = 8192
+_BLOCK_POINTS = 32_768
 _Value = TypeVar("_Value")
 
 LeaveOut = Callable[[str, str], None]

@@ -23,7 +23,8 @@ from .fanout import Fanout
 from .lane import Lane
 
 BATCH_POINTS = 8000
-_WIDE_BATCH_POINTS = 60_000
+# Each batch has a cost of its own and one for each name, which would show beside so cheap a call.
+_BATCH_POINTS_OF_GROUPS = 48_000
 _BATCH_BYTES = 1024**2
 _TICK, _SHORT_TICK, _NAP = 0.04, 0.001, 0.0005
 _DOZE_AFTER, _LONGEST_DOZE, _CHECK_EVERY = 0.25, 4.0, 1.0
@@ -73,8 +74,7 @@ class Pump:
         if isinstance(names, str):
             self._fast_names[names] = heads[names]
         elif heads.has_room_for(names):
-            # Much of a batch's cost is per name, so even a wide dict is not handed on alone.
-            calls = max(BATCH_POINTS // len(names), min(16, _WIDE_BATCH_POINTS // len(names)))
+            calls = min(BATCH_POINTS, _BATCH_POINTS_OF_GROUPS // len(names))
             self._fast_names[names] = heads[names], packer(len(names)), calls
         if self._dozing:
             self._ring()
