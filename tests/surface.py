@@ -14,6 +14,7 @@ from rllog.cli._app import _app
 
 MODULES = [
     *("rllog", "rllog.training", "rllog.testing", "rllog.cli"),
+    *("rllog.analysis", "rllog.records"),
     *(f"rllog.adapters.{name}" for name in ("csv", "tensorboard", "visdom")),
     *(f"rllog.integrations.{name}" for name in ("gymnasium", "lightning", "ray", "sb3", "torchrl")),
 ]
@@ -34,7 +35,10 @@ def describe(default):
 def members(name, cls):
     """Only what rllog defines: a bridge's base class changes with its framework."""
     ours = [base for base in cls.__mro__ if base.__module__.startswith("rllog")]
+    is_built_by_us = name.startswith(("rllog.records.", "rllog.analysis."))
     for key in {key for base in ours for key in vars(base)}:
+        if key == "__init__" and is_built_by_us:
+            continue
         if not key.startswith("_") or key in ("__init__", "_create_experiment"):
             member = getattr(cls, key)
             yield f"{name}.{key}", parameters(member) if inspect.isfunction(member) else None

@@ -1,4 +1,4 @@
-"""What a release offered and stored goes on working. Never change the files in tests/released."""
+"""What a release offered and stored goes on working. Never change tests/released*."""
 
 import json
 import pickle
@@ -11,6 +11,7 @@ from surface import surface
 import rllog
 
 RELEASED = ROOT / "tests/released"
+RELEASED_0_2 = ROOT / "tests/released_0_2"
 
 
 def accepts_the_same_calls(old, new):
@@ -25,8 +26,9 @@ def accepts_the_same_calls(old, new):
     )
 
 
-def test_every_released_signature_and_flag_is_still_there():
-    now, released = surface(), read_json(RELEASED, "surface.json")
+@pytest.mark.parametrize("release", [RELEASED, RELEASED_0_2], ids=["0.1", "0.2"])
+def test_every_released_signature_and_flag_is_still_there(release):
+    now, released = surface(), read_json(release, "surface.json")
     assert released.keys() - now.keys() == set()
     changed = [
         name for name, old in released.items() if old and not accepts_the_same_calls(old, now[name])
@@ -62,6 +64,22 @@ def test_a_killed_run_resumes_and_takes_its_state(lost_bytes):
     for field, name in (("histo", "weights"), ("image", "picture"), ("tensor", "note")):
         assert [step for step, _ in event_values("logs/run", field)[name]] == [0, 5]
     assert rllog.read_run("logs/run").hparams == {"lr": 0.001}
+
+
+def test_a_run_of_0_2_opens_whole_and_resumes():
+    shutil.copytree(RELEASED_0_2 / "run", "logs/run")
+    stored = rllog.read_run("logs/run")
+    assert stored.scalars("return").values.tolist() == [step / 2 for step in range(15)]
+    assert [item.step for item in stored.media() if item.name == "sound"] == [0, 5, 10]
+    first = stored.info["attempts"][0]
+    assert (first["status"], first["error"]) == ("failed", "MemoryError")
+    assert first["traceback"].endswith("MemoryError: no room\n")
+    assert "last words" in stored.info["output"]
+    with rllog.set_adapter("tensorboard", "run", resume=True) as run:
+        assert run.load_model(state := {"mean": None}) == 5
+    assert state["mean"].tolist() == [1, 2]
+    assert both_scalars("logs/run") == {"return": points(5)["return"]}
+    assert [step for step, _ in event_values("logs/run", "audio")["sound"]] == [0]
 
 
 def test_released_pickles_load():
