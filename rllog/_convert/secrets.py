@@ -23,6 +23,13 @@ _SUSPECT_NAME = re.compile(f"(?:{_SUSPECT})$", re.IGNORECASE)
 _SUSPECT_ASSIGNMENT = re.compile(f"((?:{_SUSPECT}){_ASSIGNED}", re.IGNORECASE)
 _LONG_WORD = re.compile("[A-Za-z0-9]{24,}")
 _JUMBLED = re.compile(r"\d[A-Za-z]|\d{6}")
+# An HTTP error tells its URL, and often its headers. Nothing else may know the key in them.
+_CREDENTIAL = re.compile(
+    r"(?<=://)[\w.~%-]{16,}(?=@)"
+    r"|([?&][\w-]{0,30}(?:token|key|sig|signature|credential)=|\bBearer (?=[\w.~+/-]{16}))"
+    r"[^\s&'\")]+",
+    re.IGNORECASE,
+)
 
 
 def is_secret_key(key: str) -> bool:
@@ -94,6 +101,11 @@ def mask(text: str, secrets: Iterable[str], *, however_short: bool = False) -> s
 def mask_assignments(text: str) -> str:
     """Mask `password=...` inside an object's repr or a command-line argument."""
     return _ASSIGNMENT.sub(rf"\g<1>{MASK}", text)
+
+
+def mask_credentials(text: str) -> str:
+    """Mask tokens in URLs and in `Bearer` headers."""
+    return _CREDENTIAL.sub(rf"\g<1>{MASK}", text)
 
 
 def mask_command(arguments: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:

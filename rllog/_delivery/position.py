@@ -17,6 +17,13 @@ from .._support.platform import movable_opener
 from .._support.process import private_files
 
 
+class PositionTaken(BlockingIOError):
+    """Another process is sending the run to this backend. As an `OSError`, it is tried again."""
+
+    def __init__(self) -> None:
+        super().__init__("Another process, such as rllog sync, is sending it this run.")
+
+
 @dataclass
 class Position:
     """What one backend has been sent."""

@@ -11,6 +11,7 @@ from .._support.latch import Latch
 from .._support.nested import printable
 from . import lane as lanes
 from .lane import Lane
+from .position import PositionTaken
 
 # A lane that has long been failing gets this long to try once more, so that a loop which
 # flushes often is not held up each time.
@@ -60,7 +61,7 @@ def wait_with_progress(lane: Lane, latch: Latch, progress: Progress) -> bool:
 
     def show(_: Lane) -> bool:
         progress(lane.undelivered())
-        return isinstance(lane.error, BlockingIOError)  # Another process has its position.
+        return isinstance(lane.error, PositionTaken)
 
     while wait_for([(lane, latch)], None, until=show):
         if lane.error or lane.finished.done or lane.sender.pulse.silence() > _COMMAND_PATIENCE:

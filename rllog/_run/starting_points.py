@@ -8,7 +8,7 @@ from functools import partial
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.follower import Follower
 from .._delivery.lane import Course, Lane
-from .._delivery.position import PositionFile
+from .._delivery.position import PositionFile, PositionTaken
 from .._registry import Choice
 from .._support.errors import warn
 
@@ -60,7 +60,7 @@ def _first_job(
         return from_now_on
     if not file.acquire():
         if not attempt.shared:
-            raise BlockingIOError("Another process, such as rllog sync, is sending it this run.")
+            raise PositionTaken
         course.run.id, course.run.resumed = os.urandom(8).hex(), False  # Another writer has it.
         return from_now_on
     follower.file = file

@@ -10,6 +10,7 @@ from .._backend import RunInfo
 from .._convert.records import Hparams
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.lane import Course, Lane
+from .._delivery.position import PositionTaken
 from .._delivery.waiting import Progress, give_up_on, wait_with_progress
 from .._registry import Choice
 from .._store.folder import read_hparams
@@ -108,7 +109,7 @@ class Sync:
     def _check_free(self) -> None:
         file = position_file(self._choice, self._lane, self._course)
         if not file.acquire():
-            raise BlockingIOError("another process is sending it to this backend")
+            raise PositionTaken
         file.release()
 
     def _wait(self, latch: Latch, progress: Progress) -> None:
@@ -117,7 +118,7 @@ class Sync:
 
     def _failure(self) -> OSError:
         lane, error = self._lane, self._lane.error
-        if isinstance(error, BlockingIOError):
+        if isinstance(error, PositionTaken):
             return error
         why = explain(error) if error else "it is not responding"
         left = lane.undelivered()
@@ -131,7 +132,7 @@ def send_to(choice: Choice, folder: Path) -> None:
     try:
         sync.send()
         sync.close()
-    except BlockingIOError:
+    except PositionTaken:
         pass  # An `rllog sync` is at it.
     except (OSError, RuntimeError) as error:
         warn(f"rllog: {error}")

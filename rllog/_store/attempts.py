@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from .._convert.secrets import MASK, from_environment, mask, mask_assignments
+from .._convert.secrets import MASK, from_environment, mask, mask_assignments, mask_credentials
 from .._support.files import replacing
 
 ATTEMPTS = "attempts"
@@ -14,13 +14,6 @@ TRACEBACK, CRASH, PACKAGES = "traceback.txt", "crash.txt", "packages.txt"
 _LONGEST_TRACEBACK = 64 * 1024
 _LONGEST_READ = 16 * 1024**2
 _SHORTEST_WORD = 4
-# An HTTP error tells its URL, and often its headers. Nothing else may know the key in them.
-_CREDENTIAL = re.compile(
-    r"(?<=://)[\w.~%-]{16,}(?=@)"
-    r"|([?&][\w-]{0,30}(?:token|key|sig|signature|credential)=|\bBearer (?=[\w.~+/-]{16}))"
-    r"[^\s&'\")]+",
-    re.IGNORECASE,
-)
 
 
 def attempt_folder(folder: Path, number: int) -> Path:
@@ -79,7 +72,7 @@ def _masked(text: str, secrets: Collection[str]) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_WORD:  # `mask` passes over short ones.
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
-    text = _CREDENTIAL.sub(rf"\g<1>{MASK}", text)
+    text = mask_credentials(text)
     return "\n".join(map(mask_assignments, text.split("\n")))
 
 

@@ -11,7 +11,7 @@ from .tables import SCALAR_TABLE
 
 
 class Glance:
-    """The tally of a run's scalars, from the saved index and the rows past it. It writes nothing.
+    """The tally of a run's scalars, from the saved index and the rows past it.
 
     Keep it to follow a live run: each `refresh` reads only what is new.
     """
@@ -25,6 +25,10 @@ class Glance:
         if (rewinds := log_version(self._folder)) != self._rewinds:
             self._rewinds, self._index = rewinds, self._new_index()
         return self._index.refresh()
+
+    def save_if_costly(self) -> None:
+        """Keep what was read, for a run that has no index. Nothing else here writes."""
+        self._index.save(only_if_due=True)
 
     def _new_index(self) -> Index:
         scan = partial(reading.scan, SCALAR_TABLE, self._folder)

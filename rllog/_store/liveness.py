@@ -1,15 +1,14 @@
 """Whether an attempt that has not said how it ended is still going on."""
 
-import math
 import os
 import socket
 import time
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from .._support.platform.procfs import as_wall_time, start_of, this_process
 from .claim import lock_state
 from .folder import SCALARS, event_files, info_path
 from .heartbeat import file_systems_time, last_beat
@@ -18,19 +17,18 @@ _MISSED_BEATS = 8
 """NFS may show a file as it was a minute ago, and a long call into C holds up the beats."""
 _SILENCE_WITHOUT_HEARTBEAT = 600.0
 _TAIL_BYTES = 4096
-_TICKS_PER_SECOND = 100
 
 
 def describe_process(folder: Path) -> dict[str, Any]:
     """For the writer to store: what lets a reader tell whether it can see this very process."""
-    return {**_this_process(os.getpid()), "locked": bool(lock_state(folder))}
+    return {**this_process(), "locked": bool(lock_state(folder))}
 
 
 def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
     """Ask the lock, then the process, then the heartbeat: the first that can know."""
     if held := lock_state(folder):
         return True
-    writer, reader = attempt.get("process") or {}, _this_process(os.getpid())
+    writer, reader = attempt.get("process") or {}, this_process()
     same_host = attempt.get("host") == socket.gethostname()
     same_boot = writer.get("boot", reader["boot"]) == reader["boot"]
     same_pids = writer.get("namespace", reader["namespace"]) == reader["namespace"]
@@ -48,39 +46,18 @@ def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
     return time.time() - _last_activity(folder, attempt) < _SILENCE_WITHOUT_HEARTBEAT
 
 
-@lru_cache(maxsize=1)
-def _this_process(pid: int) -> dict[str, Any]:
-    """Host names are not unique. Linux has an id for each boot, and one for each set of pids."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        namespace = os.readlink("/proc/self/ns/pid")
-        user = os.stat("/proc/self").st_uid
-        return {"boot": boot, "namespace": namespace, "user": user, "started": _start_of(pid)}
-    except OSError:
-        return dict.fromkeys(("boot", "namespace", "user", "started"))
-
-
 def _process_lives(attempt: dict[str, Any], writer: dict[str, Any]) -> bool | None:
     """As Linux's /proc has it."""
     if not isinstance(pid := attempt.get("pid"), int):
         return None
-    if (started := _start_of(pid)) is None:
+    if (started := start_of(pid)) is None:
         # Some clusters hide other users' processes, and then root's first process too.
-        is_ours = writer.get("user") == _this_process(os.getpid())["user"]
-        return False if is_ours or _start_of(1) is not None else None
+        is_ours = writer.get("user") == this_process()["user"]
+        return False if is_ours or start_of(1) is not None else None
     # The pid may have gone to another process since.
     if writer.get("started"):
         return bool(started == writer["started"])
-    uptime = float(Path("/proc/uptime").read_bytes().split()[0])
-    return time.time() - uptime + started / _TICKS_PER_SECOND < _start_time(attempt) + 1
-
-
-def _start_of(pid: int) -> float | None:
-    """In ticks since the boot, where Linux tells it. Infinite for a zombie."""
-    with suppress(OSError, ValueError, IndexError):
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return math.inf if state == b"Z" else int(fields[18])
-    return None
+    return as_wall_time(started) < _start_time(attempt) + 1
 
 
 def _start_time(attempt: dict[str, Any]) -> float:

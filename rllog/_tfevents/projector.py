@@ -13,7 +13,7 @@ from typing import Any
 
 from .._store.folder import ABANDONED, BOOKKEEPING
 from .._support.errors import warn
-from .._support.files import read_json, replacing, write_json
+from .._support.files import move, read_json, replacing, write_json
 from .._support.locks import locked
 from .._support.process import load
 from . import summaries
@@ -78,7 +78,7 @@ def follow_events(folder: Path) -> None:
         destination = folder / ABANDONED / f"{_FOLDER}-{os.urandom(4).hex()}"
         destination.mkdir(parents=True)
         for source in (folder / place[0] for place in places if place not in kept):
-            os.replace(source, destination / source.name)
+            move(source, destination / source.name)
 
 
 def _digest(name: str) -> str:

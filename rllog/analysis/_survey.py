@@ -11,6 +11,7 @@ from stat import S_IWUSR
 from .._store.glance import Glance
 from .._store.run_file import status_of
 from .._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
+from .._support.platform import is_own
 from .._tfevents.folder import files_beyond_store
 from ._assembling import FolderReader, read_file
 from ._finding import Files, files_in
@@ -19,19 +20,12 @@ from ._pace import pace_of_store
 from ._read import existing_path, read_each
 
 
-class _Glance(Glance):
-    """A glance that can keep what it has read, for a run of a release that made no index."""
-
-    def save_if_costly(self) -> None:
-        self._index.save(only_if_due=True)
-
-
 class Survey:
     """Looks at the runs in or below a folder. Each further look costs only what is new."""
 
     def __init__(self, root: str | os.PathLike[str], step: str | None = None) -> None:
         self._root, self._step = root, step
-        self._glances: dict[tuple[Path, float | None], _Glance] = {}
+        self._glances: dict[tuple[Path, float | None], Glance] = {}
         """By folder and start, as a sweep may be deleted and launched again between two looks."""
         self._seen: dict[Path, tuple[object, list[Overview]]] = {}
         """For each folder, the state of its files when they were read, and its runs then."""
@@ -57,7 +51,7 @@ class Survey:
             return list(map(Overview.of, FolderReader(files, self._step, None).read(name, prefix)))
         overview = Overview.without_metrics(FolderReader(files, None, ()).describe(name))
         if (attempt := (folder, overview.started)) not in self._glances:
-            self._glances[attempt] = _Glance(folder)
+            self._glances[attempt] = Glance(folder)
         tally = self._glances[attempt].refresh()
         for metric, levels in tally.levels.items():
             overview.add_metric(metric, levels, tally.last_steps["scalar", metric])
@@ -80,9 +74,7 @@ def overviews_in(folder: Path, name: str) -> list[Overview]:
 
 def _is_ours_to_write(folder: Path) -> bool:
     """Files of ours in another user's run could keep them from resuming it."""
-    stat = folder.stat()
-    is_own = not hasattr(os, "getuid") or stat.st_uid == os.getuid()
-    return is_own and bool(stat.st_mode & S_IWUSR)
+    return is_own(folder) and bool(folder.stat().st_mode & S_IWUSR)
 
 
 def _state_of(files: Files) -> dict[Path, tuple[int, int]]:

@@ -204,7 +204,9 @@ def _notes(runs: list[Overview], pattern: str, hidden: int, clock: str) -> list[
     notes = [clock] if clock else []
     notes.append(f"{plural(len(runs), 'run')}: {_states(runs)}.")
     notes += [f"Names: {pattern}"] if pattern != ELLIPSIS else []
-    return notes + ([f"--columns has {hidden:,} more."] if hidden else [])
+    return notes + (
+        [f"{plural(hidden, 'more column')} did not fit: see --columns."] if hidden else []
+    )
 
 
 def _table(

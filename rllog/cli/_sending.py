@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._delivery.position import backends_with_positions
+from .._delivery.position import PositionTaken, backends_with_positions
 from .._registry import Choice
 from .._run.opening import absolute
 from .._run.owner import Settings
@@ -89,7 +89,7 @@ class Syncer:
                 key = folder, self._to or f"{adapter} {options}"
                 try:
                     self._sync(key, name, adapter, options, watch)
-                except BlockingIOError:
+                except PositionTaken:
                     self._say(
                         key, f"{name}: left out, as another process is sending it to {adapter}."
                     )

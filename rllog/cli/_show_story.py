@@ -55,7 +55,7 @@ def headline(info: Info, width: int | None) -> Text:
     words = [plain(info["name"], "bold"), status_text(info["status"])]
     if (step := info["step"]) is not None:
         total = info["total_steps"]
-        share = f" of {total:,} ({100 * step // total}%)" if total else ""
+        share = f" of {total:,} ({min(100 * step // total, 100)}%)" if total else ""
         words.append(plain(f"step {step:,}{share}"))
     if last := _seconds(info["last_record"]):
         words.append(plain(f"last record {duration(max(time.time() - last, 0))} ago"))

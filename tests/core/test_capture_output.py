@@ -389,6 +389,11 @@ def test_long_lines_and_keys_of_several_lines_are_masked():
     assert "first" not in text and len(text) < LONGEST_LINE
 
 
+def test_tokens_in_urls_and_headers_are_masked():
+    lines = "GET https://host/a?token={0}&b=1\nsent 'Bearer {0}'\nwhy? no reason\n"
+    assert rendered(lines.format("k3y" * 7).encode()) == lines.format("***")
+
+
 def test_the_file_stays_bounded_and_keeps_both_ends():
     chunks = [b"".join(b"%d %d %s\n" % (c, n, b"." * 990) for n in range(1000)) for c in range(9)]
     text = rendered(*chunks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..._convert.secrets import mask, mask_assignments
+from ..._convert.secrets import mask, mask_assignments, mask_credentials
 
 
 class LineMasker:
@@ -14,6 +14,8 @@ class LineMasker:
 
     def __call__(self, line: str) -> str:
         line = mask(line, [secret for secret in self.secrets if secret in line])
+        if "://" in line or "?" in line or "earer " in line:
+            line = mask_credentials(line)
         return mask_assignments(line) if "=" in line or ":" in line else line
 
     def lines(self, text: str) -> str:

@@ -4,6 +4,8 @@
 |---|---|---|---|
 | Files, locks, names, processes and signals | `posix` | `windows` | This module |
 | Workers' connections | `sockets` | `pipes` | `channels` |
+
+`streams` has what `capture="output"` needs of both, and `procfs` what only Linux tells.
 """
 
 import sys
@@ -23,6 +25,7 @@ long_path = _system.long_path
 long_tree = _system.long_tree
 name_fault = _system.name_fault
 check_private = _system.check_private
+is_own = _system.is_own
 is_alive = _system.is_alive
 STOP_SIGNALS = _system.STOP_SIGNALS
 die_of = _system.die_of
