@@ -27,7 +27,11 @@ generate_exp_name = _loggers.generate_exp_name
 
 
 class TorchRLLogger(_Base):  # type: ignore[misc]
-    """For TorchRL's trainers, `VideoRecorder` and checkpoints. Closing it only flushes `logger`."""
+    """Lets TorchRL's trainers, `VideoRecorder` and checkpoints use an rllog logger.
+
+    Args:
+        logger: A run, or any other `Logger`. Closing this wrapper only flushes it.
+    """
 
     def __init__(self, logger: Logger) -> None:
         self._logger = logger
@@ -35,6 +39,7 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
 
     @property
     def experiment(self) -> Any:
+        """The `experiment` of the rllog logger: its first backend's own client or writer."""
         return self._logger.experiment
 
     @experiment.setter
@@ -45,21 +50,26 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
         return None
 
     def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
+        """Log a number, or a tensor of one element."""
         self._logger.log_scalar(name, value, step)
 
     def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
+        """Log a clip of shape `(T, C, H, W)`, or a batch `(N, T, C, H, W)`. It takes `fps`."""
         shape: Any = getattr(video, "shape", ())
         if len(shape) in (4, 5) and shape[-3] in (1, 3, 4):
             kwargs.setdefault("layout", "NTCHW"[-len(shape) :])
         self._logger.log_video(name, video, step, **kwargs)
 
     def log_hparams(self, cfg: Any) -> None:
+        """Log a config, such as a dict or a `DictConfig`, with its secrets masked."""
         self._logger.log_hparams(cfg)
 
     def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
+        """Log the distribution of an array or tensor of any shape. It takes `bins`."""
         self._logger.log_histogram(name, data, step, **kwargs)
 
     def log_str(self, name: str, value: str, step: Any = None) -> None:
+        """Log a piece of text."""
         self._logger.log_text(name, value, step)
 
     def flush(self, timeout: float | None = None) -> None:
