@@ -14,6 +14,7 @@ test: .venv/.test .venv-visdom/.ready
 	$(BIN)/ruff format --check .
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q rllog hydra_plugins  # or each process of the tests may compile it
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 mypy-%:

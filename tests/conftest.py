@@ -37,6 +37,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def fresh_state(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for size in ("COLUMNS", "LINES"):  # readline leaves them for xdist's workers to inherit.
+        monkeypatch.delenv(size, raising=False)
     yield
     rllog.enable()
     _registered.clear()

@@ -242,7 +242,7 @@ def test_the_command_to_run_it_again_does(start):
 def test_the_commit_and_changes_are_those_of_each_run_and_git_takes_no_lock(monkeypatch):
     monkeypatch.setattr("rllog._store.run_file._FACTS_PATIENCE", 30)
     monkeypatch.setattr("rllog._store.checkout.COMMIT_PATIENCE", 30)
-    monkeypatch.setattr("__main__.__file__", None)
+    monkeypatch.setattr("__main__.__file__", None, raising=False)
     git("init", "-q")
     code = Path("code.py")
 
@@ -269,7 +269,7 @@ def test_the_commit_and_changes_are_those_of_each_run_and_git_takes_no_lock(monk
 
 @needs_git
 def test_two_runs_differ_in_their_uncommitted_changes(monkeypatch):
-    monkeypatch.setattr("__main__.__file__", None)
+    monkeypatch.setattr("__main__.__file__", None, raising=False)
     git("init", "-q")
     Path("code.py").write_text("lr = 0\n")
     git("add", "code.py")
@@ -291,7 +291,7 @@ def test_a_git_that_hangs_holds_up_neither_opening_nor_closing(monkeypatch):
         return gate.result() if "status" in command else b"/repo/.git\nabc123\n"
 
     monkeypatch.setattr("subprocess.check_output", slow_git)
-    monkeypatch.setattr("__main__.__file__", None)
+    monkeypatch.setattr("__main__.__file__", None, raising=False)
     try:
         for _ in range(3):
             rllog.set_adapter("csv", "run").close()
