@@ -366,7 +366,7 @@ def bytes_read():
     return int(Path("/proc/self/io").read_text().split()[1])
 
 
-@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs Linux's count of bytes read")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's count of bytes read")
 @pytest.mark.parametrize("by", ["state", "step"])
 def test_resuming_and_rewinding_read_only_the_end(by):
     with resume() as run:

@@ -26,3 +26,5 @@ def test_seeds_learn_and_resume_as_runs_of_their_own():
     assert curves[:, 0].max() < -25
     assert -15 < curves[:, 25].min() <= curves.max() < 0
     assert curves[:, -10:].mean(1).min() > -8
+    plot = python("-c", "from rllog.cli import main; main()", "plot", "logs/puck", "return")
+    assert "4 runs" in plot.stdout
