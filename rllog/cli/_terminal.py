@@ -23,7 +23,8 @@ def progress_bar() -> Progress:
     label = TextColumn("{task.description}", markup=False)
     columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     quiet = not sys.stderr.isatty()
-    return Progress(*columns, console=Console(stderr=True), transient=True, disable=quiet)
+    console = Console(stderr=True, quiet=quiet)  # Else rich 13 prints an empty line.
+    return Progress(*columns, console=console, transient=True, disable=quiet)
 
 
 def track(items: Sequence[_T], description: str) -> Iterable[_T]:
