@@ -394,6 +394,17 @@ def test_tokens_in_urls_and_headers_are_masked():
     assert rendered(lines.format("k3y" * 7).encode()) == lines.format("***")
 
 
+def test_a_flood_that_outruns_the_disk_does_not_push_out_the_beginning():
+    log = transcript.Transcript(Path("attempts/1/output.log"), LineMasker(), print)
+    with log._changed:  # Its thread gets no turn.
+        for number in range(200):
+            log.add(1, b"%d %s\n" % (number, b"." * 997) * 60)
+    log.flush(None, close=True)
+    text = Path("attempts/1/output.log").read_text()
+    assert text.startswith("0 .") and text.endswith(f"199 {'.' * 997}\n")
+    assert text.count(transcript.GAP) == 1
+
+
 def test_the_file_stays_bounded_and_keeps_both_ends():
     chunks = [b"".join(b"%d %d %s\n" % (c, n, b"." * 990) for n in range(1000)) for c in range(9)]
     text = rendered(*chunks)

@@ -386,7 +386,7 @@ def test_capture_goes_to_a_plugin_that_has_such_an_option():
 def test_the_thread_that_matters_comes_first_after_a_crash(crash, first_line):
     source = f"""
         import ctypes, time, rllog
-        rllog.set_adapter("csv", "run").flush()
+        rllog.set_adapter("csv", "run").flush(); time.sleep(1)  # A thread that ends spoils a dump.
         {crash}; time.sleep(60)
     """
     python(script(source), status=-signal.SIGSEGV)

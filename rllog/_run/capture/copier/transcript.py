@@ -50,14 +50,21 @@ class Transcript:
         self._changed = threading.Condition()
         self._waiting: deque[tuple[int, bytes]] = deque()
         self._waiting_bytes = 0
+        self._beginning: list[tuple[int, bytes]] = []
+        """Waiting chunks from the start of the output, which no flood pushes out."""
+        self._received_bytes = 0
         self._has_dropped = self._in_cut_line = self._is_closing = False
         self._asked, self._done, self._awaited = 1, 0, 0
         threading.Thread(target=self._keep_up, daemon=True).start()
 
     def add(self, stream: int, data: bytes) -> None:
         with self._changed:
-            self._waiting.append((stream, data))
-            self._waiting_bytes += len(data)
+            if self._received_bytes < _HEAD_BYTES:
+                self._beginning.append((stream, data))
+            else:
+                self._waiting.append((stream, data))
+                self._waiting_bytes += len(data)
+            self._received_bytes += len(data)
             while self._waiting_bytes > MAX_BYTES:
                 self._waiting_bytes -= len(self._waiting.popleft()[1])
                 self._has_dropped = True
@@ -86,9 +93,12 @@ class Transcript:
                 self._changed.wait_for(lambda: self._asked > self._done)
                 asked, masker, is_last = self._asked, self._next_masker, self._is_closing
                 chunks, self._waiting, self._waiting_bytes = self._waiting, deque(), 0
+                beginning, self._beginning = self._beginning, []
                 has_dropped, self._has_dropped = self._has_dropped, False
             if masker is not self._masker:
                 self._mask_again(masker)
+            for stream, data in beginning:
+                self._take(stream, data)
             if has_dropped:
                 self._note_gap()
             for stream, data in chunks:
