@@ -10,11 +10,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import Any
 
 from .._convert.ledger import Draft
-from .._convert.packing import packer, points_in
+from .._convert.packing import pack_one, packer, points_in
 from .._support.background import start_thread
 from .._support.errors import explain, warn
 from .._support.latch import Latch
@@ -27,6 +27,7 @@ BATCH_POINTS = 8000
 _BATCH_POINTS_OF_GROUPS = 48_000
 _BATCH_BYTES = 1024**2
 _TICK, _SHORT_TICK, _NAP = 0.04, 0.001, 0.0005
+_CALLERS_NAP = 0.002  # Each time that it wakes, it takes the GIL from the lane that it waits for.
 _DOZE_AFTER, _LONGEST_DOZE, _CHECK_EVERY = 0.25, 4.0, 1.0
 
 
@@ -40,7 +41,7 @@ class Pump:
         fast_names: dict[Any, Any],
         check: Callable[[], object],
     ) -> None:
-        """`intake` holds drafts, and scalar calls packed into bytes.
+        """`intake` holds drafts, and scalar calls: packed into bytes, or as `pack_one` takes them.
 
         Callers may append such a call directly while its names are in `fast_names`. `check` is
         called about once a second while records come.
@@ -86,7 +87,7 @@ class Pump:
         if self._batch_ready(batch):
             self.post(lambda: None).wait(1.0)
         while not self._stopped and (self._batch_ready(batch) or self._fanout.congested()):
-            time.sleep(_NAP)
+            time.sleep(_CALLERS_NAP)
 
     def post(self, task: Callable[[], Any]) -> Latch:
         """Run a task on the pump's thread, after all that was logged so far has been handed on."""
@@ -116,9 +117,7 @@ class Pump:
 
     def left_behind(self) -> int:
         """How many records another thread slipped in after the last drain."""
-        return sum(
-            points_in(item) if type(item) is bytes else item._count for item in self._intake[:]
-        )
+        return sum(map(_records_in, self._intake[:]))
 
     def _ring(self) -> bool:
         """Wake the thread, or start it. False if there can be none, as in an exit handler."""
@@ -190,9 +189,11 @@ class Pump:
         for kind, group in groupby(items, type):
             if kind is bytes:
                 self._fanout.gather(group)
-                continue
-            for draft in group:
-                self._fanout.dispatch(draft)
+            elif kind is tuple:
+                self._fanout.gather(starmap(pack_one, group))
+            else:
+                for draft in group:
+                    self._fanout.dispatch(draft)
         return bool(items)
 
     def _refuse_tasks(self) -> None:
@@ -212,6 +213,12 @@ class Pump:
             if all(barrier.done or lane.error or lane.stuck() for lane, barrier in barriers):
                 self._worker_flushes.remove(entry)
                 self._listener.confirm_flush(worker)
+
+
+def _records_in(item: Any) -> int:
+    if type(item) is tuple:
+        return 1
+    return points_in(item) if type(item) is bytes else int(item._count)
 
 
 def _closed() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._convert import calls
 from .._convert.ledger import Draft, Points
-from .._convert.packing import RELATIVE, pack_one
+from .._convert.packing import RELATIVE
 from .._convert.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
 from .._delivery.pump import BATCH_POINTS
 from .._series_logger import SeriesLogger
@@ -19,7 +19,7 @@ _PACKABLE = PLAIN_REALS | {int}
 
 
 class QuickCalls(SeriesLogger):
-    """Packs a call straight onto the intake list, if its names have been checked before.
+    """Puts a call straight onto the intake list, if its names have been checked before.
 
     Any other call goes the way that every logger's does, which also lets its names in. Whoever
     needs calls to go that way again empties `_fast_names`.
@@ -44,7 +44,7 @@ class QuickCalls(SeriesLogger):
             except (TypeError, ValueError) as error:
                 raise calls.blame("log_scalar", name, error) from None
         intake = self._intake
-        intake.append(pack_one(head, step, time(), value))
+        intake.append((head, step, time(), value))  # The pump packs it, off the caller's time.
         if len(intake) > BATCH_POINTS and self._owner:
             self._owner.pump.make_room(BATCH_POINTS)
 
