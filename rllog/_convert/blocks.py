@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -102,9 +103,9 @@ class Scalars(Record):
             return None
         return self._labels[0], self.steps.item(), self.values.item(), self.wall_times.item()
 
-    def _for_each_name(self, make: Callable[[str], Any], dtype: Any = object) -> NDArray[Any]:
+    def _for_each_name(self, make: Callable[[str], Any]) -> NDArray[Any]:
         """`make(name)` for each point, from one call for each name."""
-        return np.fromiter(map(make, self._labels), dtype, len(self._labels))[self._codes]
+        return np.fromiter(map(make, self._labels), object, len(self._labels))[self._codes]
 
     @cached_property
     def _groups(self) -> _Groups:
@@ -128,6 +129,10 @@ class Scalars(Record):
             int(steps.min()),
             int(steps.max()),
         )
+
+    def _tally_with_levels(self) -> Tally:
+        """As the store's index keeps it."""
+        return replace(self._tally, levels=self._levels())
 
     def _levels(self) -> dict[str, Levels]:
         if point := self._lone_point:

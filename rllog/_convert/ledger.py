@@ -53,10 +53,6 @@ class Points:
             return steps, [self.relative] * len(steps)
         return [1 if step is None else step for step in steps], [step is None for step in steps]
 
-    def as_record(self) -> Scalars:
-        """For points that have their steps."""
-        return Scalars(self.names, self.steps, self.values, self.times)
-
 
 Draft: TypeAlias = Points | Record
 """What a log call makes. An entry's step may be None, or the name of a scalar to take it from."""

@@ -2,11 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import nan
 from pathlib import Path
 
-from .._convert.ledger import Points
 from .._convert.records import KINDS, Entry, Media, Record, Scalars
 from .._convert.tally import Series, Tally
 from .._support.cells import unescape
@@ -55,7 +54,7 @@ def _tally_of(table: Table, stretch: list[list[str]]) -> Tally:
     if table is SCALAR_TABLE and stretch:
         steps, names, values, times = zip(*stretch)
         block = Scalars([*map(unescape, names)], [*map(int, steps)], *map(_floats, (values, times)))
-        return replace(block._tally, levels=block._levels())
+        return block._tally_with_levels()
     tally = Tally()
     for fields in stretch:
         tally.note(table.series(fields), int(fields[0]))
@@ -83,7 +82,7 @@ def read(
     for series, fields in _wanted_rows(table, index, start, end, after_step):
         try:
             if table is SCALAR_TABLE:
-                points.append((series[1], float(fields[2]), int(fields[0]), float(fields[3])))
+                points.append((series[1], int(fields[0]), float(fields[2]), float(fields[3])))
                 record = None
             else:
                 record = _entry(table, folder, series, fields)
@@ -91,12 +90,12 @@ def read(
             problem = f"{folder / table.file} has a row that can't be read ({explain(error)})"
             record = Unreadable(series[1], int(fields[0]), 0.0, series[0], problem)
         if points and (record or len(points) >= _BLOCK_POINTS):
-            yield Points.from_tuples(points).as_record()  # type: ignore[arg-type]
+            yield Scalars(*zip(*points))
             points = []
         if record:
             yield record
     if points:
-        yield Points.from_tuples(points).as_record()  # type: ignore[arg-type]
+        yield Scalars(*zip(*points))
 
 
 def _wanted_rows(

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -74,7 +73,7 @@ class Store:
         tally = record._tally
         if isinstance(record, Scalars):
             table, data = SCALAR_TABLE, rows.scalar_rows(record)
-            tally = replace(tally, levels=record._levels())
+            tally = record._tally_with_levels()
         elif isinstance(record, Histogram):
             table, data = HISTOGRAM_TABLE, rows.histogram_row(record)
         else:
