@@ -5,8 +5,12 @@ import inspect
 from functools import cached_property
 
 import pytest
-from surface import MODULES
 
+MODULES = [
+    *("rllog", "rllog.analysis", "rllog.cli", "rllog.records", "rllog.testing", "rllog.training"),
+    *(f"rllog.adapters.{name}" for name in ("csv", "tensorboard", "visdom")),
+    *(f"rllog.integrations.{name}" for name in ("gymnasium", "lightning", "ray", "sb3", "torchrl")),
+]
 DOCUMENTED = (property, cached_property, classmethod, staticmethod)
 
 
@@ -24,7 +28,7 @@ def undocumented(name, thing):
     return [name for name, one in found.items() if not inspect.getdoc(one)]
 
 
-@pytest.mark.parametrize("name", sorted({*MODULES, "rllog.analysis", "rllog.records"}))
+@pytest.mark.parametrize("name", MODULES)
 def test_every_public_name_has_a_docstring(name):
     module = importlib.import_module(name)
     public = {name: module} | {key: getattr(module, key) for key in module.__all__}

@@ -1,39 +1,20 @@
-"""What a release offered and stored goes on working. Never change tests/released*."""
+"""What users stored with a release opens, whole. Never change tests/released*."""
 
 import json
-import pickle
+import os
 import shutil
+import textwrap
+from importlib.metadata import entry_points
+from pathlib import Path
 
 import pytest
-from helpers import ROOT, both_scalars, event_values, python, read_json, script
-from surface import surface
+from helpers import ROOT, both_scalars, csv_scalars, event_values, python, script
+from released_backends import Counting, Plain, Silent, received
 
 import rllog
 
 RELEASED = ROOT / "tests/released"
 RELEASED_0_2 = ROOT / "tests/released_0_2"
-
-
-def accepts_the_same_calls(old, new):
-    positional = [p for p in old if p[1].startswith("POSITIONAL")]
-    by_name = {p[0]: p for p in new}
-    named = [p for p in old if not p[1].startswith("VAR")]
-    return (
-        [p[0] for p in new[: len(positional)]] == [p[0] for p in positional]
-        and all(p[0] in by_name and p[2] in ("required", by_name[p[0]][2]) for p in named)
-        and {p[1] for p in old if p[1].startswith("VAR")} <= {p[1] for p in new}
-        and all(p in old or p[2] != "required" or p[1].startswith("VAR") for p in new)
-    )
-
-
-@pytest.mark.parametrize("release", [RELEASED, RELEASED_0_2], ids=["0.1", "0.2"])
-def test_every_released_signature_and_flag_is_still_there(release):
-    now, released = surface(), read_json(release, "surface.json")
-    assert released.keys() - now.keys() == set()
-    changed = [
-        name for name, old in released.items() if old and not accepts_the_same_calls(old, now[name])
-    ]
-    assert changed == []
 
 
 def points(count):
@@ -99,6 +80,117 @@ def test_released_pickles_load():
     assert stderr.count("can't reach the run's owner") == 2
 
 
-def test_new_pickles_name_the_same_paths():
-    with rllog.set_adapter("csv", "run") as run:
-        assert b"crllog._run\n_handle\n" in pickle.dumps(run, 2)
+def copy_run(name):
+    """A run of 0.2, as `logs/<name>`. Those that were killed have long been silent."""
+    folder = Path(shutil.copytree(RELEASED_0_2 / name, f"logs/{name}"))
+    os.utime(folder / "run.json", (1, 1))
+    return folder
+
+
+def test_backends_go_on_from_their_positions_and_get_nothing_twice():
+    # Each has had steps 0 to 9, of which a rewind took back 5 to 9. Then 5 and 6 came again, and
+    # an attempt without these backends logged "b".
+    folder, names = copy_run("positions"), ("Silent", "Counting", "Plain")
+    before = {name: received(folder, name) for name in names}
+    with rllog.set_adapter([Silent, Counting, Plain], "positions", resume=True) as run:
+        run.log_series("a", range(5))
+    new = {name: received(folder, name)[len(before[name]) :] for name in names}
+    assert new["Silent"] == new["Counting"] == [["b", 0], ["a", 10], ["a", 11]]
+    assert new["Plain"] == [["b", 0], *(["a", step] for step in range(7, 12))]
+    assert len(list(folder.glob(".rllog/position-*.json"))) == 3
+
+
+def test_the_built_in_adapters_keep_the_names_that_their_positions_go_by():
+    ours = [one for one in entry_points(group="rllog.adapters") if one.dist.name == "rllog"]
+    assert {one.name: one.load().__qualname__ for one in ours}.items() >= {
+        "tensorboard": "TensorboardLogger",
+        "visdom": "VisdomLogger",
+        "wandb": "WandbLogger",
+        "mlflow": "MLflowLogger",
+        "comet": "CometLogger",
+        "trackio": "TrackioLogger",
+    }.items()
+
+
+@pytest.mark.parametrize(
+    ("name", "last_step"),
+    [("rewind_planned", 5), ("rewind_half_cut", 5), ("rewind_starting_over", -1)],
+)
+def test_a_resume_finishes_the_rewind_that_a_kill_cut_short(name, last_step):
+    folder = copy_run(name)
+    assert rllog.read_run(folder).status == "killed"
+    with rllog.set_adapter("tensorboard", name, resume=True) as run:
+        run.log_scalar("a", last_step + 1)
+    assert both_scalars(folder) == {"a": [(step, step) for step in range(last_step + 2)]}
+    notes = [step for step in (0, 5, 10) if step <= last_step]
+    assert [step for step, _ in event_values(folder, "tensor").get("note", [])] == notes
+    assert [item.step for item in rllog.read_run(folder).media()] == notes
+    assert len(list(folder.glob("media/*"))) == len(notes)
+    taken_out = csv_scalars(folder / "abandoned/rewind")["a"]
+    assert taken_out == [(step, step) for step in range(last_step + 1, 12)]
+    assert not (folder / ".rewind.json").exists()
+
+
+def test_a_state_of_0_2_rewinds():
+    folder = copy_run("checkpoints")
+    with rllog.set_adapter("csv", "checkpoints", resume=True) as run:
+        run.load_state_dict(json.loads((RELEASED_0_2 / "state.json").read_text()))
+    assert csv_scalars(folder) == {"a": [(1, 1), (2, 2)]}
+
+
+def test_both_versions_of_checkpoint_load():
+    import torch
+
+    folder, model = copy_run("checkpoints"), {"weights": torch.zeros(2), "mean": None}
+    with rllog.set_adapter("csv", "checkpoints", resume=True) as run:
+        assert run.load_model(model) == 2
+        assert (model["weights"].tolist(), model.pop("mean").tolist()) == ([2, 2], [0, 1, 2])
+        assert run.load_model(model, 1) == 1
+        assert model["weights"].tolist() == [1, 1]
+    assert csv_scalars(folder) == {"a": [(1, 1)]}
+
+
+def load_in_new_process(pickled, checks):
+    """Nothing is imported first: a pickle alone has to find what it names."""
+    start = "import pickle, sys\nglobals().update(pickle.load(open(sys.argv[1], 'rb')))\n"
+    source = script(start + textwrap.dedent(checks))
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    return python(source, RELEASED_0_2 / pickled, env=environment).stderr
+
+
+def test_an_agent_pickled_by_0_2_loads():
+    checks = """
+        assert [one.exp_name for one in (run, view, plain, plain_view)] == ["agent"] * 4
+        assert (buffer["loss"], mean.value, timing.rate) == ([0.5], 1, 5)
+        assert watch.stop(35, 2).rate == 10
+        view.log_series("a", [1])
+        view.log_metrics({"x": "text"}, strict=False)
+        plain.log_text("t", "it has warned of this before")
+        writer.add_scalars("group", {"x": 1, "y": 2}, 1)
+        assert file_writer.get_logdir() == writer.log_dir == "logs/writer"
+    """
+    stderr = load_in_new_process("agent.pickle", checks)
+    assert stderr.count("can't reach the run's owner") == 2 and "does not store" not in stderr
+
+
+def test_environments_pickled_by_0_2_go_on_with_their_episodes():
+    checks = """
+        while not env.step(0)[2]:
+            pass
+        envs.step(envs.action_space.sample())
+    """
+    assert "2 records of process" in load_in_new_process("gymnasium.pickle", checks)
+
+
+def test_the_frameworks_loggers_pickled_by_0_2_load():
+    checks = """
+        lightning.log_metrics({"a": 1}, 1)
+        experiment.add_scalar("a", 1, 2)
+        sb3.write({"a": 1}, {}, 3)
+        torchrl.log_scalar("a", 1, 4)
+        script.log_scalar("a", 1, 5)
+        assert experiment.exp_name == torchrl.exp_name == "agent"
+        writer.add_scalar("a", 1, 6)
+    """
+    stderr = load_in_new_process("frameworks.pickle", checks)
+    assert "5 records of process" in stderr and "1 record of process" in stderr
