@@ -1,6 +1,5 @@
 """The interface that every backend is written on, or wrapped in."""
 
-import inspect
 import os
 import threading
 import weakref
@@ -221,7 +220,7 @@ class BatchLogger(RecordLogger):
         with self._mutex:
             if self._run_info and not self._is_closed:
                 self.flush()
-                self._hook("finish")(self._final_status)
+                self.finish(self._final_status)
             self._stop_accepting()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -241,31 +240,18 @@ class BatchLogger(RecordLogger):
         for name in {"flush", "rewind"}.intersection(vars(cls)):
             setattr(cls, name, _one_at_a_time(getattr(cls, name)))
 
-    def _hook(self, name: str) -> Any:
-        """One of the methods that a backend may define, as rllog is to call it.
-
-        The built-in adapters are older than these names. So a subclass of one may have, say, a
-        `write(metrics, step)` or a `position` of its own, which is passed over.
-        """
-        found = getattr(self, name)
-        classes = type(self).__mro__
-        built_in = [cls for cls in classes if cls.__module__.startswith("rllog.")]
-        if built_in[0] in (classes[0], BatchLogger) or _takes_the_same(found, name):
-            return found
-        return getattr(built_in[0], name).__get__(self)
-
     @property
     def _can_rewind(self) -> bool:
         return type(self).rewind is not BatchLogger.rewind
 
     def _begin(self, run: RunInfo) -> None:
         self._is_closed = False
-        self._hook("open")(run)
+        self.open(run)
         self._run_info = run
 
     def _write_some(self, record: Record) -> int:
         """Write the record, or its first points, and return how many that was."""
-        self._hook("write")([record])
+        self.write([record])
         return record._count
 
     def _end(self, status: str) -> None:
@@ -289,7 +275,7 @@ class BatchLogger(RecordLogger):
             raise ValueError(f"{self!r} is closed.")
         with self._mutex:
             self._before_use()
-            ledger = Ledger(hparams=self._last_hparams, recall=self._hook("last_step"))
+            ledger = Ledger(hparams=self._last_hparams, recall=self.last_step)
             record, self._last_hparams = ledger.complete(draft), ledger.hparams
             if record._count and self._takes(record):
                 for part in record._parts(self.max_batch):
@@ -302,14 +288,6 @@ class BatchLogger(RecordLogger):
         raise TypeError(
             f"A {type(self).__name__} can't be pickled. Pass workers the Run from set_adapter."
         )
-
-
-def _takes_the_same(method: Any, name: str) -> bool:
-    if not inspect.ismethod(method):
-        return callable(method)
-    theirs, ours = inspect.unwrap(method.__func__).__code__, getattr(BatchLogger, name).__code__
-    same = theirs.co_varnames[1 : theirs.co_argcount] == ours.co_varnames[1 : ours.co_argcount]
-    return same or (theirs.co_argcount == 1 and bool(theirs.co_flags & inspect.CO_VARARGS))
 
 
 def _one_at_a_time(method: Callable[..., Any]) -> Callable[..., Any]:

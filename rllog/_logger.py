@@ -187,8 +187,7 @@ class Prefixed(Logger):
     def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
         if is_tree(mapping):
             mapping = {self._prefix[:-1]: as_mapping(mapping)}
-        # An override may be older than the keyword.
-        self._logger.log_metrics(mapping, step, **({} if strict else {"strict": False}))
+        self._logger.log_metrics(mapping, step, strict=strict)
 
     def log_text(self, name: str, text: str, step: Any = None) -> None:
         self._logger.log_text(self._name(name), text, step)

@@ -203,7 +203,7 @@ class Follower:
         if self._said is not None:
             self._said = None
             with suppress(Exception), self._backend._mutex:
-                self._said = self._backend._hook("position")()
+                self._said = self._backend.position()
 
     def _save(self, position: Position) -> None:
         self._saved = position.config, self._sender.skipped

@@ -158,9 +158,7 @@ class Lane:
         passed_over = self._follower.passed_over if self._follower else 0
         backend = self.backend
         taken = (
-            backend._points_in_hand
-            if backend._points_in_hand and backend._hook("unconfirmed")() == 0
-            else 0
+            backend._points_in_hand if backend._points_in_hand and backend.unconfirmed() == 0 else 0
         )
         return sum(job.left for job in jobs) + self.sender.unconfirmed + passed_over - taken
 
@@ -253,9 +251,7 @@ class Lane:
         record, prepared = job.work, None
         if isinstance(record, Record):
             with suppress(Exception):  # Then `write` meets the same error, and it is counted.
-                if record._is_slow and (
-                    work := self.sender.call(self.backend._hook("prepare"), record)
-                ):
+                if record._is_slow and (work := self.sender.call(self.backend.prepare, record)):
                     prepared = self._encoder.submit(work)
                     self._encoder.submit(self._wake.set)
             if not (prepared or self._kinds_aside[record.kind]):

@@ -86,7 +86,7 @@ class Sender:
     def ask(self, hook: str, *arguments: object) -> Any:
         """Call an optional method. If it has a bug, the answer is None, as if it were not there."""
         try:
-            return self.call(self.backend._hook(hook), *arguments)
+            return self.call(getattr(self.backend, hook), *arguments)
         except Exception as error:
             self._warn_once(hook, f"rllog: {self.label} raised {explain(error)} in its {hook}().")
             return None
@@ -194,7 +194,7 @@ class Sender:
             self._barriers.pop().open()
 
     def _count_unconfirmed(self, by_our_count: int) -> None:
-        told = self.backend._hook("unconfirmed")()
+        told = self.backend.unconfirmed()
         self.unconfirmed = by_our_count if told is None else told
 
     def _answered(self) -> None:

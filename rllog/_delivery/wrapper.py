@@ -85,17 +85,17 @@ class _Wrapper(BatchLogger):
 
     def unconfirmed(self) -> int | None:
         if self._native:
-            count: int | None = self._native._hook("unconfirmed")()
+            count: int | None = self._native.unconfirmed()
             return count
         return None if self._buffers else 0
 
     def position(self) -> Mapping[Series, int] | None:
         # An override may rename, add or leave out records, so only an empty count can be believed.
         emptied, self._emptied = self._emptied, False
-        return {} if emptied or (self._native and self._native._hook("position")() == {}) else None
+        return {} if emptied or (self._native and self._native.position() == {}) else None
 
     def keep_first(self, counts: Mapping[Series, int]) -> bool:
-        self._emptied = self._native is not None and bool(self._native._hook("keep_first")({}))
+        self._emptied = self._native is not None and bool(self._native.keep_first({}))
         return self._emptied
 
     def rewind(self, step: Any) -> None:
@@ -103,7 +103,7 @@ class _Wrapper(BatchLogger):
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
         direct = record.kind not in self._by_method
-        return self._native._hook("prepare")(record) if self._native and direct else None
+        return self._native.prepare(record) if self._native and direct else None
 
     @property
     def _can_rewind(self) -> bool:

@@ -13,7 +13,8 @@ from .._support.files import FileHeld, remove, replacing
 from .._support.process import require
 from . import saved_arrays
 
-_VERSION, _VERSION_WITHOUT_ARRAYS = 2, 1
+_VERSION = 2
+"""Version 1 is the same, but never holds packed arrays."""
 
 
 def check_model(model: object, method: str) -> None:
@@ -29,12 +30,10 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
     path = checkpoint_path(folder, step)
     with replacing(path, durable=True) as file:
         try:
-            state = _state(model)
-            packed = saved_arrays.pack(state)
+            packed = saved_arrays.pack(_state(model))
         except RecursionError:
             raise ValueError("save_model: the state is too deep, or holds itself.") from None
-        version = _VERSION_WITHOUT_ARRAYS if packed is state else _VERSION
-        content = {"version": version, "step": step, "model": packed, "logger": logger_state}
+        content = {"version": _VERSION, "step": step, "model": packed, "logger": logger_state}
         try:
             torch.save(content, file)
         except (pickle.PicklingError, AttributeError, KeyError, RecursionError) as error:
@@ -78,11 +77,9 @@ def load(folder: Path, model: Any, step: int | None) -> tuple[int, Any] | None:
         raise ValueError(f"load_model: {path} can't be loaded ({explain(error)})") from error
     if content["version"] > _VERSION:
         raise ValueError(f"{path} has version {content['version']}. Upgrade rllog to load it.")
-    state = content["model"]
-    if content["version"] > _VERSION_WITHOUT_ARRAYS:
-        if not has_method(model, "load_state_dict"):
-            _check_keys(model, state, "the model")  # Before any array is changed.
-        state = saved_arrays.fill_in_place(model, saved_arrays.unpack(state))
+    if not has_method(model, "load_state_dict"):
+        _check_keys(model, content["model"], "the model")  # Before any array is changed.
+    state = saved_arrays.fill_in_place(model, saved_arrays.unpack(content["model"]))
     if has_method(model, "load_state_dict"):
         model.load_state_dict(state)
     else:

@@ -66,9 +66,7 @@ class History:
             self.inherited = end.end.counts.copy() if resume else Counter()
             if not shared:  # There it would have to read what the other writers have added.
                 store_lane.on_end = lambda: setattr(store_lane, "last_state", self._store_state())
-            attempt = Attempt(
-                resume, shared, self._file.interrupted, self._file.follows_first_release
-            )
+            attempt = Attempt(resume, shared, self._file.interrupted)
             follow(
                 [pair for pair in chosen if pair[1] is not store_lane], self._course(), end, attempt
             )

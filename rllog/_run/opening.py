@@ -4,7 +4,6 @@ import inspect
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +60,10 @@ def set_adapter(
         total_steps: The step at which training will end. The console and `rllog ls` show progress
             towards it.
         ranks: In distributed training, "zero" lets only rank 0 write; "all" gives each a sub-run.
-        rank: This process's rank, where no launcher says it. A single adapter that has an option
-            of this name gets it instead.
+        rank: This process's rank, where no launcher says it.
         handle_sigterm: Flush before dying of SIGTERM.
         capture: What else to keep: "output" (stdout and stderr), "diff" (uncommitted changes),
-            "system" (CPU, memory, disk and GPU metrics), a list of those, or "all". A single
-            adapter that has an option of this name gets it instead.
+            "system" (CPU, memory, disk and GPU metrics), a list of those, or "all".
         **options: For the constructor of a single adapter. They override `config_path`.
 
     Returns:
@@ -81,10 +78,6 @@ def set_adapter(
         raise ValueError(f'ranks is {describe(ranks)}. Pass "zero" or "all".')
     if total_steps is not None and (total_steps := to_step(total_steps, "total_steps")) <= 0:
         raise ValueError(f"total_steps is {total_steps}. Pass a positive number, or None.")
-    if rank is not None and _has_option(adapter, "rank"):
-        options["rank"], rank = rank, None
-    if capture is not None and _is_adapters_capture(adapter, capture):
-        options["capture"], capture = capture, None
     captures = check_capture(_plain(capture))
     own_rank = find_rank(rank)
     writes = own_rank in (None, "0") or ranks == "all"
@@ -214,20 +207,6 @@ def _check_loose(options: Mapping[str, Any], backends: list[Choice]) -> None:
             f"With several adapters it is unclear which takes {', '.join(options)}. "
             f"Pass them as {{'name': {{'option': ...}}, ...}}."
         )
-
-
-def _has_option(adapter: Any, option: str) -> bool:
-    backends = _listed(_plain(adapter))
-    return len(backends) == 1 and backends[0].takes(option)
-
-
-def _is_adapters_capture(adapter: Any, value: Any) -> bool:
-    if not _has_option(adapter, "capture"):
-        return False
-    # Many a subclass takes `**kwargs` only to pass them on. It gets what can't be meant for us.
-    with suppress(TypeError, ValueError):
-        return not (_has_option(adapter, "**") and check_capture(_plain(value)))
-    return True
 
 
 def _listed(adapter: Any) -> list[Choice]:

@@ -21,8 +21,6 @@ class Attempt:
     shared: bool = False
     after_interruption: bool = False
     """Whether a backend may have missed records of the attempt before."""
-    after_first_release: bool = False
-    """Whether the attempt before has sent records to backends and kept no positions."""
     sends_all: bool = False
     """Whether the user has asked for a backend to be given the whole run."""
 
@@ -64,8 +62,7 @@ def _first_job(
         course.run.id, course.run.resumed = os.urandom(8).hex(), False  # Another writer has it.
         return from_now_on
     follower.file = file
-    is_stale = attempt.after_first_release and (backend.local or not backend._starts_from_nothing)
-    if saved := None if is_stale else file.load():
+    if saved := file.load():
         follower.position, follower.is_new = saved, False
     elif backend.destination:  # `rllog sync` has to find it even if it can never be opened.
         file.save(follower.position)

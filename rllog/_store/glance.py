@@ -26,10 +26,6 @@ class Glance:
             self._rewinds, self._index = rewinds, self._new_index()
         return self._index.refresh()
 
-    def save_if_costly(self) -> None:
-        """Keep what was read, for a run that has no index. Nothing else here writes."""
-        self._index.save(only_if_due=True)
-
     def _new_index(self) -> Index:
         scan = partial(reading.scan, SCALAR_TABLE, self._folder)
         return Index(self._folder / SCALAR_TABLE.file, scan)

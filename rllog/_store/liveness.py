@@ -1,22 +1,16 @@
 """Whether an attempt that has not said how it ended is still going on."""
 
-import os
 import socket
-import time
-from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from .._support.platform.procfs import as_wall_time, start_of, this_process
+from .._support.platform.procfs import start_of, this_process
 from .claim import lock_state
-from .folder import SCALARS, event_files, info_path
+from .folder import info_path
 from .heartbeat import file_systems_time, last_beat
 
 _MISSED_BEATS = 8
 """NFS may show a file as it was a minute ago, and a long call into C holds up the beats."""
-_SILENCE_WITHOUT_HEARTBEAT = 600.0
-_TAIL_BYTES = 4096
 
 
 def describe_process(folder: Path) -> dict[str, Any]:
@@ -39,11 +33,11 @@ def is_alive(folder: Path, attempt: dict[str, Any]) -> bool:
     sees_process = same_machine and same_pids and reader["boot"]
     if sees_process and (lives := _process_lives(attempt, writer)) is not None:
         return lives
-    if attempt.get("heartbeat"):
-        # Until the first beat, writing run.json was the last sign of life.
-        beat = last_beat(folder, attempt.get("attempt", 1)) or info_path(folder).stat().st_mtime
-        return bool(file_systems_time(folder) - beat < _MISSED_BEATS * attempt["heartbeat"])
-    return time.time() - _last_activity(folder, attempt) < _SILENCE_WITHOUT_HEARTBEAT
+    if not attempt.get("heartbeat"):
+        return False
+    # Until the first beat, writing run.json was the last sign of life.
+    beat = last_beat(folder, attempt.get("attempt", 1)) or info_path(folder).stat().st_mtime
+    return bool(file_systems_time(folder) - beat < _MISSED_BEATS * attempt["heartbeat"])
 
 
 def _process_lives(attempt: dict[str, Any], writer: dict[str, Any]) -> bool | None:
@@ -54,26 +48,4 @@ def _process_lives(attempt: dict[str, Any], writer: dict[str, Any]) -> bool | No
         # Some clusters hide other users' processes, and then root's first process too.
         is_ours = writer.get("user") == this_process()["user"]
         return False if is_ours or start_of(1) is not None else None
-    # The pid may have gone to another process since.
-    if writer.get("started"):
-        return bool(started == writer["started"])
-    return as_wall_time(started) < _start_time(attempt) + 1
-
-
-def _start_time(attempt: dict[str, Any]) -> float:
-    with suppress(KeyError, TypeError, ValueError):
-        return datetime.fromisoformat(attempt["start"]).timestamp()
-    return 0.0
-
-
-def _last_activity(folder: Path, attempt: dict[str, Any]) -> float:
-    """All there is to go by for the runs of the first release."""
-    times = [_start_time(attempt)]
-    with suppress(OSError, ValueError, IndexError):
-        if (folder / SCALARS).exists():
-            with open(folder / SCALARS, "rb") as table:
-                table.seek(max(table.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-                times.append(float(table.read().split(b"\n")[-2].rpartition(b",")[2]))
-        else:
-            times += [path.stat().st_mtime for path in event_files(folder)]
-    return max(times)
+    return bool(started == writer.get("started"))  # The pid may have gone to another process.

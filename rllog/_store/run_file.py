@@ -46,10 +46,7 @@ _FACTS_PATIENCE = 0.25
 
 
 def read_info(folder: Path) -> dict[str, Any]:
-    info = well_formed(check_format(read_json(info_path(folder)), folder))
-    if _is_of_first_release(info):  # It resumes a run without clearing keys that it does not know.
-        return {key: value for key, value in info.items() if key not in _SINCE_FIRST_RELEASE}
-    return info
+    return well_formed(check_format(read_json(info_path(folder)), folder))
 
 
 def status_of(folder: Path) -> str:
@@ -89,8 +86,6 @@ class RunFile:
             earlier = [*earlier, {**attempt, "hparams": self.earlier_config}]
         elif (folder / HPARAMS).exists():  # It was here before the run, so it is not ours.
             beside(folder / HPARAMS).touch()
-        self.follows_first_release = _is_of_first_release(before)
-        """That release moved no backend's position on."""
         self._unchanged = flatten(self.earlier_config)
         self.interrupted = before.get("status") == "running" or bool(before.get("lost"))
         """Whether a backend may have missed records of the attempt before."""
@@ -255,11 +250,6 @@ class RunFile:
         """This attempt has failed after all. A later one may have begun meanwhile."""
         if read_info(self._folder) == self._content and not is_held(self._folder):
             self.finish(self._content["lost"], error, cause, traceback)
-
-
-def _is_of_first_release(info: dict[str, Any]) -> bool:
-    versions = info.get("versions")
-    return isinstance(versions, dict) and versions.get("rllog") == "0.1.0"
 
 
 def _secrets_in(command: list[str], masked_command: list[str]) -> set[str]:

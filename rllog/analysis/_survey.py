@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from stat import S_IWUSR
 
 from .._store.glance import Glance
 from .._store.run_file import status_of
 from .._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
-from .._support.platform import is_own
 from .._tfevents.folder import files_beyond_store
 from ._assembling import FolderReader, read_file
 from ._finding import Files, files_in
@@ -55,8 +53,6 @@ class Survey:
         tally = self._glances[attempt].refresh()
         for metric, levels in tally.levels.items():
             overview.add_metric(metric, levels, tally.last_steps["scalar", metric])
-        if overview.status in ("finished", "failed") and _is_ours_to_write(folder):
-            self._glances[attempt].save_if_costly()
         if overview.step is not None:
             overview.pace = pace_of_store(folder, overview.step, overview.started or 0)
         if overview.status == "running":  # Later, a file's time may be that of a copy.
@@ -70,11 +66,6 @@ class Survey:
 def overviews_in(folder: Path, name: str) -> list[Overview]:
     """Of this one folder, without a search below it."""
     return Survey(folder)._read(files_in(folder, None), name, f"{name}/")
-
-
-def _is_ours_to_write(folder: Path) -> bool:
-    """Files of ours in another user's run could keep them from resuming it."""
-    return is_own(folder) and bool(folder.stat().st_mode & S_IWUSR)
 
 
 def _state_of(files: Files) -> dict[Path, tuple[int, int]]:

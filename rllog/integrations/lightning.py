@@ -80,11 +80,7 @@ class LightningLogger(_Base):  # type: ignore[misc]
             self.experiment.log_hparams(params)
             if metrics is not None:
                 named = metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}
-                # The first release took anything here, and ignored it.
-                try:
-                    self.experiment.log_metrics(named, step)
-                except (TypeError, ValueError):
-                    self.experiment.log_metrics(named, step, strict=False)
+                self.experiment.log_metrics(named, step, strict=False)
 
     def finalize(self, status: str) -> None:
         """Flush the logger."""

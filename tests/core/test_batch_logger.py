@@ -290,26 +290,27 @@ def test_the_contract_catches_a_rewind_that_does_nothing(tmp_path):
         contract.test_a_rewind_is_followed_as_far_as_the_backend_can(tmp_path)
 
 
-def test_a_released_subclass_may_use_the_interfaces_names_for_itself():
+def test_an_override_of_a_built_in_adapter_is_called_whatever_its_parameters_are_named():
+    calls = []
+
     class Mine(rllog.TensorboardLogger):
-        position = (0, 0)
+        def open(self, info):
+            calls.append(info.name)
+            super().open(info)
 
-        def write(self, metrics, step):
-            self.log_metrics(metrics, step)
+        def write(self, batch):
+            calls.extend(record.kind for record in batch)
+            super().write(batch)
 
-        def finish(self):
-            self.close()
+        def finish(self, outcome):
+            calls.append(outcome)
+            super().finish(outcome)
 
-        def open(self, path):
-            raise AssertionError
-
-    logger = Mine("direct")
-    logger.write({"a": 1}, 2)
-    logger.finish()
-    with rllog.set_adapter(Mine, "run") as run:
+    with Mine("direct") as logger, rllog.set_adapter(Mine, "run") as run:
         run.log_scalar("a", 1, 2)
-        run.log_scalar("a", 1, 3)
-        run.rewind(2)
+        run.close()
+        logger.log_scalar("a", 1, 2)
+    assert calls == ["run", "scalar", "finished", "direct", "scalar", "finished"]
     assert event_scalars(logger.log_dir) == event_scalars(run.log_dir) == {"a": [(2, 1)]}
 
 

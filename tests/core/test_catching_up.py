@@ -463,19 +463,6 @@ def test_an_event_file_that_was_deleted_is_made_good():
     assert both_scalars(run.log_dir) == {"a": rising(9)}
 
 
-def test_an_attempt_by_the_first_release_is_not_sent_again():
-    with resume(FourMethods) as run:
-        run.log_scalar("a", 0)
-    with open(run.log_dir / "scalars.csv", "a") as table:
-        table.write("1,a,1.0,1.5\n")
-    info = run.log_dir / "run.json"
-    info.write_text(info.read_text().replace(f'"rllog": "{rllog.__version__}"', '"rllog": "0.1.0"'))
-    with resume(FourMethods) as run:
-        run.log_scalar("a", 2)
-        calls = run.adapters["FourMethods"].calls
-    assert calls == [("scalar", "a", 2, 2)]
-
-
 @pytest.mark.parametrize("stray", ['5,"a,5.0', '5,a,5".0'])
 @pytest.mark.parametrize("rows", [8, 1000])
 def test_a_stray_quote_costs_only_its_row(stray, rows, warned):

@@ -353,23 +353,14 @@ def test_writers_that_share_a_folder_each_have_their_own_attempt():
     assert "KeyError" in info("run")["traceback"]
 
 
-def test_capture_goes_to_a_plugin_that_has_such_an_option():
+def test_capture_is_the_runs_and_a_plugins_own_goes_among_its_options():
     class Camera(FourMethods):
         def __init__(self, exp_name, log_dir, capture="nothing"):
             super().__init__(exp_name, log_dir, capture)
 
-    class AnyKeyword(FourMethods):
-        def __init__(self, exp_name, log_dir, **options):
-            super().__init__(exp_name, log_dir, options.get("capture"))
-
-    for plugin, value, gets in (
-        (Camera, "all", "all"),
-        (Camera, None, "nothing"),
-        (AnyKeyword, "frames", "frames"),
-        (AnyKeyword, "diff", None),
-    ):
-        with rllog.set_adapter(plugin, "run", capture=value) as run:
-            assert run.adapters[plugin.__name__].colour == gets
+    for adapter, gets in ((Camera, "nothing"), ({Camera: {"capture": "frames"}}, "frames")):
+        with rllog.set_adapter(adapter, "run", capture="diff") as run:
+            assert run.adapters["Camera"].colour == gets
     with pytest.raises(ValueError, match="Did you mean 'output'"):
         rllog.from_config({"adapter": "csv", "exp_name": "other", "capture": ["outputs"]})
     assert not Path("logs/other").exists()

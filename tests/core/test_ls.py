@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import ROOT, python
+from helpers import ROOT, contents, python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
@@ -256,17 +256,11 @@ def test_only_rows_past_the_index_are_read(monkeypatch):
     assert (survey.look()[0].metrics["x"].lowest, scanned) == (-1, [size])
 
 
-def test_a_run_without_an_index_gets_one_only_if_it_has_ended_and_may_be_written(past_run):
+def test_a_run_without_an_index_is_listed_and_left_as_it_is(past_run):
     rows = [(step, "a/rather/long/name", step, 0) for step in range(25_000)]
-    ended, live = past_run("ended", rows, "finished"), past_run("live", rows)
-    (locked := past_run("locked", rows, "finished")).chmod(0o555)
-    try:
-        assert [run.step for run in Survey("logs").look()] == [24_999] * 3
-        indexed = [(one / ".rllog").exists() for one in (ended, live, locked)]
-        # Wine can't make a folder read-only.
-        assert indexed == [True, False, bool(locked.stat().st_mode & 0o200)]
-    finally:
-        locked.chmod(0o755)
+    before = contents(folder := past_run("ended", rows, "finished"))
+    assert [run.step for run in Survey("logs").look()] == [24_999]
+    assert contents(folder) == before
 
 
 def test_every_kind_of_run_lists_as_it_reads(command):

@@ -62,12 +62,15 @@ def test_a_second_writer_is_told_of_rank():
         assert "pass rank=" in python("-c", source, status=1).stderr
 
 
-def test_a_backend_with_an_option_of_that_name_gets_it():
-    class Ranked(FourMethods):
-        def __init__(self, exp_name, log_dir, rank=0):
-            super().__init__(exp_name, log_dir, colour=rank)
+def test_rank_is_the_runs_and_a_backends_own_goes_among_its_options():
+    class AnyKeyword(FourMethods):
+        def __init__(self, exp_name, log_dir, **options):
+            super().__init__(exp_name, log_dir, colour=options.get("rank"))
 
-    with rllog.set_adapter(Ranked, "run", rank=3) as run:
+    with rllog.set_adapter(AnyKeyword, "run", rank=1) as silent:
+        silent.log_scalar("a", 1)
+    assert not Path("logs").exists()
+    with rllog.set_adapter({AnyKeyword: {"rank": 3}}, "run") as run:
         run.log_scalar("a", 1)
-        assert run.adapters["Ranked"].colour == 3
+        assert run.adapters["AnyKeyword"].colour == 3
     assert csv_scalars(run.log_dir) == {"a": [(0, 1)]}

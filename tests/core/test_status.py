@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -97,26 +96,10 @@ def test_a_machine_of_the_same_name_is_another_and_a_container_is_not():
     assert status_of(RUN) == "killed"
 
 
-@pytest.mark.parametrize(("silence", "status"), [(300, "running"), (900, "killed")])
-def test_a_run_of_the_first_release_on_another_machine_goes_by_its_last_record(silence, status):
-    rllog.set_adapter("csv", "run", total_steps=5).close()
-    # That release has resumed it, and left our keys as they were.
-    start = datetime.fromtimestamp(time.time() - 5000, timezone.utc).isoformat()
-    edit(status="running", host="node", start=start, versions={"rllog": "0.1.0"})
-    with open(RUN / "scalars.csv", "a", newline="") as table:
-        table.write(f"0,a,1.0,{time.time() - silence}\n1,a,1")
-    assert status_of(RUN) == status
-    assert rllog.read_run(RUN).info["total_steps"] is None
-
-
-@only_linux
-def test_a_silent_run_of_the_first_release_lives_while_its_process_does(monkeypatch):
-    monkeypatch.setattr("rllog._store.liveness.lock_state", lambda folder: None)
-    monkeypatch.setattr("rllog._store.liveness._SILENCE_WITHOUT_HEARTBEAT", 0)
-    rllog.set_adapter("csv", "run").close()
-    edit(status="running", versions={"rllog": "0.1.0"})
-    assert status_of(RUN) == "running"
-    edit(start="2020-01-01T00:00:00.000+00:00")
+def test_an_unended_run_that_has_no_heartbeat_was_killed():
+    RUN.mkdir(parents=True)
+    content = {"format": 1, "start": "2026-01-01T00:00:00", "status": "running", "host": "node"}
+    (RUN / "run.json").write_text(json.dumps(content))
     assert status_of(RUN) == "killed"
 
 

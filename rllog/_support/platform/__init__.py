@@ -25,7 +25,6 @@ long_path = _system.long_path
 long_tree = _system.long_tree
 name_fault = _system.name_fault
 check_private = _system.check_private
-is_own = _system.is_own
 is_alive = _system.is_alive
 STOP_SIGNALS = _system.STOP_SIGNALS
 die_of = _system.die_of

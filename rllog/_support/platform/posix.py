@@ -87,10 +87,6 @@ def check_private(folder: Path) -> None:
         raise PermissionError(f"{folder} belongs to another user")
 
 
-def is_own(path: Path) -> bool:
-    return path.stat().st_uid == os.getuid()
-
-
 def is_alive(pid: int) -> bool:
     """Whether this user has a process of that id."""
     with suppress(OSError, OverflowError):

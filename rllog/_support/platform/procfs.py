@@ -2,13 +2,10 @@
 
 import math
 import os
-import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-
-_TICKS_PER_SECOND = 100
 
 
 def this_process() -> dict[str, Any]:
@@ -33,8 +30,3 @@ def start_of(pid: int) -> float | None:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return math.inf if state == b"Z" else int(fields[18])
     return None
-
-
-def as_wall_time(ticks: float) -> float:
-    uptime = float(Path("/proc/uptime").read_bytes().split()[0])
-    return time.time() - uptime + ticks / _TICKS_PER_SECOND

@@ -127,11 +127,6 @@ def check_private(folder: Path) -> None:
     """Each user has a temp folder of their own."""
 
 
-def is_own(path: Path) -> bool:
-    """A new file gets its folder's rights, so it does not matter who made it."""
-    return True
-
-
 def is_alive(pid: int) -> bool:
     # `os.kill(pid, 0)` would send it a Ctrl-C.
     try:
