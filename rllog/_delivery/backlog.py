@@ -9,7 +9,7 @@ from time import monotonic
 
 from .._convert.records import Graph, Hparams, Record
 from .._convert.tally import Tally
-from .._store.rewind import Cut
+from .._store.format import Cut
 from .._store.store import Store
 from .._support.latch import Latch
 

@@ -13,12 +13,13 @@ from itertools import compress
 from .._backend import Refused, RunInfo
 from .._convert.records import Entry, Hparams, Record, Scalars
 from .._convert.tally import Series
+from .._store.format import Position, Status, config_digest
+from .._store.positions import PositionFile
 from .._store.reading import Unreadable
 from .._store.store import Outdated, Store
 from .._support.errors import explain, warn
 from .._support.latch import Latch
 from .backlog import CatchUp, Gap, Job
-from .position import Position, PositionFile, digest
 from .sender import Sender
 from .take_back import lowest_step, take_back
 
@@ -56,7 +57,7 @@ class Follower:
         def done(part: Record) -> None:
             job.left -= part._count
             if isinstance(part, Hparams):
-                self.position.config = digest(part)
+                self.position.config_digest = config_digest(part)
             elif self._store:
                 self.position.tally.add(part._tally)
 
@@ -81,7 +82,7 @@ class Follower:
 
     def _without_repeats(self, record: Record, job: Job) -> Record | None:
         """Leave out the steps that a backend which could not follow a rewind still has."""
-        ahead = self.position.ahead
+        ahead = self.position.stale_steps
         if not ahead or ahead.keys().isdisjoint(record._tally.counts):
             return record
 
@@ -115,7 +116,7 @@ class Follower:
         again_after = self._align(order)
         job.left = position.lacks(order.end, order.hparams)
         self._run._is_refilling = self._run._is_refilling or job.left > 0
-        if order.hparams and position.config != digest(order.hparams):
+        if order.hparams and position.config_digest != config_digest(order.hparams):
             self.send([order.hparams], job)
         start = position.tally.counts.copy()
         if again_after is not None:
@@ -134,19 +135,23 @@ class Follower:
         said = self._said = sender.ask("position")
         position.has_refused |= sender.skipped > 0
         if not self._is_first:
-            position.drift = _difference(position.tally.counts, said)
+            position.count_offsets = _difference(position.tally.counts, said)
         if order.from_now_on or not self._backend.catches_up:
-            if (cuts := order.cuts[position.rewinds :]) and not order.from_now_on:
+            if (cuts := order.cuts[position.rewinds_followed :]) and not order.from_now_on:
                 sender.rewind(int(lowest_step(cuts)) - 1)
-            position.tally, position.config = order.end.copy(), digest(order.hparams)
-            position.drift = _difference(position.tally.counts, said)
+            position.tally, position.config_digest = order.end.copy(), config_digest(order.hparams)
+            position.count_offsets = _difference(position.tally.counts, said)
         else:
-            after_kill = said is None and self._is_first and not position.exact
+            after_kill = said is None and self._is_first and not position.is_exact
             # The release that kept no positions could leave holes in event files.
             doubts = {"unsure": self._refilling or after_kill, "may_have_holes": self.is_new}
             again_after = take_back(sender, position, order, said, **doubts)
         self._refilling = again_after is not None
-        position.rewinds, position.exact, position.status = len(order.cuts), False, ""
+        position.rewinds_followed, position.is_exact, position.told_status = (
+            len(order.cuts),
+            False,
+            None,
+        )
         self._is_first = self.is_new = False
         self._unconfirmed.clear()
         self._save(position)
@@ -182,10 +187,10 @@ class Follower:
         sender, position = self._sender, self.position
         if not self.file or self._is_first:
             return
-        changed = self._saved != (position.config, sender.skipped)
+        changed = self._saved != (position.config_digest, sender.skipped)
         if changed:
             self.ask_position()
-            position.drift = _difference(position.tally.counts, self._said)
+            position.count_offsets = _difference(position.tally.counts, self._said)
         if self._said is not None and self._backend.local:  # It is flushed too often for more.
             if changed:
                 self._save(position)
@@ -206,7 +211,7 @@ class Follower:
                 self._said = self._backend.position()
 
     def _save(self, position: Position) -> None:
-        self._saved = position.config, self._sender.skipped
+        self._saved = position.config_digest, self._sender.skipped
         position.has_refused |= self._sender.skipped > 0
         if self.file:
             self.file.save(position)
@@ -218,10 +223,12 @@ class Follower:
         counts differ from ours only if records were lost, or changed by an override.
         """
         if self.file and not self._is_first:
-            if level_with and len(level_with.cuts) == self.position.rewinds:
+            if level_with and len(level_with.cuts) == self.position.rewinds_followed:
                 self.position.tally.counts = level_with.end.counts.copy()
-            self.position.drift = _difference(self.position.tally.counts, self._said)
-            self._save(replace(self.position, exact=not self._refilling, status=status))
+            self.position.count_offsets = _difference(self.position.tally.counts, self._said)
+            self._save(
+                replace(self.position, is_exact=not self._refilling, told_status=Status(status))
+            )
 
 
 def _difference(ours: Mapping[Series, int], said: Mapping[Series, int] | None) -> dict[Series, int]:

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from .._convert.tally import Series
-from .._store.rewind import Cut
+from .._store.format import Cut, Position
 from .backlog import CatchUp
-from .position import Position
 from .sender import Sender
 
 
@@ -31,11 +30,12 @@ def take_back(
     store, and has to be sent again.
     """
     backend, end, had = sender.backend, order.end, position.tally.counts
-    cuts, held = order.cuts[position.rewinds :], _held(position, said)
+    cuts, held = order.cuts[position.rewinds_followed :], _held(position, said)
     # `valid` is how far it agrees with the store. `kept` also counts what it has beyond that.
     valid, kept = held & end.counts, held.copy()
     for cut in cuts:
-        for series, (unchanged, removed, before) in cut.changes().items():
+        for series, before in cut.before.items():
+            unchanged, removed = cut.unchanged[series], cut.removed[series]
             # If records went from the middle, only a backend that had all is sure of its count.
             unsure |= unchanged < kept[series] < before and unchanged + removed < before
             valid[series] = min(valid[series], unchanged)
@@ -46,17 +46,19 @@ def take_back(
         valid[series] = 0
     changed, counts, again_after = held - valid, kept & end.counts, None
     # Where the two count differently, there is no telling which record is which.
-    uneven = changed if said is None and position.has_refused else position.drift
+    uneven = changed if said is None and position.has_refused else position.count_offsets
     shorter = {series: 0 if series in uneven else valid[series] for series in changed}
     wanted = Counter({**dict.fromkeys(end.counts, 0), **(said or valid), **shorter})
     if any((changed, unsure, cuts)) and sender.ask("keep_first", wanted):
-        position.drift = {s: n for s, n in position.drift.items() if s not in changed}
+        position.count_offsets = {
+            s: n for s, n in position.count_offsets.items() if s not in changed
+        }
         said = sender.ask("position")
         counts = +wanted if said is None else _held(position, said)
     elif backend._can_rewind and unsure:
         lowest = min(end.lowest_step, lowest_step(cuts))
         if lowest == math.inf or sender.rewind(int(lowest) - 1):
-            counts, position.config = Counter(), ""
+            counts, position.config_digest = Counter(), ""
     elif changed or (cuts and said is None and backend._can_rewind):
         # If there was no rewind, it is ahead because a kill took the end of the store.
         step = int(lowest_step(cuts)) - 1 if cuts else min(end.last_steps.values(), default=-1)
@@ -77,13 +79,13 @@ def _held(position: Position, said: Mapping[Series, int] | None) -> Counter[Seri
     if said is None:
         return +position.tally.counts
     if not any(said.values()):  # It has nothing, or has forgotten it.
-        position.drift, position.config = {}, ""
+        position.count_offsets, position.config_digest = {}, ""
     held = Counter(said)
-    held.update(position.drift)
+    held.update(position.count_offsets)
     return +held
 
 
 def _note_ahead(position: Position, changed: Iterable[Series]) -> None:
-    ahead, last_steps = position.ahead, position.tally.last_steps
+    ahead, last_steps = position.stale_steps, position.tally.last_steps
     for series in last_steps.keys() & changed:
         ahead[series] = max(last_steps[series], ahead.get(series, last_steps[series]))

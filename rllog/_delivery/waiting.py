@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
+from .._store.positions import PositionTaken
 from .._support.errors import explain, plural, warn
 from .._support.latch import Latch
 from .._support.nested import printable
 from . import lane as lanes
 from .lane import Lane
-from .position import PositionTaken
 
 # A lane that has long been failing gets this long to try once more, so that a loop which
 # flushes often is not held up each time.

@@ -44,7 +44,7 @@ def default_config() -> str | None:
 
 def share_command() -> None:
     # In hex, as Hydra would take a `${...}` among the arguments for an interpolation.
-    JobRuntime().set(SHARED_LAUNCH_KEY, json.dumps(typed_launch()).encode().hex())
+    JobRuntime().set(SHARED_LAUNCH_KEY, json.dumps(typed_launch().to_json()).encode().hex())
 
 
 def share_default_config() -> None:

@@ -9,20 +9,13 @@ from contextlib import suppress
 from multiprocessing.util import Finalize
 from traceback import StackSummary, format_exception, walk_stack, walk_tb
 from types import FrameType, TracebackType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
+
+from .._store.run_file import Failure
 
 _EXITS = ((sys, "exit"), (builtins, "exit"), (builtins, "quit"))
 _latest_exit: dict[SystemExit, list[FrameType]] = {}
 """The main thread's last call of `sys.exit`, with the frames that it was made from."""
-
-
-class Failure(NamedTuple):
-    """How a run failed."""
-
-    error: str
-    cause: str | None = None
-    traceback: str | None = None
-    """It could hold a secret, so it is masked before it is stored."""
 
 
 def failure(error: BaseException | None) -> Failure | None:

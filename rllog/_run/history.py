@@ -11,7 +11,7 @@ from .._backend import RunInfo
 from .._convert.ledger import Ledger
 from .._convert.records import Hparams
 from .._convert.samples import is_sample
-from .._convert.tally import Series, Tally, by_kind, by_series
+from .._convert.tally import Series, Tally
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.fanout import Fanout
 from .._delivery.lane import Course, Lane
@@ -20,7 +20,7 @@ from .._delivery.waiting import local_failure, wait_for
 from .._registry import Choice
 from .._store.claim import Claim
 from .._store.folder import event_files, hparams_path, remove_partial_files
-from .._store.rewind import Plan
+from .._store.format import RewindPlan
 from .._store.run_file import RunFile
 from .._store.store import Store
 from .._support.errors import plural, warn
@@ -66,7 +66,7 @@ class History:
             self.inherited = end.end.counts.copy() if resume else Counter()
             if not shared:  # There it would have to read what the other writers have added.
                 store_lane.on_end = lambda: setattr(store_lane, "last_state", self._store_state())
-            attempt = Attempt(resume, shared, self._file.interrupted)
+            attempt = Attempt(resume, shared, self._file.follows_interruption)
             follow(
                 [pair for pair in chosen if pair[1] is not store_lane], self._course(), end, attempt
             )
@@ -119,11 +119,11 @@ class History:
         store.make_durable()
         return counts
 
-    def starting_over(self) -> Plan:
+    def starting_over(self) -> RewindPlan:
         """Takes out what earlier attempts logged, and keeps what this one has."""
-        return Plan(counts=by_kind(self.inherited), keep_the_rest=True)
+        return RewindPlan(counts=self.inherited, keep_the_rest=True)
 
-    def rewind(self, plan: Plan, pump: Pump) -> None:
+    def rewind(self, plan: RewindPlan, pump: Pump) -> None:
         """Cut the store, and wait until the viewers that write files here have followed."""
         with self._claim.alone():
             barriers, state = pump.post(lambda: self._rewind_on_pump(plan)).result()
@@ -133,7 +133,7 @@ class History:
             if not writes_events and any(map(mirrors_store, event_files(self._folder))):
                 # An earlier attempt used TensorBoard, and this one does not.
                 send_to(Choice.named("tensorboard"), self._folder)
-        wanted = Counter(by_series(plan.counts or {}))
+        wanted = Counter(plan.counts or {})
         missing = sum(
             n for series, n in (wanted - state.end.counts).items() if not is_sample(series)
         )
@@ -143,7 +143,7 @@ class History:
                 f"holds, so curves have a gap. Is it from another run, or from before a rewind?"
             )
 
-    def _rewind_on_pump(self, plan: Plan) -> tuple[list[tuple[Lane, Latch]], CatchUp]:
+    def _rewind_on_pump(self, plan: RewindPlan) -> tuple[list[tuple[Lane, Latch]], CatchUp]:
         store, _ = self.require_store("Rewinding")
         self._settle_store()
         try:

@@ -28,8 +28,8 @@ from .._registry import Choice, find_adapter
 from .._store.attempts import CRASH
 from .._store.claim import Claim
 from .._store.folder import check_exp_name
-from .._store.rewind import Plan
-from .._store.run_file import RunFile
+from .._store.format import RewindPlan
+from .._store.run_file import Failure, RunFile
 from .._support.background import Background
 from .._support.errors import explain, plural, warn
 from .._support.latch import Latch
@@ -38,7 +38,7 @@ from .._support.pulse import this_thread
 from ..adapters.csv import CSVLogger
 from . import crashes, shutdown
 from .capture import Captures
-from .ending import Failure, interrupted_at
+from .ending import interrupted_at
 from .history import History
 
 if TYPE_CHECKING:
@@ -120,8 +120,7 @@ class Owner:
 
     def _start(self) -> None:
         settings, fanout = self._settings, self.fanout
-        self.file = RunFile(self.folder, self.exp_name, settings.total_steps)
-        self.file.secrets |= settings.secrets
+        self.file = RunFile(self.folder, self.exp_name, settings.total_steps, settings.secrets)
         lanes = [(choice, self._add(choice, asked_for=True)) for choice in settings.choices]
         if settings.csv_copy and not fanout.store:
             self._add(Choice("csv", CSVLogger), asked_for=False)
@@ -184,7 +183,7 @@ class Owner:
         if self._open and not (crash_file := self.file.attempt_folder / CRASH).exists():
             crashes.watch(crash_file)
 
-    def rewind(self, plan: Plan) -> None:
+    def rewind(self, plan: RewindPlan) -> None:
         self.history.rewind(plan, self.pump)
 
     def adapters(self) -> dict[str, Logger]:
@@ -312,14 +311,14 @@ class Owner:
     def note_late_failure(self, failure: Failure) -> None:
         """The run was closed in a `finally`, and the exception went on to end the process."""
         with suppress(OSError, ValueError):
-            self.file.revise(*failure)
+            self.file.revise(failure)
 
     def _finish_folder(self, lost: dict[str, int], failure: Failure | None) -> None:
         try:
             self.history.note_move()
             if failure and self._stack_at_signal:
                 failure = failure._replace(traceback=self._stack_at_signal())
-            self.file.finish(lost, *failure or ())
+            self.file.finish(lost, failure)
         finally:
             crashes.forget(self.file.attempt_folder / CRASH)
             for lane in self.fanout.lanes:

@@ -3,7 +3,6 @@
 import os
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
@@ -13,15 +12,16 @@ from .._convert.ledger import Draft
 from .._convert.scalars import to_step
 from .._delivery.waiting import check_timeout
 from .._logger import Logger
-from .._store.rewind import Plan
+from .._store.format import LogState, RewindPlan
+from .._store.run_file import Failure
 from .._support.process import Switch, at_fork
 from .._workers import codec
 from .._workers.link import Link
 from . import checkpoints, shutdown
-from .ending import Failure, failure, if_fatal
+from .ending import failure, if_fatal
 from .owner import Owner, Settings
 from .quick_calls import QuickCalls
-from .states import as_state, plan_from_state
+from .states import plan_from_state
 
 open_runs: list["Run"] = []
 """Oldest first."""
@@ -179,11 +179,11 @@ class Run(QuickCalls):
         """
         owner = self._writer("state_dict")
         if owner is None:
-            return as_state(Counter())
+            return LogState({}).to_json()
         _, lane = owner.history.require_store("state_dict")
         owner.check_folder()
         flushed = not owner.settle([lane], None)
-        return as_state(owner.history.counts(flushed), owner.file.restarts)
+        return LogState(owner.history.counts(flushed), owner.file.restarts).to_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Put the log back to an earlier moment. What came later moves to `abandoned/`.
@@ -199,7 +199,7 @@ class Run(QuickCalls):
         """Take back every point after `step`. These move to `abandoned/` in the run's folder."""
         last = to_step(step)
         if owner := self._rewinder("rewind"):
-            owner.rewind(Plan(step=last, last_checkpoint=last))
+            owner.rewind(RewindPlan(step=last, last_checkpoint=last))
 
     def _rewinder(self, method: str) -> Owner | None:
         if owner := self._writer(method):
@@ -257,7 +257,11 @@ class Run(QuickCalls):
             elif loaded:
                 saved_at, state = loaded
                 owner.check_folder()
-                plan = plan_from_state(state, owner.file.restarts) if state else Plan(step=saved_at)
+                plan = (
+                    plan_from_state(state, owner.file.restarts)
+                    if state
+                    else RewindPlan(step=saved_at)
+                )
                 plan.last_checkpoint = saved_at
                 owner.rewind(plan)
             elif owner.history.inherited and step is None:

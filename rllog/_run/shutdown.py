@@ -11,10 +11,11 @@ from time import monotonic, sleep
 from types import FrameType
 from typing import Protocol
 
+from .._store.run_file import Failure
 from .._support.errors import warn
 from .._support.platform import STOP_SIGNALS, block_signals, die_of, watch_console
 from .._support.process import at_fork
-from .ending import Failure, failure, fatal_exception, unwatch_exits, watch_exits
+from .ending import failure, fatal_exception, unwatch_exits, watch_exits
 
 STORE_SECONDS, BACKEND_SECONDS = 20.0, 5.0
 """How long after a SIGTERM we wait for the store, and for the others. Slurm allows 30 in all."""

@@ -8,8 +8,8 @@ from functools import partial
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.follower import Follower
 from .._delivery.lane import Course, Lane
-from .._delivery.position import PositionFile, PositionTaken
 from .._registry import Choice
+from .._store.positions import PositionFile, PositionTaken
 from .._support.errors import warn
 
 
@@ -42,7 +42,7 @@ def position_file(choice: Choice, lane: Lane, course: Course, twin: int = 1) -> 
     destination = lane.backend.destination
     # Options may hold credentials, so a backend that has some must say which can be stored.
     name = choice.label if choice.by_name and (destination or not choice.options) else None
-    return PositionFile(course.run.folder, type(lane.logger).__qualname__, name, destination, twin)
+    return PositionFile(course.run.folder, type(lane.logger), name, destination, twin)
 
 
 def _first_job(

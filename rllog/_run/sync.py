@@ -10,12 +10,13 @@ from .._backend import RunInfo
 from .._convert.records import Hparams
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.lane import Course, Lane
-from .._delivery.position import PositionTaken
 from .._delivery.waiting import Progress, give_up_on, wait_with_progress
 from .._registry import Choice
 from .._store.folder import read_hparams
+from .._store.format import read_description
+from .._store.liveness import status_of
+from .._store.positions import PositionTaken
 from .._store.rewind import is_unfinished
-from .._store.run_file import read_info, status_of
 from .._store.store import Store
 from .._support.errors import explain, plural, warn
 from .._support.latch import Latch
@@ -36,7 +37,7 @@ class Sync:
             raise ValueError(
                 f"{choice.label} would write to the run's own store. Use rllog replay."
             )
-        run_id = read_info(folder).get("id") or hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        run_id = read_description(folder).id or hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         run = RunInfo(run_id, name, folder, True, True, self._lane.logger)
         self._course = Course(run, self._store)
         self._started = False
@@ -53,7 +54,7 @@ class Sync:
         """Send what the backend lacks, and return how many records that was."""
         lane, before = self._lane, self._lane.sender.written
         # The status is read first: a run that had ended by then has all its rows in the store.
-        status = status_of(self._store.folder)
+        status = status_of(self._store.folder).value
         self.status = {"killed": "failed", "unknown": "finished"}.get(status, status)
         while (end := self._look()) and self._is_news(end):
             if self._started:
@@ -102,9 +103,13 @@ class Sync:
             return state != last
         # Opening a backend can leave traces, such as another offline archive.
         saved = position_file(self._choice, self._lane, self._course).load()
-        if not saved or saved.lacks(end.end, end.hparams) or saved.rewinds != len(end.cuts):
+        if (
+            not saved
+            or saved.lacks(end.end, end.hparams)
+            or saved.rewinds_followed != len(end.cuts)
+        ):
             return True
-        return saved.status != self.status
+        return saved.told_status != self.status
 
     def _check_free(self) -> None:
         file = position_file(self._choice, self._lane, self._course)

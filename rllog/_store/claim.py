@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
-from .._support.files import read_json
 from .._support.locks import is_locked, lock, unlock
 from .._support.platform import movable_opener
 from .._support.process import close_private, opening_files, private_files
-from .folder import LOCK, holds_run, info_path
+from .folder import LOCK, holds_run
+from .format import read_description
 
 # `lock_state` takes the lock for an instant, which must not turn a resuming run away.
 _PATIENCE = 0.3
@@ -97,8 +97,8 @@ class Claim:
             self.path.rmdir()
 
     def _in_use(self) -> RuntimeError:
-        info = read_json(info_path(self.path))
-        holder = f"process {info['pid']} on {info['host']}" if "pid" in info else "a live process"
+        attempt = read_description(self.path).latest
+        holder = f"process {attempt.pid} on {attempt.host}" if attempt.pid else "a live process"
         return RuntimeError(
             f"The run in {self.path} is held by {holder}. Close or end that first, or use "
             f"another exp_name. If this is another rank of the same job, pass rank= to set_adapter."

@@ -6,7 +6,10 @@ import re
 import sys
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+from .format import HydraJob, Launch
 
 SHARED_LAUNCH_KEY = "rllog_launch"
 """Where the Hydra callback leaves `typed_launch()` for the jobs of a launcher, as JSON in hex."""
@@ -27,19 +30,16 @@ _SCHEDULERS = (
 _NOT_IN_AN_ARRAY = re.compile(r"(\[0\]|\.undefined)$")
 
 
-def describe_launch() -> dict[str, Any]:
-    """The keys of run.json that say so. Secrets are not masked yet."""
+def describe_launch() -> Launch:
+    """How this process was started. Secrets are not masked yet."""
     hydra = _hydra_job()
-    launch = _shared_launch() if hydra and _is_launchers() else None
-    launch = launch or typed_launch(hydra)
-    return {**launch, **_scheduler_job(), "hydra": hydra}
+    launch = (_shared_launch() if hydra and _is_launchers() else None) or typed_launch(hydra)
+    scheduler, job_id = _scheduler_job()
+    return replace(launch, scheduler=scheduler, job_id=job_id, hydra=hydra)
 
 
-def typed_launch(hydra: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The user's command, as far as this process knows it.
-
-    `executable` is None where that is not enough to run it again.
-    """
+def typed_launch(hydra: HydraJob | None = None) -> Launch:
+    """The user's command, as far as this process knows it."""
     main = sys.modules.get("__main__")
     command = [*map(str, sys.argv)]
     script, module = getattr(main, "__file__", None), _main_module()
@@ -54,13 +54,7 @@ def typed_launch(hydra: dict[str, Any] | None = None) -> dict[str, Any]:
         is_whole = bool(script and hydra)
     elif script and not module and _is_installed(script):  # A framework's worker, such as Ray's.
         is_whole = False
-    return {
-        "command": command,
-        "executable": sys.executable if is_whole else None,
-        "script": script,
-        "module": module,
-        "cwd": cwd,
-    }
+    return Launch(command, sys.executable if is_whole else None, script, module, cwd)
 
 
 def _in_kernel() -> bool:
@@ -69,13 +63,11 @@ def _in_kernel() -> bool:
     return hasattr(getattr(ipython, "get_ipython", lambda: None)(), "kernel")
 
 
-def code_folder(launch: dict[str, Any]) -> str | None:
+def code_folder(launch: Launch) -> str | None:
     """Where to look for the git checkout of the code that runs."""
-    script: str | None = launch["script"]
-    if script and not _is_installed(script) and os.path.isfile(script):
-        return os.path.dirname(os.path.abspath(script))
-    folder: str | None = launch["cwd"]
-    return folder
+    if launch.script and not _is_installed(launch.script) and os.path.isfile(launch.script):
+        return os.path.dirname(os.path.abspath(launch.script))
+    return launch.cwd
 
 
 def _main_module() -> str | None:
@@ -108,40 +100,37 @@ def _working_directory() -> str | None:
     return None
 
 
-def _scheduler_job() -> dict[str, str | None]:
+def _scheduler_job() -> tuple[str | None, str | None]:
     for scheduler, sign, forms in _SCHEDULERS:
         for form in forms if sign in os.environ else ():
             with suppress(KeyError):
                 job_id = _NOT_IN_AN_ARRAY.sub("", form.format_map(os.environ))
-                return {"scheduler": scheduler, "job_id": job_id}
-    return {"scheduler": None, "job_id": None}
+                return scheduler, job_id
+    return None, None
 
 
 def _hydra_config() -> Any:
     return sys.modules["hydra.core.hydra_config"].HydraConfig.get()
 
 
-def _hydra_job() -> dict[str, Any] | None:
+def _hydra_job() -> HydraJob | None:
     # Outside a job there is no config, and one that was composed by hand has no output folder.
     with suppress(Exception):
         config = _hydra_config()
         as_typed = sys.modules["omegaconf"].OmegaConf.to_container
-        return {
-            "output_dir": str(config.runtime.output_dir),
-            "config_name": config.job.config_name,
-            "overrides": as_typed(config.overrides.task, resolve=False),
-            "multirun": "num" in config.job,
-        }
+        overrides = as_typed(config.overrides.task, resolve=False)
+        output_dir = str(config.runtime.output_dir)
+        return HydraJob(output_dir, config.job.config_name, overrides, "num" in config.job)
     return None
 
 
-def _hydra_arguments(hydra: dict[str, Any] | None) -> list[str]:
+def _hydra_arguments(hydra: HydraJob | None) -> list[str]:
     if not hydra:
         return []
-    name = hydra["config_name"]
-    return [*([f"--config-name={name}"] if name else []), *hydra["overrides"]]
+    name = hydra.config_name
+    return [*([f"--config-name={name}"] if name else []), *hydra.overrides]
 
 
-def _shared_launch() -> dict[str, Any] | None:
+def _shared_launch() -> Launch | None:
     shared = sys.modules["hydra.core.utils"].JobRuntime().conf.get(SHARED_LAUNCH_KEY)
-    return json.loads(bytes.fromhex(shared)) if shared else None
+    return Launch.from_json(json.loads(bytes.fromhex(shared))) if shared else None

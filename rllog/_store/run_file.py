@@ -1,4 +1,4 @@
-"""run.json: where a run came from and how it ended."""
+"""Writing run.json: where a run came from and how it ended."""
 
 import os
 import socket
@@ -6,16 +6,17 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._convert.config import mask_config
 from .._convert.secrets import MASK, mask_command
 from .._support.background import Background
-from .._support.files import json_bytes, read_json, replacing, sync
+from .._support.files import json_bytes, replacing, sync
 from .._support.installed import installed_packages
 from .._support.latch import Latch
 from .._support.nested import flatten
@@ -24,136 +25,119 @@ from . import attempts, heartbeat
 from .checkout import COMMIT_PATIENCE, Checkout
 from .claim import is_held
 from .folder import HPARAMS, beside, info_path, read_hparams
-from .info_shapes import well_formed
+from .format import Attempt, Launch, Status, read_description
 from .launch import code_folder, describe_launch
-from .liveness import describe_process, is_alive
+from .liveness import describe_writer
 
-FORMAT = 1
 _NOTED_PACKAGES = (
     *("numpy", "torch", "jax", "gymnasium", "hydra", "ray"),
     *("stable_baselines3", "torchrl", "lightning"),
-)
-_SINCE_FIRST_RELEASE = (
-    *("cause", "attempt", "total_steps", "git_dirty", "executable", "script", "module", "cwd"),
-    *("scheduler", "job_id", "hydra", "process", "heartbeat"),
-)
-_PER_ATTEMPT = (
-    *("start", "end", "status", "error", "lost", "host", "pid", "command", "git_commit", "hparams"),
-    *_SINCE_FIRST_RELEASE,
 )
 _FACTS_PATIENCE = 0.25
 """A run this short may close without `git_dirty`, where `git status` takes longer still."""
 
 
-def read_info(folder: Path) -> dict[str, Any]:
-    return well_formed(check_format(read_json(info_path(folder)), folder))
+class Failure(NamedTuple):
+    """How a run failed."""
 
-
-def status_of(folder: Path) -> str:
-    """As in run.json, or "killed" where no process writes a running run, or "unknown"."""
-    info = read_info(folder)
-    while info.get("status") == "running" and not is_alive(folder, info):
-        judged, info = info, read_info(folder)  # It may have finished, or resumed, just now.
-        if (info.get("status"), info.get("start")) == ("running", judged.get("start")):
-            return "killed"
-    return str(info.get("status", "unknown"))
-
-
-def check_format(info: dict[str, Any], folder: Path) -> dict[str, Any]:
-    number = info.get("format", FORMAT)
-    if isinstance(number, int) and number > FORMAT:
-        raise ValueError(
-            f"The run in {folder} has format {number}, and rllog {__version__} knows formats up "
-            f"to {FORMAT}. Upgrade rllog to open it."
-        )
-    return info
+    error: str
+    cause: str | None = None
+    traceback: str | None = None
+    """It could hold a secret, so it is masked before it is stored."""
 
 
 class RunFile:
-    """Writes run.json, which describes the latest attempt and lists the others under `earlier`.
+    """Writes run.json for one attempt, which it describes as the latest.
 
     From the first `save` until `finish`, it also keeps the attempt's heartbeat and its own folder.
     """
 
-    def __init__(self, folder: Path, name: str, total_steps: int | None = None) -> None:
-        before = read_info(folder)
-        earlier = before.get("earlier", [])
-        self.has_earlier_attempts = "start" in before
+    def __init__(
+        self, folder: Path, name: str, total_steps: int | None = None, secrets: Iterable[str] = ()
+    ) -> None:
+        self._folder = folder
+        before = read_description(folder)
+        previous, earlier = before.latest, before.earlier
+        self.has_earlier_attempts = previous.start is not None
+        self.follows_interruption = previous.status is Status.RUNNING or bool(previous.lost)
+        """Whether a backend may have missed records of the attempt before."""
         self.earlier_config: dict[str, Any] = {}
-        if "start" in before:
-            self.earlier_config = before.get("hparams") or read_hparams(folder)
-            attempt = {key: before[key] for key in (*_PER_ATTEMPT, "versions") if key in before}
-            earlier = [*earlier, {**attempt, "hparams": self.earlier_config}]
+        if self.has_earlier_attempts:
+            self.earlier_config = previous.hparams or read_hparams(folder)
+            earlier = [*earlier, replace(previous, hparams=self.earlier_config)]
         elif (folder / HPARAMS).exists():  # It was here before the run, so it is not ours.
             beside(folder / HPARAMS).touch()
         self._unchanged = flatten(self.earlier_config)
-        self.interrupted = before.get("status") == "running" or bool(before.get("lost"))
-        """Whether a backend may have missed records of the attempt before."""
-        self._folder = folder
-        self.run_id: str = before.get("id") or os.urandom(8).hex()
         launch = describe_launch()
-        masked = _masked(launch, set())
-        self.secrets = _secrets_in(launch["command"], masked["command"])
-        """Those that the command and the configs have shown so far."""
+        in_command = _secrets_in(launch.command, mask_command(launch.command))
+        self.secrets = {*in_command, *secrets}
+        """Those that the command, the backends' options and the configs have shown so far."""
         self._checkout = Checkout.of(code_folder(launch))
         self._heartbeat: heartbeat.Heartbeat | None = None
         self._facts_stored: Latch | None = None
         self._written: tuple[Path, bytes] | None = None
         self._began = monotonic()
         self._writing, self._ended = threading.RLock(), False
-        self._content: dict[str, Any] = {
-            **{key: value for key, value in before.items() if key not in _PER_ATTEMPT},
-            "format": FORMAT,
-            "id": self.run_id,
-            "name": name,
-            "attempt": len(earlier) + 1,
-            "start": _now(),
-            "status": "running",
-            "total_steps": total_steps,
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            **(_masked(masked, self.secrets) if self.secrets else masked),
-            "git_commit": None,
-            "git_dirty": None,
-            "versions": _versions(),
-            "process": describe_process(folder),
-            "heartbeat": heartbeat.INTERVAL,
-            "earlier": earlier,
-        }
+        self.run_id = before.id or os.urandom(8).hex()
+        self._number = len(earlier) + 1
+        self._attempt = Attempt(
+            status=Status.RUNNING,
+            start=_now(),
+            total_steps=total_steps,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            launch=_masked(launch, in_command),
+            versions=_versions(),
+            writer=describe_writer(folder),
+            heartbeat_seconds=heartbeat.INTERVAL,
+        )
+        self._run = replace(
+            before, id=self.run_id, name=name, latest=self._attempt, earlier=earlier
+        )
 
     @property
     def attempt_folder(self) -> Path:
-        """It is settled by the first `save`."""
-        return attempts.attempt_folder(self._folder, self._content["attempt"])
+        """The attempt's own folder. It is settled by the first `save`."""
+        return attempts.attempt_folder(self._folder, self._number)
+
+    @property
+    def restarts(self) -> int:
+        """How often the folder was taken away from under the run, and begun again."""
+        return self._run.restarts
 
     def save(self) -> None:
         if self._heartbeat:
             self._write()
             return
-        number = attempts.new_attempt(self._folder, self._content["attempt"])
-        self._content["attempt"] = number
+        self._attempt.number = self._number = attempts.new_attempt(self._folder, self._number)
         # A new run's file replaces none, so nothing is at stake while it is synced on the side.
         path = self._write(durable=self.has_earlier_attempts)
-        self._heartbeat = heartbeat.Heartbeat(self._folder, number)
+        self._heartbeat = heartbeat.Heartbeat(self._folder, self._number)
         self._heartbeat.start()
         self._began = monotonic()
         self._facts_stored = Background("facts").submit(partial(self._store_facts, path))
 
     def _write(self, durable: bool = True) -> Path:
         with self._writing:
-            self._content.update(self._git_facts())
-            path, data = self._path(), json_bytes(self._content)
+            self._attempt.git_commit, self._attempt.git_dirty = self._git_facts()
+            path, data = self._path(), json_bytes(self._run.to_json())
             with replacing(path, durable) as file:
                 file.write(data)
             self._written = path, data
         return path
 
     def _path(self) -> Path:
-        """Another tool may have taken the name meanwhile, unless the file is as we left it."""
+        """Where to write. Another tool may have taken the name, unless the file is as we left it."""
+        return (
+            self._written[0]
+            if self._written and self._is_as_we_left_it()
+            else info_path(self._folder)
+        )
+
+    def _is_as_we_left_it(self) -> bool:
         with suppress(OSError):
-            if self._written and self._written[0].read_bytes() == self._written[1]:
-                return self._written[0]
-        return info_path(self._folder)
+            return bool(self._written and self._written[0].read_bytes() == self._written[1])
+        return False
 
     def await_facts(self, patient: bool) -> None:
         """In a run's first moments, wait for what is looked up in the background."""
@@ -170,21 +154,17 @@ class RunFile:
         for answer in (self._checkout.commit_known, self._checkout.all_known):
             answer.result()
             with self._writing, suppress(OSError):  # The next save has it too.
-                is_news = not self._git_facts().items() <= self._content.items()
+                is_news = self._git_facts() != (self._attempt.git_commit, self._attempt.git_dirty)
                 if is_news and not self._ended and self.attempt_folder.is_dir():
                     self.save()
 
-    def _git_facts(self) -> dict[str, Any]:
-        return {"git_commit": self._checkout.commit, "git_dirty": self._checkout.dirty}
-
-    @property
-    def restarts(self) -> int:
-        """How often the folder was taken away from under the run, and begun again."""
-        return int(self._content.get("restarts", 0))
+    def _git_facts(self) -> tuple[str | None, bool | None]:
+        return self._checkout.commit, self._checkout.dirty
 
     def note_restart(self) -> None:
+        """Write it all again, in the new folder that has taken the place of a moved one."""
         with self._writing:
-            self._content["restarts"] = self.restarts + 1
+            self._run.restarts += 1
             self.save()
         with suppress(OSError):
             self.attempt_folder.mkdir(parents=True, exist_ok=True)
@@ -204,37 +184,35 @@ class RunFile:
     def note_config(self, config: dict[str, Any] | None, secrets: Iterable[str]) -> None:
         """Mask what a config has shown to be secret, and keep `config` if no other file does."""
         with self._writing:
-            before = dict(self._content)
+            before = self._run.to_json()
             if config is not None:
-                self._content["hparams"] = config
+                self._attempt.hparams = config
             if new := set(secrets) - self.secrets:
                 self.secrets = self.secrets | new
             if secrets:
                 self._mask_all(is_new=bool(new))
-            if self._content != before:
+            if self._run.to_json() != before:
                 self.save()
 
     def _mask_all(self, is_new: bool) -> None:
-        known, earlier = self.secrets, self._content["earlier"]
-        self._content = _masked(self._content, known)
-        self._content["earlier"] = [_masked(mask_config(one, known), known) for one in earlier]
-        for number in (one["attempt"] for one in earlier if is_new and "attempt" in one):
+        known, run = self.secrets, self._run
+        run.earlier = [Attempt.from_json(mask_config(one.to_json(), known)) for one in run.earlier]
+        for attempt in run.attempts:
+            attempt.launch = _masked(attempt.launch, known)
+        for number in (one.number for one in run.earlier if is_new and one.number):
             attempts.mask_traceback(attempts.attempt_folder(self._folder, number), known)
 
-    def finish(
-        self,
-        lost: dict[str, int],
-        error: str | None = None,
-        cause: str | None = None,
-        traceback: str | None = None,
-    ) -> None:
+    def finish(self, lost: dict[str, int], failure: Failure | None) -> None:
+        """Say how the attempt has ended. `lost` is how many records each backend did not get."""
         self.await_facts(patient=False)
+        error, cause, traceback = failure or (None, None, None)
         if traceback:
             attempts.write_traceback(self.attempt_folder, traceback, self.secrets)
         try:
             with self._writing:
-                status = "failed" if error else "finished"
-                self._content.update(status=status, end=_now(), error=error, cause=cause, lost=lost)
+                attempt = self._attempt
+                attempt.status = Status.FAILED if failure else Status.FINISHED
+                attempt.end, attempt.error, attempt.cause, attempt.lost = _now(), error, cause, lost
                 self.save()
         finally:
             self.abandon()
@@ -246,10 +224,10 @@ class RunFile:
         if self._heartbeat:
             self._heartbeat.stop()
 
-    def revise(self, error: str, cause: str | None, traceback: str | None) -> None:
-        """This attempt has failed after all. A later one may have begun meanwhile."""
-        if read_info(self._folder) == self._content and not is_held(self._folder):
-            self.finish(self._content["lost"], error, cause, traceback)
+    def revise(self, failure: Failure) -> None:
+        """Say that the attempt has failed after all, unless a later one has begun meanwhile."""
+        if self._is_as_we_left_it() and not is_held(self._folder):
+            self.finish(self._attempt.lost or {}, failure)
 
 
 def _secrets_in(command: list[str], masked_command: list[str]) -> set[str]:
@@ -261,16 +239,14 @@ def _secrets_in(command: list[str], masked_command: list[str]) -> set[str]:
     } - {"", MASK}
 
 
-def _masked(attempt: dict[str, Any], secrets: set[str]) -> dict[str, Any]:
-    """An attempt's keys, with the secrets masked wherever its arguments are."""
-    masked = {**attempt, "command": mask_command(attempt.get("command", []), secrets)}
-    if hydra := attempt.get("hydra"):
-        masked["hydra"] = {
-            **hydra,
-            "overrides": mask_command(hydra["overrides"], secrets),
-            "output_dir": mask_command([hydra["output_dir"]], secrets)[0],
-        }
-    return masked
+def _masked(launch: Launch, secrets: set[str]) -> Launch:
+    """The launch, with the secrets masked wherever its arguments are."""
+    if hydra := launch.hydra:
+        output_dir = mask_command([hydra.output_dir], secrets)[0]
+        hydra = replace(
+            hydra, overrides=mask_command(hydra.overrides, secrets), output_dir=output_dir
+        )
+    return replace(launch, command=mask_command(launch.command, secrets), hydra=hydra)
 
 
 def _now() -> str:

@@ -13,6 +13,7 @@ from .._support.nested import merge
 from . import reading, rewind, rows
 from .append import AppendFile
 from .folder import MEDIA, hparams_path, note_shared, was_shared
+from .format import Cut, RewindPlan
 from .index import Index
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
@@ -30,7 +31,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.cuts: list[rewind.Cut] = []
+        self.cuts: list[Cut] = []
         """What each rewind so far has taken out."""
         self.edition: tuple[int, int] = (0, 0)
         """Changes whenever anything but an append has happened to the tables."""
@@ -124,10 +125,13 @@ class Store:
         steps = (file.index.refresh().last_steps.get(series) for file in self._files.values())
         return next((step for step in steps if step is not None), None)
 
-    def rewind(self, plan: rewind.Plan | None) -> None:
+    def rewind(self, plan: RewindPlan | None) -> None:
         """Move what the plan does not keep to `abandoned/`. None finishes an interrupted rewind."""
         try:
-            rewind.carry_out(self.folder, self._files, plan)
+            if plan:
+                rewind.carry_out(self.folder, self._files, plan)
+            else:
+                rewind.finish(self.folder, self._files)
         finally:
             self._in_rewind = rewind.is_unfinished(self.folder)
             self.cuts = rewind.read_cuts(self.folder)

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from .._convert.tally import Series, Tally
 from .._store.folder import ABANDONED
-from .._store.rewind import Plan
+from .._store.format import RewindPlan
+from .._store.rewind import abandoned_folder
 from .._store.store import Store
 from .._support.files import open_to_change, replacing
 from .._support.pulse import long_task
@@ -18,13 +19,13 @@ from .folder import EventFolder, files_beyond_store, key_of
 from .framing import EventReader, frame
 
 
-def rewind_folder(store: Store, plan: Plan) -> None:
+def rewind_folder(store: Store, plan: RewindPlan) -> None:
     """Rewind the store, and to a step, also the event files that can't be refilled from it."""
     if plan.step is not None:
         last_step, folder = plan.step, store.folder
         for number, index in enumerate(EventFolder(folder, files_beyond_store(folder)).indexes):
             if index.tally.highest_step > last_step:
-                saved = plan.abandoned_folder(folder) / f"events-{number}.bin"
+                saved = abandoned_folder(folder, plan) / f"events-{number}.bin"
                 _cut_at_step(index.path, last_step, saved)
                 projector.follow_events(folder)
     store.rewind(plan)

@@ -7,8 +7,8 @@ from typing import Any
 from .._backend import BatchLogger, RunInfo
 from .._convert.scalars import to_step
 from .._store.folder import info_path
-from .._store.rewind import Plan
-from .._store.run_file import RunFile, read_info
+from .._store.format import RewindPlan, read_description
+from .._store.run_file import Failure, RunFile
 from .._store.store import Store
 from .._tfevents.cutting import rewind_folder
 from ..records import Record
@@ -35,7 +35,7 @@ class CSVLogger(BatchLogger):
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "csv_logs") -> None:
         super().__init__(exp_name, log_dir)
         self.log_dir.mkdir(parents=True, exist_ok=True)
-        read_info(self.log_dir)
+        read_description(self.log_dir)
         self._store = Store(self.log_dir)
         self._run_file: RunFile | None = None
         """Only where no run has written one."""
@@ -66,12 +66,12 @@ class CSVLogger(BatchLogger):
     def rewind(self, step: Any) -> None:
         """Move every record after `step` to `abandoned/`."""
         self._store.open()
-        rewind_folder(self._store, Plan(step=to_step(step)))
+        rewind_folder(self._store, RewindPlan(step=to_step(step)))
 
     def finish(self, status: str) -> None:
         self._store.save_index()
         if self._run_file:
-            self._run_file.finish({}, "Exception" if status == "failed" else None)
+            self._run_file.finish({}, Failure("Exception") if status == "failed" else None)
             self._run_file = None
 
     def _create_experiment(self) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._store.folder import event_files, info_path
-from .._store.run_file import read_info, status_of
+from .._store.liveness import status_of
 from .._store.tables import SCALAR_TABLE
 from .._support.errors import warn
 from .._tfevents.folder import files_beyond_store
@@ -84,7 +84,7 @@ class FolderReader:
 
     def read(self, name: str, prefix: str) -> list[StoredRun]:
         """The folder's own run is called `name`, and the names of others start with `prefix`."""
-        folder, status = self._folder, status_of(self._folder)
+        folder, status = self._folder, status_of(self._folder).value
         if self._files.has_store:
             self._add(read_events, files_beyond_store(folder), self._names)
             self._add(read_store, folder, self._names)
@@ -106,7 +106,7 @@ class FolderReader:
 
     def describe(self, name: str) -> StoredRun:
         """The run of a folder that has a store, without its scalars and histograms."""
-        status = status_of(self._folder)
+        status = status_of(self._folder).value
         self._add(add_hparams_and_media, self._folder, Contents())
         for problem in self._errors:
             warn(f"rllog: {name} is read without one of its files. {problem}")
@@ -196,7 +196,7 @@ class FolderReader:
     def _add_hparams_files(self, runs: list[StoredRun]) -> None:
         folder = self._folder
         # A config that was logged to rllog is whole, and a file beside it may be about anything.
-        is_ours = self._files.has_store or (info_path(folder).exists() and read_info(folder))
+        is_ours = self._files.has_store or info_path(folder).exists()
         if is_ours and all(run.hparams for run in runs):
             return
         for run in runs:

@@ -1,7 +1,6 @@
 """The facts of a run: how each attempt started and ended, and what it has logged and sent."""
 
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,12 @@ import numpy as np
 from .._convert.levels import levels_of
 from .._convert.records import Hparams
 from .._convert.tally import Tally
-from .._delivery.position import Position
-from .._store.folder import BOOKKEEPING, SCALARS, event_files, read_hparams
-from .._store.run_file import read_info, status_of
+from .._store.folder import SCALARS, event_files, read_hparams
+from .._store.format import RunDescription, Status, read_description
+from .._store.liveness import status_of
+from .._store.positions import saved_positions
 from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
-from .._support.files import read_json
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
 from .._tfevents.tags import name_of
 from ._assembling import FolderReader
@@ -37,7 +36,9 @@ def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
         The keys of the latest attempt, and `name`, `path`, `id`, `step`, `last_record`,
         `hparams`, `metrics`, `backends` and `attempts`. What is not known is None, or empty.
     """
-    info, status = (read_info(folder), status_of(folder)) if folder.is_dir() else ({}, "unknown")
+    description, status = RunDescription(), Status.UNKNOWN
+    if folder.is_dir():
+        description, status = read_description(folder), status_of(folder)
     tally, backends = None, []
     if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
         (store := Store(folder)).load()
@@ -49,16 +50,16 @@ def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
     run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
     metrics = {name: _metric(name, tally) for name in sorted(tally.levels)}
     training = [one for name, one in metrics.items() if not is_system(name)]
-    attempts = describe_attempts(folder, info, status)
+    attempts = describe_attempts(folder, description, status)
     return {
-        "name": info.get("name") or run.name,
+        "name": description.name or run.name,
         "path": str(folder),
-        "id": info.get("id"),
+        "id": description.id,
         **(attempts[-1] if attempts else NO_ATTEMPT),
-        "status": status,
+        "status": status.value,
         "step": max((one["step"] for one in training), default=None),
         "last_record": max(filter(None, (one["time"] for one in training)), default=None),
-        "hparams": info.get("hparams") or run.hparams,
+        "hparams": description.latest.hparams or run.hparams,
         "metrics": metrics,
         "backends": backends,
         "attempts": attempts,
@@ -91,19 +92,12 @@ def _tally(run: StoredRun) -> Tally:
 def _backends(folder: Path, stored: Tally, config: dict[str, Any]) -> list[dict[str, Any]]:
     """What each backend lacks of the store. Unless that is `exact`, it may lack less."""
     found = []
-    for path in sorted((folder / BOOKKEEPING).glob("position-*.json")):
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            saved = read_json(path)
-            position = saved["position"]
-            sent = Position(Tally.from_json(position["tally"]), position["config"])
-            lacks = sent.lacks(stored, Hparams(config, 0.0) if config else None)
-            exact = position["exact"] or not lacks
-            if (
-                lacks and saved["adapter"] == "tensorboard"
-            ):  # It saves its position only at the end.
-                lacks, exact = _not_in_event_files(folder, stored), True
-            recipe = {"adapter": saved["adapter"], "options": saved["options"]}
-            found.append({**recipe, "lacks": lacks, "exact": exact})
+    for adapter, options, position in saved_positions(folder):
+        lacks = position.lacks(stored, Hparams(config, 0.0) if config else None)
+        exact = position.is_exact or not lacks
+        if lacks and adapter == "tensorboard":  # It saves its position only at the end.
+            lacks, exact = _not_in_event_files(folder, stored), True
+        found.append({"adapter": adapter, "options": options, "lacks": lacks, "exact": exact})
     return sorted(found, key=lambda backend: backend["adapter"] or "")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._store import attempts as files
+from .._store.format import Attempt, Launch, RunDescription, Status
 from .._store.heartbeat import last_beat
 from .._store.output import DIFF_FILE, read_output
 
@@ -22,13 +23,11 @@ _FATAL_ERROR = re.compile(r"^(?:Fatal Python error|Windows fatal exception): (.+
 _HYDRA_PLACES = ("--config-path", "-cp", "--config-dir", "-cd", "--config-name", "-cn")
 
 
-def describe_attempts(folder: Path, info: dict[str, Any], status: str) -> list[dict[str, Any]]:
-    """Oldest first. `info` is run.json, and `status` the run's true one."""
-    if "start" not in info:
-        return []
+def describe_attempts(folder: Path, run: RunDescription, status: Status) -> list[dict[str, Any]]:
+    """Oldest first. `status` is the run's true one."""
     return [
-        *(_attempt(folder, one, "killed") for one in info.get("earlier", [])),
-        _attempt(folder, info, status),
+        _attempt(folder, one, status if one is run.latest else Status.KILLED)
+        for one in run.attempts
     ]
 
 
@@ -40,12 +39,13 @@ def iso_time(seconds: float | None) -> str | None:
     return None
 
 
-def _attempt(folder: Path, stored: dict[str, Any], if_unended: str) -> dict[str, Any]:
-    attempt = {**NO_ATTEMPT, **{key: stored.get(key) for key in _AS_STORED}}
-    attempt["rerun"] = _rerun(stored)
-    if attempt["status"] == "running":
-        attempt["status"] = if_unended
-    if not isinstance(number := stored.get("attempt"), int):
+def _attempt(folder: Path, stored: Attempt, if_unended: Status) -> dict[str, Any]:
+    content = stored.to_json()
+    attempt = {**NO_ATTEMPT, **{key: content.get(key) for key in _AS_STORED}}
+    attempt["rerun"] = _rerun(stored.launch)
+    if stored.status is Status.RUNNING:
+        attempt["status"] = if_unended.value
+    if (number := stored.number) is None:
         return attempt
     own = files.attempt_folder(folder, number)
     attempt.update(
@@ -63,24 +63,20 @@ def _attempt(folder: Path, stored: dict[str, Any], if_unended: str) -> dict[str,
     return attempt
 
 
-def _rerun(stored: dict[str, Any]) -> str | None:
+def _rerun(launch: Launch) -> str | None:
     """A shell's line that starts this attempt again. None for a notebook or a prompt."""
-    program, *arguments = stored.get("command") or [""]
-    python, script, cwd = (
-        stored.get("executable", "python"),
-        stored.get("script"),
-        stored.get("cwd"),
-    )
+    program, *arguments = launch.command or [""]
+    python, script, cwd = launch.executable, launch.script, launch.cwd
     if not python or program in ("", "-", "-c") or program.endswith("ipykernel_launcher.py"):
         return None
-    if module := stored.get("module"):
+    if module := launch.module:
         start = ["-m", module]
     elif script and cwd and os.path.normpath(os.path.join(cwd, program)) != script:
         start = [script]  # It has changed its working directory since it started.
     else:
         start = [program]
-    if (hydra := stored.get("hydra")) and hydra["multirun"]:
-        arguments = [*_config_flags(arguments), *hydra["overrides"]]
+    if (hydra := launch.hydra) and hydra.is_multirun:
+        arguments = [*_config_flags(arguments), *hydra.overrides]
     line = shlex.join([python, *start, *arguments])
     return f"cd {shlex.quote(cwd)} && {line}" if cwd else line
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._store.glance import Glance
-from .._store.run_file import status_of
+from .._store.liveness import status_of
 from .._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
 from .._tfevents.folder import files_beyond_store
 from ._assembling import FolderReader, read_file

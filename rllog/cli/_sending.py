@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._delivery.position import PositionTaken, backends_with_positions
 from .._registry import Choice
 from .._run.opening import absolute
 from .._run.owner import Settings
 from .._run.run import Run
 from .._run.sync import Sync
 from .._store.folder import SCALARS, info_path
-from .._store.run_file import read_info
+from .._store.format import read_description
+from .._store.positions import PositionTaken, saved_positions
 from .._store.tables import SCALAR_TABLE
 from .._support.errors import message_of, plural
 from .._support.nested import printable, printable_lines
@@ -36,7 +36,7 @@ def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
     with counting_down(f"Replaying {run.name}") as progress, Run._open(settings, True) as target:
         if target._owner:
             target._owner.send_stored(stored_records(run), count_records(run), progress)
-    if read_info(target.log_dir).get("lost"):
+    if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
     print(printable(f"Replayed {run.name} to {choice.label} as {target.log_dir}"))
 
@@ -103,7 +103,7 @@ class Syncer:
         return found
 
     def _targets(self, folder: Path, name: str) -> Iterator[tuple[str, dict[str, object]]]:
-        known = backends_with_positions(folder)
+        known = [(saved.adapter, saved.options) for saved in saved_positions(folder)]
         if self._to:
             # The run's own project and server are meant, unless options say otherwise.
             earlier = [options for adapter, options in known if adapter == self._to]
@@ -126,7 +126,7 @@ class Syncer:
         if self._done.get(key) == written:
             return
         if key not in self._open:
-            own_name = str(read_info(folder).get("name"))
+            own_name = str(read_description(folder).name)
             fits = folder.as_posix().endswith(f"/{own_name}")
             self._open[key] = Sync(
                 self._choose(adapter, options), folder, own_name if fits else name

@@ -18,7 +18,8 @@ from .._run.owner import Settings
 from .._run.run import Run
 from .._run.sync import send_to
 from .._store.folder import BOOKKEEPING, SCALARS, event_files, was_shared, with_room
-from .._store.run_file import read_info, status_of
+from .._store.format import Status, read_description
+from .._store.liveness import status_of
 from .._store.tables import TABLES
 from .._support.errors import explain, warn
 from .._support.locks import locked
@@ -166,10 +167,12 @@ def _after_any_kill(folder: Path) -> Iterator[None]:
     """
     with ExitStack() as until_open:
         try:
-            info = read_info(folder)  # The first release, which has no `attempt`, kept no position.
-            if info.get("status") == "running" and "attempt" in info and not was_shared(folder):
+            attempt = read_description(folder).latest  # One without a number kept no position.
+            if attempt.status is Status.RUNNING and attempt.number and not was_shared(folder):
                 until_open.enter_context(locked(folder / BOOKKEEPING / "reopening.lock"))
-                if status_of(folder) == "killed" and any(map(mirrors_store, event_files(folder))):
+                if status_of(folder) is Status.KILLED and any(
+                    map(mirrors_store, event_files(folder))
+                ):
                     send_to(Choice.named("tensorboard"), folder)
         except (OSError, ValueError, RuntimeError) as error:
             warn(f"rllog: TensorBoard may lack the last records in {folder}: {explain(error)}")

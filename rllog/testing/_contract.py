@@ -16,7 +16,7 @@ from .._logger import Logger
 from .._run.current import current
 from .._run.opening import set_adapter
 from .._run.run import Run
-from .._store.run_file import read_info
+from .._store.format import read_description
 from .._support.process import load
 from ..records import Record, Scalars
 
@@ -240,7 +240,7 @@ def _log_steps(run: Run, steps: range, offset: int = 0) -> None:
 def _checked(run: Run, refusals: int) -> Iterator[tuple[Run, Logger]]:
     with run:
         yield run, next(iter(run.adapters.values()))
-    lost = read_info(run.log_dir)["lost"]
+    lost = read_description(run.log_dir).latest.lost or {}
     assert sum(lost.values()) == refusals, (
         f"the backend failed on records, {lost}; see the captured log"
     )

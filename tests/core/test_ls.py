@@ -20,6 +20,7 @@ from rich.cells import cell_len
 
 import rllog
 from rllog._store import reading
+from rllog._store.format import read_description
 from rllog.analysis import _survey
 from rllog.analysis._cells import duration, with_unit
 from rllog.analysis._curves import smoothed
@@ -63,7 +64,7 @@ def past_run(monkeypatch):
         return folder
 
     def status_of(folder):
-        return json.loads((folder / "run.json").read_text())["status"]
+        return read_description(folder).latest.status
 
     for module in ("_survey", "_assembling"):
         monkeypatch.setattr(f"rllog.analysis.{module}.status_of", status_of)

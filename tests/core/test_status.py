@@ -14,7 +14,7 @@ from helpers import csv_scalars, python, read_json, script, wait_until
 
 import rllog
 from rllog._store import heartbeat
-from rllog._store.run_file import status_of
+from rllog._store.liveness import status_of
 
 IDLE_JOB = """
     import sys, time, rllog

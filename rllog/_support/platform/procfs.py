@@ -5,23 +5,30 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 
-def this_process() -> dict[str, Any]:
-    """Host names are not unique. Linux has an id for each boot, and one for each set of pids."""
+class Identity(NamedTuple):
+    """Tells a process from any other. Host names and pids are not unique."""
+
+    boot: str | None = None
+    pid_namespace: str | None = None
+    user: int | None = None
+    started: float | None = None
+
+
+def this_process() -> Identity:
     return _identity(os.getpid())
 
 
 @lru_cache(maxsize=1)
-def _identity(pid: int) -> dict[str, Any]:
+def _identity(pid: int) -> Identity:
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        namespace = os.readlink("/proc/self/ns/pid")
         user = os.stat("/proc/self").st_uid
-        return {"boot": boot, "namespace": namespace, "user": user, "started": start_of(pid)}
+        return Identity(boot, os.readlink("/proc/self/ns/pid"), user, start_of(pid))
     except OSError:
-        return dict.fromkeys(("boot", "namespace", "user", "started"))
+        return Identity()
 
 
 def start_of(pid: int) -> float | None:

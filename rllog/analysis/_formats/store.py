@@ -10,8 +10,8 @@ import numpy as np
 
 from ..._convert.config_size import TooLarge, check_depth
 from ..._store.folder import HPARAMS, beside
+from ..._store.format import read_description
 from ..._store.rows import media_path, parse_histogram
-from ..._store.run_file import read_info
 from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, Table
 from ..._support.cells import unescape
 from ..._support.errors import warn
@@ -43,17 +43,16 @@ def add_hparams_and_media(folder: Path, contents: Contents) -> Contents:
 def attempt_starts(folder: Path) -> list[float]:
     """When each attempt in run.json began, ascending. Empty if that is not known."""
     try:
-        info = read_info(folder)
-        attempts = [*info.get("earlier", []), info]
-        return sorted(datetime.fromisoformat(one["start"]).timestamp() for one in attempts)
-    except (KeyError, TypeError, ValueError):
+        attempts = read_description(folder).attempts
+        return sorted(datetime.fromisoformat(one.start or "").timestamp() for one in attempts)
+    except ValueError:
         return []
 
 
 def total_steps(folder: Path) -> int | None:
     """The step at which the run is to end, if it was opened with one."""
-    total = read_info(folder).get("total_steps")
-    return total if isinstance(total, int) and total > 0 else None
+    total = read_description(folder).latest.total_steps
+    return total if total and total > 0 else None
 
 
 def read_json_or_warn(path: Path) -> dict[str, Any]:
