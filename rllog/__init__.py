@@ -16,7 +16,10 @@ Where to start:
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ._pickles import keep_former_paths as _keep_former_paths
 from ._version import __version__ as __version__
+
+_keep_former_paths()
 
 if _TYPE_CHECKING:
     from . import analysis as analysis

@@ -11,13 +11,13 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
 
-from ._convert.ledger import Draft, Ledger
-from ._convert.records import COMMON_KINDS, LAYOUT_NAME, Hparams, Record
+from ._disk.layout import check_exp_name
+from ._inputs.drafts import Draft, Ledger
 from ._logger import Logger
 from ._record_logger import RecordLogger
-from ._store.folder import check_exp_name
+from ._records.kinds import COMMON_KINDS, LAYOUT_NAME, Hparams, Record
 from ._support.process import at_fork
-from ._support.pulse import this_thread
+from ._support.threads import this_thread
 
 _Self = TypeVar("_Self", bound="BatchLogger")
 _PLURALS = {"text": "text", "hparams": "hparams", "summary": "TensorBoard summaries"}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ._convert.arrays import to_array
-from ._convert.calls import blame
-from ._convert.scalars import to_name
+from ._inputs.calls import blame
+from ._inputs.scalars import to_name
+from ._support.arrays import to_array
 
 
 class LogBuffer(Mapping[str, list[Any]]):

@@ -7,11 +7,11 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
-from ._convert import calls
-from ._convert.metrics import LeaveOut, as_mapping, is_tree
-from ._convert.pixels import Notice
-from ._convert.scalars import to_name
-from ._support.errors import WarnOnce, shorten
+from ._inputs import calls
+from ._inputs.metrics import LeaveOut, as_mapping, is_tree
+from ._inputs.pixels import Notice
+from ._inputs.scalars import to_name
+from ._support.messages import WarnOnce, shorten
 
 _Self = TypeVar("_Self", bound="Logger")
 

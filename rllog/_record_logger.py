@@ -4,11 +4,11 @@ import time
 from abc import abstractmethod
 from typing import Any
 
-from ._convert import calls
-from ._convert.ledger import Draft
+from ._inputs import calls
+from ._inputs.drafts import Draft
 from ._logger import Logger
 from ._support.process import Switch
-from ._support.pulse import this_thread
+from ._support.threads import this_thread
 
 
 class RecordLogger(Logger):

@@ -7,8 +7,8 @@ from importlib.metadata import EntryPoint
 from typing import Any
 
 from ._logger import Logger
-from ._support.errors import UnknownName, choices, describe, explain
 from ._support.installed import entry_points_of
+from ._support.messages import UnknownName, choices, describe, explain
 from ._support.process import importing
 
 ALIASES = {"tfboard": "tensorboard", "comet_ml": "comet"}

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-from ._convert import calls
-from ._convert.arrays import drain, to_array
-from ._convert.ledger import Draft
-from ._convert.mappings import has_method
-from ._convert.metrics import flatten_names
+from ._inputs import calls
+from ._inputs.drafts import Draft
+from ._inputs.metrics import flatten_names
 from ._logger import Prefixed
 from ._record_logger import RecordLogger
-from ._support.errors import describe
+from ._support.arrays import drain, to_array
+from ._support.mappings import has_method
+from ._support.messages import describe
 
 
 class SeriesLogger(RecordLogger):

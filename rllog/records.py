@@ -6,17 +6,7 @@ and `Summary` is one call. All are a `Record`; tell them apart with `isinstance`
 Later releases may add kinds, so pass over a record that you do not know.
 """
 
-from ._convert.records import (
-    Graph,
-    Histogram,
-    Hparams,
-    Image,
-    Record,
-    Scalars,
-    Summary,
-    Text,
-    Video,
-)
+from ._records.kinds import Graph, Histogram, Hparams, Image, Record, Scalars, Summary, Text, Video
 
 __all__ = [
     "Graph",

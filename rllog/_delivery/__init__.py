@@ -1,1 +1,1 @@
-"""From the log call to the backends: backlogs, threads, workers and shutdown."""
+"""From the log call to the backends: the pump, a lane for each backend, and workers."""

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
-from .._convert.records import Graph, Hparams, Record
-from .._convert.tally import Tally
+from .._records.kinds import Graph, Hparams, Record
+from .._records.tally import Tally
 from .._store.format import Cut
 from .._store.store import Store
 from .._support.latch import Latch

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from .._convert.ledger import Draft, Ledger, Points
-from .._convert.packing import Heads
-from .._convert.records import Hparams, Record
-from .._convert.tally import Series
+from .._inputs.drafts import Draft, Ledger, Points
+from .._inputs.packing import NameIds
+from .._records.kinds import Hparams, Record
+from .._records.tally import SeriesKey
 from .._store.store import Store
-from .._support.errors import explain, warn
+from .._support.messages import explain, warn
 from .lane import Lane
 
 _GATHER_UP_TO = 4096
@@ -23,12 +23,12 @@ class Fanout:
         """Replaced and never changed, so that any thread can loop over it."""
         self.store: Store | None = None
         self.store_lane: Lane | None = None
-        self.stored: Counter[Series] = Counter()
+        self.stored: Counter[SeriesKey] = Counter()
         """How many records the store has, with those that its lane has yet to write."""
         self.unusable = 0
         """How many drafts could not be made into records."""
         self._on_config = on_config
-        self.heads = Heads()
+        self.heads = NameIds()
         self._gathered: list[bytes] = []
         """Packed calls. They are sent as one block, since each block has a fixed cost."""
 

@@ -11,14 +11,14 @@ from dataclasses import replace
 from itertools import compress
 
 from .._backend import Refused, RunInfo
-from .._convert.records import Entry, Hparams, Record, Scalars
-from .._convert.tally import Series
+from .._records.kinds import Entry, Hparams, Record, Scalars
+from .._records.tally import SeriesKey
 from .._store.format import Position, Status, config_digest
 from .._store.positions import PositionFile
 from .._store.reading import Unreadable
 from .._store.store import Outdated, Store
-from .._support.errors import explain, warn
 from .._support.latch import Latch
+from .._support.messages import explain, warn
 from .backlog import CatchUp, Gap, Job
 from .sender import Sender
 from .take_back import lowest_step, take_back
@@ -38,7 +38,7 @@ class Follower:
         self.is_new = True
         """Whether the run has no position for this backend."""
         self._is_first = True
-        self._said: Mapping[Series, int] | None = None
+        self._said: Mapping[SeriesKey, int] | None = None
         """What the backend last said that it holds."""
         self._refilling = False
         """Whether it has dropped records that `position` counts, and not yet got them back."""
@@ -161,8 +161,8 @@ class Follower:
     def _send_stored(
         self,
         edition: tuple[int, int],
-        start: Mapping[Series, int],
-        end: Counter[Series],
+        start: Mapping[SeriesKey, int],
+        end: Counter[SeriesKey],
         after_step: int | None,
         job: Job,
     ) -> None:
@@ -231,7 +231,9 @@ class Follower:
             )
 
 
-def _difference(ours: Mapping[Series, int], said: Mapping[Series, int] | None) -> dict[Series, int]:
+def _difference(
+    ours: Mapping[SeriesKey, int], said: Mapping[SeriesKey, int] | None
+) -> dict[SeriesKey, int]:
     if said is None:
         return {}
     differences = ((series, ours.get(series, 0) - said.get(series, 0)) for series in {*ours, *said})

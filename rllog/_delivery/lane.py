@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backend import BatchLogger, RunInfo
-from .._convert.records import Hparams, Record
 from .._logger import Logger
+from .._records.kinds import Hparams, Record
 from .._store.store import Store
-from .._support.background import Background
-from .._support.errors import WarnOnce, explain, warn
 from .._support.latch import Latch
-from .._support.pulse import SHORT_PAUSE, long_task, this_thread
+from .._support.messages import WarnOnce, explain, warn
+from .._support.threads import SHORT_PAUSE, Background, long_task, this_thread
 from .backlog import Backlog, CatchUp, Gap, Job
 from .follower import Follower
 from .sender import GivenUp, Sender

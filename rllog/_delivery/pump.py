@@ -13,14 +13,14 @@ from contextlib import suppress
 from itertools import groupby, starmap
 from typing import Any
 
-from .._convert.ledger import Draft
-from .._convert.packing import pack_one, packer, points_in
-from .._support.background import start_thread
-from .._support.errors import explain, warn
+from .._inputs.drafts import Draft
+from .._inputs.packing import pack_one, packer, points_in
 from .._support.latch import Latch
-from .._workers.listener import Listener, Worker
+from .._support.messages import explain, warn
+from .._support.threads import start_thread
 from .fanout import Fanout
 from .lane import Lane
+from .workers.listener import Listener, Worker
 
 BATCH_POINTS = 8000
 # Each batch has a cost of its own and one for each name, which would show beside so cheap a call.

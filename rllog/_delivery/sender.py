@@ -6,10 +6,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from .._backend import BatchLogger, Refused
-from .._convert.records import Record
-from .._support.errors import WarnOnce, explain, warn
+from .._records.kinds import Record
 from .._support.latch import Latch
-from .._support.pulse import this_thread
+from .._support.messages import WarnOnce, explain, warn
+from .._support.threads import this_thread
 from . import backlog
 
 _FIRST_RETRY, _LAST_RETRY, _CLOSING_RETRY = 0.05, 5.0, 0.5

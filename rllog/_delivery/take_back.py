@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from .._convert.tally import Series
+from .._records.tally import SeriesKey
 from .._store.format import Cut, Position
 from .backlog import CatchUp
 from .sender import Sender
@@ -14,7 +14,7 @@ def take_back(
     sender: Sender,
     position: Position,
     order: CatchUp,
-    said: Mapping[Series, int] | None,
+    said: Mapping[SeriesKey, int] | None,
     *,
     unsure: bool,
     may_have_holes: bool,
@@ -74,7 +74,7 @@ def lowest_step(cuts: list[Cut]) -> float:
     return min((cut.lowest_step for cut in cuts if cut.lowest_step is not None), default=math.inf)
 
 
-def _held(position: Position, said: Mapping[Series, int] | None) -> Counter[Series]:
+def _held(position: Position, said: Mapping[SeriesKey, int] | None) -> Counter[SeriesKey]:
     """How many of the store's records the backend has had."""
     if said is None:
         return +position.tally.counts
@@ -85,7 +85,7 @@ def _held(position: Position, said: Mapping[Series, int] | None) -> Counter[Seri
     return +held
 
 
-def _note_ahead(position: Position, changed: Iterable[Series]) -> None:
+def _note_ahead(position: Position, changed: Iterable[SeriesKey]) -> None:
     ahead, last_steps = position.stale_steps, position.tally.last_steps
     for series in last_steps.keys() & changed:
         ahead[series] = max(last_steps[series], ahead.get(series, last_steps[series]))

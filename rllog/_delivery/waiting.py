@@ -7,8 +7,8 @@ from contextlib import suppress
 from time import monotonic
 
 from .._store.positions import PositionTaken
-from .._support.errors import explain, plural, warn
 from .._support.latch import Latch
+from .._support.messages import explain, plural, warn
 from .._support.nested import printable
 from . import lane as lanes
 from .lane import Lane

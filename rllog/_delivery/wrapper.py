@@ -5,11 +5,11 @@ from time import monotonic
 from typing import Any
 
 from .._backend import BatchLogger, RunInfo
-from .._convert.records import COMMON_KINDS, Record, Scalars
-from .._convert.tally import Series
 from .._logger import Logger
 from .._record_logger import RecordLogger
-from .._support.pulse import this_thread
+from .._records.kinds import COMMON_KINDS, Record, Scalars
+from .._records.tally import SeriesKey
+from .._support.threads import this_thread
 
 _POINTS_PER_BATCH, _LONGEST_BATCH = 512, 0.05
 
@@ -89,12 +89,12 @@ class _Wrapper(BatchLogger):
             return count
         return None if self._buffers else 0
 
-    def position(self) -> Mapping[Series, int] | None:
+    def position(self) -> Mapping[SeriesKey, int] | None:
         # An override may rename, add or leave out records, so only an empty count can be believed.
         emptied, self._emptied = self._emptied, False
         return {} if emptied or (self._native and self._native.position() == {}) else None
 
-    def keep_first(self, counts: Mapping[Series, int]) -> bool:
+    def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool:
         self._emptied = self._native is not None and bool(self._native.keep_first({}))
         return self._emptied
 

@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from .._convert.secrets import is_secret_key, leaves, mask_command
+from .._config.secrets import is_secret_key, leaves, mask_command
 from .launch import USUAL_CONFIG, job_name
 from .origin import configs_of_runs
 

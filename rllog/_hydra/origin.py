@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from .._store.folder import info_path, numbered_siblings
+from .._disk.layout import info_path, numbered_siblings
 from .._support.files import read_json
 from .launch import default_config
 

@@ -8,24 +8,23 @@ from dataclasses import replace
 from typing import TypeVar
 
 from .._backend import RunInfo
-from .._convert.ledger import Ledger
-from .._convert.records import Hparams
-from .._convert.samples import is_sample
-from .._convert.tally import Series, Tally
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.fanout import Fanout
 from .._delivery.lane import Course, Lane
 from .._delivery.pump import Pump
 from .._delivery.waiting import local_failure, wait_for
+from .._disk.layout import event_files, hparams_path, remove_partial_files
+from .._inputs.drafts import Ledger
+from .._records.kinds import Hparams
+from .._records.tally import SeriesKey, Tally, is_sample
 from .._registry import Choice
 from .._store.claim import Claim
-from .._store.folder import event_files, hparams_path, remove_partial_files
 from .._store.format import RewindPlan
 from .._store.run_file import RunFile
 from .._store.store import Store
-from .._support.errors import plural, warn
 from .._support.files import read_json, write_json
 from .._support.latch import Latch
+from .._support.messages import plural, warn
 from .._support.nested import merge
 from .._tfevents.cutting import rewind_folder
 from .._tfevents.folder import EventFolder, last_steps_beyond_store, mirrors_store
@@ -42,7 +41,7 @@ class History:
     def __init__(self, claim: Claim, fanout: Fanout, file: RunFile, info: RunInfo) -> None:
         self._claim, self._folder, self._fanout = claim, claim.path, fanout
         self._file, self._info = file, info
-        self.inherited: Counter[Series] = Counter()
+        self.inherited: Counter[SeriesKey] = Counter()
         """How many records of each series earlier processes wrote."""
 
     def require_store(self, method: str) -> tuple[Store, Lane]:
@@ -109,7 +108,7 @@ class History:
         fanout.stored = state.end.counts.copy()
         return state
 
-    def counts(self, flushed: bool) -> Counter[Series]:
+    def counts(self, flushed: bool) -> Counter[SeriesKey]:
         """If the store could not be `flushed`, what it has yet to write counts too."""
         store, _ = self.require_store("state_dict")
         if not flushed:

@@ -7,15 +7,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._convert.config_files import read_config_file
-from .._convert.interpolations import check_interpolations
-from .._convert.scalars import to_step
+from .._config.files import read_config_file
+from .._config.limits import check_interpolations
+from .._disk.layout import (
+    check_exp_name,
+    check_spelling,
+    holds_run,
+    numbered_siblings,
+    windows_safe_root,
+)
+from .._inputs.scalars import to_step
 from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
 from .._store.checkout import Checkout
-from .._store.folder import check_exp_name, check_spelling, holds_run, numbered_siblings, with_room
 from .._store.launch import code_folder, describe_launch
-from .._support.errors import choices, describe, warn
+from .._support.messages import choices, describe, warn
 from .._support.process import Switch, load
 from .capture import check_capture
 from .owner import Settings
@@ -85,7 +91,7 @@ def set_adapter(
         Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
-    root = with_room(absolute(log_dir), check_exp_name(exp_name))
+    root = windows_safe_root(absolute(log_dir), check_exp_name(exp_name))
     root, name = _place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
         root,
@@ -137,7 +143,7 @@ def _place(
     root: Path, name: str, sub_run: str, resume: bool | str | os.PathLike[str], timestamp: bool
 ) -> tuple[Path, str]:
     if resume not in (True, False, None):
-        folder = with_room(absolute(resume))  # type: ignore[arg-type]
+        folder = windows_safe_root(absolute(resume))  # type: ignore[arg-type]
         if not holds_run(folder / sub_run):
             raise FileNotFoundError(
                 f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "

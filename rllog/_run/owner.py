@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._backend import RunInfo
-from .._convert.ledger import Draft
-from .._convert.records import Graph, Hparams, Record
-from .._convert.secrets import holds_secret, leaves
+from .._config.secrets import holds_secret, leaves
 from .._delivery.backlog import Job
 from .._delivery.fanout import Fanout
 from .._delivery.lane import DISK_PATIENCE, PATIENCE, Lane
@@ -23,18 +21,19 @@ from .._delivery.waiting import (
     wait_for,
     wait_with_progress,
 )
+from .._disk.layout import check_exp_name
+from .._inputs.drafts import Draft
 from .._logger import Logger
+from .._records.kinds import Graph, Hparams, Record
 from .._registry import Choice, find_adapter
 from .._store.attempts import CRASH
 from .._store.claim import Claim
-from .._store.folder import check_exp_name
 from .._store.format import RewindPlan
 from .._store.run_file import Failure, RunFile
-from .._support.background import Background
-from .._support.errors import explain, plural, warn
 from .._support.latch import Latch
+from .._support.messages import explain, plural, warn
 from .._support.nested import unused
-from .._support.pulse import this_thread
+from .._support.threads import Background, this_thread
 from ..adapters.csv import CSVLogger
 from . import crashes, shutdown
 from .capture import Captures

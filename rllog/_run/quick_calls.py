@@ -5,11 +5,11 @@ from struct import error as PackingError
 from time import time
 from typing import Any
 
-from .._convert import calls
-from .._convert.ledger import Draft, Points
-from .._convert.packing import RELATIVE
-from .._convert.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
 from .._delivery.pump import BATCH_POINTS
+from .._inputs import calls
+from .._inputs.drafts import Draft, Points
+from .._inputs.packing import RELATIVE
+from .._inputs.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
 from .._series_logger import SeriesLogger
 from .._support.process import Switch
 from .owner import Owner

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from .._convert.scalars import to_step
+from .._inputs.scalars import to_step
 
 # The variables in which each scheduler gives a task's number, and how many tasks there are.
 _SCHEDULERS = (

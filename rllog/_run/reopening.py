@@ -9,7 +9,7 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import NamedTuple
 
-from .._support.errors import warn
+from .._support.messages import warn
 from . import shutdown
 from .owner import Settings
 from .run import Run, open_runs

@@ -8,16 +8,17 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from .._convert.ledger import Draft
-from .._convert.scalars import to_step
 from .._delivery.waiting import check_timeout
+from .._delivery.workers import codec
+from .._delivery.workers.link import Link
+from .._inputs.drafts import Draft
+from .._inputs.scalars import to_step
 from .._logger import Logger
 from .._store.format import LogState, RewindPlan
 from .._store.run_file import Failure
 from .._support.process import Switch, at_fork
-from .._workers import codec
-from .._workers.link import Link
-from . import checkpoints, shutdown
+from . import shutdown
+from .checkpoints.saving import check_model, load, save
 from .ending import failure, if_fatal
 from .owner import Owner, Settings
 from .quick_calls import QuickCalls
@@ -219,7 +220,7 @@ class Run(QuickCalls):
         Returns:
             The file, or None on a rank that does not write.
         """
-        checkpoints.check_model(model, "save_model")
+        check_model(model, "save_model")
         if keep is not None and (keep := to_step(keep, "keep")) < 1:
             raise ValueError(f"save_model: keep is {keep}. Pass 1 or more, or None.")
         whole_step, owner = to_step(step), self._writer("save_model")
@@ -227,7 +228,7 @@ class Run(QuickCalls):
         if owner is None:
             return None
         state = self.state_dict() if owner.fanout.store else None
-        return checkpoints.save(self.log_dir, model, whole_step, state, keep)
+        return save(self.log_dir, model, whole_step, state, keep)
 
     def load_model(self, model: Any, step: Any = None, rewind: bool = True) -> int | None:
         """Load a checkpoint into `model`, and put the log back to the moment it was saved.
@@ -241,7 +242,7 @@ class Run(QuickCalls):
             The checkpoint's step, or None if there is none. Training then starts over, and so
             does the log.
         """
-        checkpoints.check_model(model, "load_model")
+        check_model(model, "load_model")
         if not Switch.on and self._settings and not self._settings.resume:
             return None  # It has no folder yet.
         rewinds = rewind and Switch.on
@@ -250,7 +251,7 @@ class Run(QuickCalls):
             if self._saved:
                 raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
             return None
-        loaded = checkpoints.load(self.log_dir, model, None if step is None else to_step(step))
+        loaded = load(self.log_dir, model, None if step is None else to_step(step))
         if owner:
             if loaded and not owner.fanout.store:
                 self._warn_once("rewind", "rllog: with csv_copy=False the log can't be rewound.")

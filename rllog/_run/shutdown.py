@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Protocol
 
 from .._store.run_file import Failure
-from .._support.errors import warn
+from .._support.messages import warn
 from .._support.platform import STOP_SIGNALS, block_signals, die_of, watch_console
 from .._support.process import at_fork
 from .ending import failure, fatal_exception, unwatch_exits, watch_exits

@@ -10,7 +10,7 @@ from .._delivery.follower import Follower
 from .._delivery.lane import Course, Lane
 from .._registry import Choice
 from .._store.positions import PositionFile, PositionTaken
-from .._support.errors import warn
+from .._support.messages import warn
 
 
 @dataclass

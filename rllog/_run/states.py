@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from .._convert.samples import is_sample
-from .._convert.tally import Tally
+from .._records.tally import Tally, is_sample
 from .._store.format import LogState, RewindPlan
 
 

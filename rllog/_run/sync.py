@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from .._backend import RunInfo
-from .._convert.records import Hparams
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.lane import Course, Lane
 from .._delivery.waiting import Progress, give_up_on, wait_with_progress
+from .._disk.layout import read_hparams
+from .._records.kinds import Hparams
 from .._registry import Choice
-from .._store.folder import read_hparams
 from .._store.format import read_description
 from .._store.liveness import status_of
 from .._store.positions import PositionTaken
 from .._store.rewind import is_unfinished
 from .._store.store import Store
-from .._support.errors import explain, plural, warn
 from .._support.latch import Latch
+from .._support.messages import explain, plural, warn
 from ..adapters.csv import CSVLogger
 from .starting_points import Attempt, follow, position_file
 

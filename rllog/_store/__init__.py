@@ -1,1 +1,1 @@
-"""The run folder: its tables, their index, rewinding and run.json."""
+"""A run folder: its format, tables, rewinds, positions and attempts. `RunFolder` is the way in."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from .._convert.secrets import MASK, from_environment, mask, mask_assignments, mask_credentials
+from .._config.secrets import MASK, from_environment, mask, mask_assignments, mask_credentials
 from .._support.files import replacing
 
 ATTEMPTS = "attempts"
@@ -14,6 +14,7 @@ TRACEBACK, CRASH, PACKAGES = "traceback.txt", "crash.txt", "packages.txt"
 _LONGEST_TRACEBACK = 64 * 1024
 _LONGEST_READ = 16 * 1024**2
 _SHORTEST_WORD = 4
+OUTPUT_FILE, DIFF_FILE = "output.log", "diff.patch"
 
 
 def attempt_folder(folder: Path, number: int) -> Path:
@@ -82,3 +83,11 @@ def _write(path: Path, text: str) -> None:
         if path.parent.is_dir():
             with replacing(path) as file:
                 file.write(text.encode(errors="backslashreplace"))
+
+
+def read_output(folder: Path) -> str:
+    """The captured output in an attempt's folder, a few MiB at most. Empty if there is none."""
+    try:
+        return (folder / OUTPUT_FILE).read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -5,9 +5,9 @@ import subprocess
 from contextlib import suppress
 from time import monotonic
 
-from .._support.background import start_thread
 from .._support.latch import Latch
 from .._support.process import at_fork
+from .._support.threads import start_thread
 
 COMMIT_PATIENCE = 2.0
 _STATUS_PATIENCE = 120.0

@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
+from .._disk.layout import LOCK, holds_run
 from .._support.locks import is_locked, lock, unlock
 from .._support.platform import movable_opener
 from .._support.process import close_private, opening_files, private_files
-from .folder import LOCK, holds_run
 from .format import read_description
 
 # `lock_state` takes the lock for an instant, which must not turn a resuming run away.

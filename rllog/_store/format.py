@@ -13,12 +13,12 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._convert.records import Hparams
-from .._convert.tally import Series, Tally, by_kind, by_series
-from .._support.errors import describe
+from .._disk.layout import info_path
+from .._records.kinds import Hparams
+from .._records.tally import SeriesKey, Tally, by_kind, by_series
 from .._support.files import read_json
+from .._support.messages import describe
 from .._version import __version__
-from .folder import info_path
 
 FORMAT = 1
 _STATE_VERSION = 1
@@ -285,9 +285,9 @@ class Position:
     """Of the store's records that it has had, those that it refused included."""
     config_digest: str = ""
     rewinds_followed: int = 0
-    stale_steps: dict[Series, int] = field(default_factory=dict)
+    stale_steps: dict[SeriesKey, int] = field(default_factory=dict)
     """Last steps that it could not take back. A series is left out until it passes its own."""
-    count_offsets: dict[Series, int] = field(default_factory=dict)
+    count_offsets: dict[SeriesKey, int] = field(default_factory=dict)
     """`tally` less what the backend itself counts, as where it refused a record."""
     has_refused: bool = False
     """Whether `tally` counts records that it does not hold."""
@@ -370,14 +370,14 @@ def _digest(content: Any) -> str:
 class RewindPlan:
     """What stays: the first so many of each series, or all but those, or those up to a step."""
 
-    counts: Mapping[Series, int] | None = None
+    counts: Mapping[SeriesKey, int] | None = None
     keep_the_rest: bool = False
     step: int | None = None
     last_checkpoint: int | None = None
     destination: str = ""
     """The folder in `abandoned/` that takes the rest, once it has been chosen."""
 
-    def keeps(self, series: Series, step: float, number: int) -> bool:
+    def keeps(self, series: SeriesKey, step: float, number: int) -> bool:
         """`number` counts the series' records from 0."""
         if self.counts is not None:
             return (number < self.counts.get(series, 0)) != self.keep_the_rest
@@ -414,10 +414,10 @@ class RewindPlan:
 class Cut:
     """What one rewind took out, for backends to follow. It lists the series that lost records."""
 
-    unchanged: dict[Series, int] = field(default_factory=dict)
+    unchanged: dict[SeriesKey, int] = field(default_factory=dict)
     """How many records came before the first that went."""
-    removed: dict[Series, int] = field(default_factory=dict)
-    before: dict[Series, int] = field(default_factory=dict)
+    removed: dict[SeriesKey, int] = field(default_factory=dict)
+    before: dict[SeriesKey, int] = field(default_factory=dict)
     """How many there were in all."""
     lowest_step: int | None = None
 
@@ -489,7 +489,7 @@ _PREPARED = "upgrade_rllog_to_finish_this_rewind"
 class LogState(NamedTuple):
     """A moment of a run's log: how many records each series had."""
 
-    counts: Mapping[Series, int]
+    counts: Mapping[SeriesKey, int]
     restarts: int = 0
     """As in `RunDescription`."""
 

@@ -1,16 +1,30 @@
-"""Whether an attempt that has not said how it ended is still going on."""
+"""Whether an attempt that has not said how it ended is still going on, and its heartbeat."""
 
+import os
 import socket
+import tempfile
+import threading
+import time
+import weakref
+from contextlib import suppress
 from pathlib import Path
 
+from .._disk.layout import BOOKKEEPING, info_path
 from .._support.platform.procfs import start_of, this_process
+from .._support.process import at_fork
+from .._support.threads import start_thread
 from .claim import lock_state
-from .folder import info_path
 from .format import Attempt, Status, Writer, read_description
-from .heartbeat import INTERVAL, file_systems_time, last_beat
 
 _MISSED_BEATS = 8
 """NFS may show a file as it was a minute ago, and a long call into C holds up the beats."""
+INTERVAL = 15.0
+"""Seconds between two beats."""
+_CLOCKS_DRIFT_AFTER = 60.0
+_beating: "dict[int, weakref.ref[Heartbeat]]" = {}
+_has_thread = threading.Lock()
+_clock_offsets: dict[int, tuple[float, float]] = {}
+"""By device: when it was measured, and how far its clock is ahead of ours."""
 
 
 def describe_writer(folder: Path) -> Writer:
@@ -57,3 +71,91 @@ def _process_lives(pid: int, writer: Writer) -> bool | None:
         # Some clusters hide other users' processes, and then root's first process too.
         return False if writer.user == this_process().user or start_of(1) is not None else None
     return started == writer.started  # The pid may have gone to another process since.
+
+
+class Heartbeat:
+    """Writes the time to one attempt's file. One thread does so for all runs of the process."""
+
+    def __init__(self, folder: Path, attempt: int) -> None:
+        self._path = _path(folder, attempt)
+        self._clock_offset, self._has_beaten = 0.0, False
+
+    def start(self) -> None:
+        _beating[id(self)] = weakref.ref(self)
+        if not _has_thread.locked():
+            start_thread(_keep_beating, "heartbeat")
+
+    def stop(self) -> None:
+        _beating.pop(id(self), None)
+        if self._has_beaten:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def _beat(self) -> None:
+        self._has_beaten = True
+        with suppress(OSError):
+            offset = self._write()
+            if abs(offset - self._clock_offset) > 1:
+                self._clock_offset = offset
+                self._write()
+
+    def _write(self) -> float:
+        """Returns how far the file system's clock is ahead of ours."""
+        if not self._path.exists():
+            self._path.parent.mkdir(exist_ok=True)  # But not the run's, if that was deleted.
+            self._path.touch()
+        # The time is in the content, since a copy of the run need not keep its files' times.
+        # It is written in place, which needs no room on a full disk.
+        with open(self._path, "r+b") as file:
+            file.write(b"%020.3f\n" % (time.time() + self._clock_offset))
+        return self._path.stat().st_mtime - time.time()
+
+
+def last_beat(folder: Path, attempt: int) -> float | None:
+    """When the attempt last lived, in seconds since 1970 by the file system's clock."""
+    with suppress(OSError, ValueError):
+        return float(_path(folder, attempt).read_bytes())
+    return None
+
+
+def file_systems_time(folder: Path) -> float:
+    """Now, as a new file in the run would have it. Our own time if we may not write there."""
+    with suppress(OSError):
+        device, now = folder.stat().st_dev, time.monotonic()
+        if device not in _clock_offsets or now - _clock_offsets[device][0] > _CLOCKS_DRIFT_AFTER:
+            own = folder / BOOKKEEPING
+            with tempfile.TemporaryFile(dir=own if own.is_dir() else folder) as probe:
+                _clock_offsets[device] = now, os.fstat(probe.fileno()).st_mtime - time.time()
+        return time.time() + _clock_offsets[device][1]
+    return time.time()
+
+
+def _path(folder: Path, attempt: int) -> Path:
+    return folder / BOOKKEEPING / f"heartbeat-{attempt}"
+
+
+def _keep_beating() -> None:
+    while _beating and _has_thread.acquire(blocking=False):
+        try:
+            while _beating:
+                time.sleep(INTERVAL)
+                _beat_all()
+        finally:
+            _has_thread.release()
+
+
+def _beat_all() -> None:
+    for key, reference in _beating.copy().items():
+        if heartbeat := reference():
+            heartbeat._beat()
+        elif _beating.get(key) is reference:
+            _beating.pop(key, None)
+
+
+def _after_fork_in_child() -> None:
+    global _has_thread
+    _beating.clear()
+    _has_thread = threading.Lock()
+
+
+at_fork(after_in_child=_after_fork_in_child)

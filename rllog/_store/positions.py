@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from .._disk.layout import BOOKKEEPING
 from .._support.files import read_json, replacing
 from .._support.locks import lock, unlock
 from .._support.platform import movable_opener
 from .._support.process import private_files
-from .folder import BOOKKEEPING
 from .format import Position, SavedPosition, position_key
 
 

@@ -3,16 +3,18 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import nan
 from pathlib import Path
 
-from .._convert.records import KINDS, Entry, Media, Record, Scalars
-from .._convert.tally import Series, Tally
+from .._disk.index import STRETCH_BYTES, Index, Mark
+from .._records.kinds import KINDS, Entry, Media, Record, Scalars
+from .._records.tally import SeriesKey, Tally
 from .._support.cells import unescape
-from .._support.errors import explain, plural, warn
-from .._support.pulse import this_thread
-from . import rows
-from .index import STRETCH_BYTES, Index, Mark
+from .._support.messages import explain, plural, warn
+from .._support.threads import this_thread
+from . import tables
+from .rewind import log_version
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, Table
 
 _BLOCK_POINTS = 4096
@@ -54,7 +56,7 @@ def _tally_of(table: Table, stretch: list[list[str]]) -> Tally:
     if table is SCALAR_TABLE and stretch:
         steps, names, values, times = zip(*stretch)
         block = Scalars([*map(unescape, names)], [*map(int, steps)], *map(_floats, (values, times)))
-        return block._tally_with_levels()
+        return block._tally_with_stats()
     tally = Tally()
     for fields in stretch:
         tally.note(table.series(fields), int(fields[0]))
@@ -73,8 +75,8 @@ def _floats(cells: Sequence[str]) -> list[float]:
 def read(
     table: Table,
     index: Index,
-    start: Mapping[Series, int],
-    end: Mapping[Series, int],
+    start: Mapping[SeriesKey, int],
+    end: Mapping[SeriesKey, int],
     after_step: float | None,
 ) -> Iterator[Record]:
     """See `Store.read`. With `after_step`, only records whose step is greater."""
@@ -101,10 +103,10 @@ def read(
 def _wanted_rows(
     table: Table,
     index: Index,
-    start: Mapping[Series, int],
-    end: Mapping[Series, int],
+    start: Mapping[SeriesKey, int],
+    end: Mapping[SeriesKey, int],
     after_step: float | None,
-) -> Iterator[tuple[Series, list[str]]]:
+) -> Iterator[tuple[SeriesKey, list[str]]]:
     first = {s: start.get(s, 0) for s in end if table.holds(s) and end[s] > start.get(s, 0)}
     mark = index.last_mark(
         lambda before: (
@@ -127,9 +129,9 @@ def _wanted_rows(
                 return
 
 
-def _entry(table: Table, folder: Path, series: Series, fields: list[str]) -> Entry:
+def _entry(table: Table, folder: Path, series: SeriesKey, fields: list[str]) -> Entry:
     if table is HISTOGRAM_TABLE:
-        return rows.parse_histogram(fields)
+        return tables.parse_histogram(fields)
     path = _media_file(folder, fields)
     head = series[1], int(fields[0]), float(fields[4])
     return media_class(series[0])._from_file(*head, path.read_bytes(), path.suffix[1:])
@@ -142,7 +144,7 @@ def media_class(kind: str) -> type[Media]:
 
 
 def _media_file(folder: Path, fields: list[str]) -> Path:
-    path = rows.media_path(folder, fields[3])
+    path = tables.media_path(folder, fields[3])
     if not path.stat().st_size and fields[2] != "text":
         raise ValueError(f"{path} is empty")
     return path
@@ -159,3 +161,23 @@ def check_latest_media(folder: Path, index: Index) -> None:
                 _media_file(folder, fields)
         except (OSError, ValueError) as error:
             warn(f"rllog: the {fields[2]} {fields[1]!r} at step {fields[0]} is skipped: {error}.")
+
+
+class Glance:
+    """The tally of a run's scalars, from the saved index and the rows past it.
+
+    Keep it to follow a live run: each `refresh` reads only what is new.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._rewinds = log_version(folder)
+        self._index = self._new_index()
+
+    def refresh(self) -> Tally:
+        if (rewinds := log_version(self._folder)) != self._rewinds:
+            self._rewinds, self._index = rewinds, self._new_index()
+        return self._index.refresh()
+
+    def _new_index(self) -> Index:
+        return Index(self._folder / SCALAR_TABLE.file, partial(scan, SCALAR_TABLE, self._folder))

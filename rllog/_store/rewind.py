@@ -14,7 +14,9 @@ from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
-from .._convert.tally import Series
+from .._disk.index import AppendFile
+from .._disk.layout import ABANDONED, BOOKKEEPING, checkpoint_path, checkpoint_steps, was_shared
+from .._records.tally import SeriesKey
 from .._support.files import (
     check_movable,
     move,
@@ -27,12 +29,9 @@ from .._support.files import (
 from .._support.locks import locked
 from .._support.nested import unused
 from .._support.platform import sync_file
-from .._support.pulse import long_task
-from .append import AppendFile
-from .folder import ABANDONED, BOOKKEEPING, checkpoint_path, checkpoint_steps, was_shared
+from .._support.threads import long_task
 from .format import Cut, PreparedCut, RewindJournal, RewindPlan, cuts_from_json, cuts_to_json
-from .rows import media_path
-from .tables import MEDIA_TABLE, Table
+from .tables import MEDIA_TABLE, Table, media_path
 
 _JOURNAL = ".rewind.json"
 _LOCK = f"{BOOKKEEPING}/rewind.lock"
@@ -125,7 +124,7 @@ def _copy_end(table: Table, file: AppendFile, plan: RewindPlan, destination: Pat
     return offset
 
 
-def _note(cut: Cut, series: Series, step: int, number: int, of: int) -> None:
+def _note(cut: Cut, series: SeriesKey, step: int, number: int, of: int) -> None:
     """Note that the series' record `number`, counted from 0, goes. It had `of` records in all."""
     cut.unchanged.setdefault(series, number)
     cut.removed[series] = cut.removed.get(series, 0) + 1

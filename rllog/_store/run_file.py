@@ -13,18 +13,18 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .._convert.config import mask_config
-from .._convert.secrets import MASK, mask_command
-from .._support.background import Background
+from .._config.plain import mask_config
+from .._config.secrets import MASK, mask_command
+from .._disk.layout import HPARAMS, beside, info_path, read_hparams
 from .._support.files import json_bytes, replacing, sync
 from .._support.installed import installed_packages
 from .._support.latch import Latch
 from .._support.nested import flatten
+from .._support.threads import Background
 from .._version import __version__
-from . import attempts, heartbeat
+from . import attempts, liveness
 from .checkout import COMMIT_PATIENCE, Checkout
 from .claim import is_held
-from .folder import HPARAMS, beside, info_path, read_hparams
 from .format import Attempt, Launch, Status, read_description
 from .launch import code_folder, describe_launch
 from .liveness import describe_writer
@@ -73,7 +73,7 @@ class RunFile:
         self.secrets = {*in_command, *secrets}
         """Those that the command, the backends' options and the configs have shown so far."""
         self._checkout = Checkout.of(code_folder(launch))
-        self._heartbeat: heartbeat.Heartbeat | None = None
+        self._heartbeat: liveness.Heartbeat | None = None
         self._facts_stored: Latch | None = None
         self._written: tuple[Path, bytes] | None = None
         self._began = monotonic()
@@ -89,7 +89,7 @@ class RunFile:
             launch=_masked(launch, in_command),
             versions=_versions(),
             writer=describe_writer(folder),
-            heartbeat_seconds=heartbeat.INTERVAL,
+            heartbeat_seconds=liveness.INTERVAL,
         )
         self._run = replace(
             before, id=self.run_id, name=name, latest=self._attempt, earlier=earlier
@@ -112,7 +112,7 @@ class RunFile:
         self._attempt.number = self._number = attempts.new_attempt(self._folder, self._number)
         # A new run's file replaces none, so nothing is at stake while it is synced on the side.
         path = self._write(durable=self.has_earlier_attempts)
-        self._heartbeat = heartbeat.Heartbeat(self._folder, self._number)
+        self._heartbeat = liveness.Heartbeat(self._folder, self._number)
         self._heartbeat.start()
         self._began = monotonic()
         self._facts_stored = Background("facts").submit(partial(self._store_facts, path))
@@ -127,7 +127,7 @@ class RunFile:
         return path
 
     def _path(self) -> Path:
-        """Where to write. Another tool may have taken the name, unless the file is as we left it."""
+        """Where to write: another tool may have taken the name meanwhile."""
         return (
             self._written[0]
             if self._written and self._is_as_we_left_it()

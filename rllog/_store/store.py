@@ -6,15 +6,14 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from .._convert.records import Histogram, Hparams, Media, Record, Scalars
-from .._convert.tally import Series, Tally
+from .._disk.index import AppendFile, Index
+from .._disk.layout import MEDIA, hparams_path, note_shared, was_shared
+from .._records.kinds import Histogram, Hparams, Media, Record, Scalars
+from .._records.tally import SeriesKey, Tally
 from .._support.files import read_json, replacing, sync, write_json
 from .._support.nested import merge
-from . import reading, rewind, rows
-from .append import AppendFile
-from .folder import MEDIA, hparams_path, note_shared, was_shared
+from . import reading, rewind, tables
 from .format import Cut, RewindPlan
-from .index import Index
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
 
@@ -73,13 +72,13 @@ class Store:
             return
         tally = record._tally
         if isinstance(record, Scalars):
-            table, data = SCALAR_TABLE, rows.scalar_rows(record)
-            tally = record._tally_with_levels()
+            table, data = SCALAR_TABLE, tables.scalar_rows(record)
+            tally = record._tally_with_stats()
         elif isinstance(record, Histogram):
-            table, data = HISTOGRAM_TABLE, rows.histogram_row(record)
+            table, data = HISTOGRAM_TABLE, tables.histogram_row(record)
         else:
             assert isinstance(record, Media)
-            table, data = MEDIA_TABLE, rows.media_row(record, self._add_file(record))
+            table, data = MEDIA_TABLE, tables.media_row(record, self._add_file(record))
         self._files[table].append(data, tally, record._count)
 
     def _add_file(self, record: Media) -> str:
@@ -121,7 +120,7 @@ class Store:
             total.add(file.index.refresh())
         return total
 
-    def last_step(self, series: Series) -> int | None:
+    def last_step(self, series: SeriesKey) -> int | None:
         steps = (file.index.refresh().last_steps.get(series) for file in self._files.values())
         return next((step for step in steps if step is not None), None)
 
@@ -144,8 +143,8 @@ class Store:
     def read(
         self,
         edition: tuple[int, int],
-        start: Mapping[Series, int],
-        end: Mapping[Series, int],
+        start: Mapping[SeriesKey, int],
+        end: Mapping[SeriesKey, int],
         after_step: float | None = None,
     ) -> Iterator[Record]:
         """Each series' records from number `start` up to `end`, in their order.

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from .errors import WarnOnce
+from .messages import WarnOnce
 from .platform import is_held_elsewhere, open_to_move, sync_file
 
 PARTIAL = ".partial"

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from .._convert.tally import Series, Tally
-from .._store.folder import ABANDONED
+from .._disk.layout import ABANDONED
+from .._records.tally import SeriesKey, Tally
 from .._store.format import RewindPlan
 from .._store.rewind import abandoned_folder
 from .._store.store import Store
 from .._support.files import open_to_change, replacing
-from .._support.pulse import long_task
+from .._support.threads import long_task
 from . import projector, values
 from .folder import EventFolder, files_beyond_store, key_of
 from .framing import EventReader, frame
@@ -44,13 +44,13 @@ def _cut_at_step(path: Path, last_step: int, saved_path: Path) -> None:
             _write_apart(kept, saved, *_split(payload, goes))
 
 
-def keep_first(events: EventFolder, limits: Mapping[Series, int], suffix: str) -> None:
+def keep_first(events: EventFolder, limits: Mapping[SeriesKey, int], suffix: str) -> None:
     """Cut the files that mirror the store down to so many points of each kind and tag in `limits`.
 
     What stays of their end is copied to a new file first. The old files are then shortened from the
     back, so after a kill each series is a beginning of the store's, and a resume adds the rest.
     """
-    passed: Counter[Series] = Counter()
+    passed: Counter[SeriesKey] = Counter()
 
     def is_within(more: Tally) -> bool:
         counts = more.counts.items()

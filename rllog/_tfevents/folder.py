@@ -10,15 +10,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from .._convert.tally import Series, Tally
-from .._store.append import AppendFile
-from .._store.folder import event_files
-from .._store.index import Index, Mark
+from .._disk.index import AppendFile, Index, Mark
+from .._disk.layout import event_files
+from .._records.tally import SeriesKey, Tally
 from .._support.files import remove_or_empty
-from .._support.pulse import this_thread
+from .._support.threads import this_thread
 from . import values
 from .framing import EventReader
-from .tags import name_of
+from .values import name_of
 
 _file_numbers = count()
 
@@ -33,11 +32,11 @@ def files_beyond_store(folder: Path) -> list[Path]:
     return [path for path in event_files(folder) if not mirrors_store(path)]
 
 
-def last_steps_beyond_store(folder: Path) -> dict[Series, int]:
+def last_steps_beyond_store(folder: Path) -> dict[SeriesKey, int]:
     return EventFolder(folder, files_beyond_store(folder)).last_steps()
 
 
-def key_of(value: Any) -> Series:
+def key_of(value: Any) -> SeriesKey:
     """The kind and the tag of a `Summary.Value`, by which an event file's index counts."""
     if value.HasField("simple_value"):
         return "scalar", value.tag
@@ -95,7 +94,7 @@ class EventFolder:
             total.add(index.refresh())
         return total
 
-    def last_steps(self) -> dict[Series, int]:
+    def last_steps(self) -> dict[SeriesKey, int]:
         """By kind and name."""
         by_tag = self.tally().last_steps
         # Some writers name a tensor's plugin only in its tag's first event.

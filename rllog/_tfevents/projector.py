@@ -11,14 +11,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .._store.folder import ABANDONED, BOOKKEEPING
-from .._support.errors import warn
+from .._disk.layout import ABANDONED, BOOKKEEPING
 from .._support.files import move, read_json, replacing, write_json
 from .._support.locks import locked
+from .._support.messages import warn
 from .._support.process import load
 from . import summaries
 from .folder import EventFolder
-from .tags import name_of
+from .values import name_of
 
 PLUGIN = "rllog_embedding"
 _FOLDER, _CONFIG, _INFO = "projector", "projector_config.pbtxt", "embedding.json"

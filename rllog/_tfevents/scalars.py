@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._convert.records import Scalars
+from .._records.kinds import Scalars
 from .._support.cache import Cache
 from .framing import BLANK_CHECKSUM, HEADER_BYTES, frame, gather, header_for, scatter, seal
 

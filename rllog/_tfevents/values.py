@@ -1,15 +1,19 @@
-"""Records to TensorBoard's `Event` messages, and their values back."""
+"""Records to TensorBoard's `Event` messages and tags, and their values back."""
 
 import json
 import re
 import struct
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from .._media import dimensions
-from .._media.gif import is_gif
-from .._media.histogram import Binned
-from .._support.nested import as_text, flatten
+import numpy as np
+
+from .._records.gif import is_gif
+from .._records.histogram import Binned
+from .._records.media import dimensions
+from .._records.tally import SeriesKey
+from .._support.nested import as_text, flatten, unused
 from .._support.process import load
 from .framing import frame
 
@@ -116,3 +120,90 @@ def kind_of(value: Any) -> str | None:
     kinds = {"scalars": "scalar", "histograms": "histogram", "images": "image", "text": "text"}
     plain = {"simple_value": "scalar", "histo": "histogram"}
     return plain.get(field) or kinds.get(value.metadata.plugin_data.plugin_name)
+
+
+def is_bare_number(value: Any) -> bool:
+    unclaimed = value.HasField("tensor") and not value.metadata.plugin_data.plugin_name
+    return unclaimed and not value.tensor.tensor_shape.dim and not value.tensor.string_val
+
+
+def array(value: Any) -> Any:
+    return load("tensorboard.util.tensor_util").make_ndarray(value.tensor)
+
+
+def text(value: Any) -> str:
+    return "\n".join(part.decode(errors="replace") for part in value.tensor.string_val)
+
+
+def images(value: Any) -> list[bytes]:
+    """TensorFlow 2 stores the width and the height, and then any number of images."""
+    return (
+        [value.image.encoded_image_string]
+        if value.HasField("image")
+        else value.tensor.string_val[2:]
+    )
+
+
+def table_hparams(value: Any) -> dict[str, Any]:
+    data = hparams_plugin_data().FromString(value.metadata.plugin_data.content)
+    cells = sorted(data.session_start_info.hparams.items())
+    found = {key: getattr(cell, kind) for key, cell in cells if (kind := cell.WhichOneof("kind"))}
+    # The table has only floats, so the seed 1 comes back as 1.0.
+    whole = {key: int(v) for key, v in found.items() if isinstance(v, float) and v.is_integer()}
+    return {k: v if isinstance(v, float | str | bool) else str(v) for k, v in found.items()} | whole
+
+
+def bins(value: Any) -> Binned | None:
+    """None if the histogram is empty."""
+    if value.HasField("histo"):
+        histo = value.histo
+        moments = histo.min, histo.max, histo.sum, histo.sum_squares
+        return from_right_edges(moments, list(histo.bucket_limit), list(histo.bucket))
+    rows = array(value).astype(np.float64).reshape(-1, 3)
+    if not rows[:, 2].any():
+        return None
+    # TensorFlow 2 stores only left edge, right edge and count, so the sums are estimates.
+    middles, weights = rows[:, :2].mean(axis=1), rows[:, 2]
+    edges = [*rows[:, 0].tolist(), float(rows[-1, 1])]
+    sums = float(middles @ weights), float(middles**2 @ weights)
+    return Binned(edges[0], edges[-1], *sums, edges, list(map(round, weights.tolist())))
+
+
+def from_right_edges(
+    moments: tuple[float, float, float, float], limits: list[float], buckets: list[float]
+) -> Binned | None:
+    """`moments` are the min, the max, the sum and the sum of squares."""
+    edges, counts = limits.copy(), list(map(round, buckets))
+    if not any(counts) or len(edges) != len(counts):
+        return None
+    if counts[0]:
+        edges.insert(0, moments[0])
+    else:
+        del counts[0]
+    if edges[-1] > 1e308:  # TensorFlow's last bucket is open-ended.
+        edges[-1] = moments[1]
+    return Binned(*moments, edges, counts)
+
+
+def name_of(kind: str, tag: str) -> str:
+    return re.sub(rf" \({kind}\)(_\d+)?\Z", "", tag)
+
+
+class Tags:
+    """Gives each series its tag: the name, or if another kind has that, `name (kind)`."""
+
+    def __init__(self, in_use: Iterable[SeriesKey]) -> None:
+        """`in_use` has the kinds and tags that earlier files have."""
+        self._tags = {(kind, name_of(kind, tag)): tag for kind, tag in in_use}
+        self._tags["summary", LAYOUT_TAG] = LAYOUT_TAG  # TensorBoard looks for no other.
+        self._taken = {*self._tags.values(), HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG}
+
+    def of(self, kind: str, name: str) -> str:
+        if (kind, name) not in self._tags:
+            # A name that ends like a suffix gets one too, so that it reads back whole.
+            plain = name not in self._taken and name_of(kind, name) == name
+            self._tags[kind, name] = tag = (
+                name if plain else unused(f"{name} ({kind})", self._taken)
+            )
+            self._taken.add(tag)
+        return self._tags[kind, name]

@@ -7,24 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._convert.records import (
-    Graph,
-    Histogram,
-    Hparams,
-    Image,
-    Record,
-    Scalars,
-    Summary,
-    Text,
-    Video,
-)
-from .._convert.tally import Series, Tally
-from .._store.append import AppendFile
+from .._disk.index import AppendFile
+from .._records.kinds import Graph, Histogram, Hparams, Image, Record, Scalars, Summary, Text, Video
+from .._records.tally import SeriesKey, Tally
 from .._support.cache import Cache
 from . import cutting, layouts, projector, summaries, values
 from .folder import EventFolder
 from .scalars import scalar_events, scalar_prefix
-from .tags import Tags
+from .values import Tags
 
 _CONFIG = "hparams", values.HPARAMS_TEXT_TAG
 
@@ -137,7 +127,7 @@ class EventWriter:
                 self._on_lower_step(name, before[name], step)
             before[name] = step
 
-    def keep_first(self, counts: Mapping[Series, int]) -> None:
+    def keep_first(self, counts: Mapping[SeriesKey, int]) -> None:
         self.file.flush()
         limits = {(kind, self.tags.of(kind, name)): n for (kind, name), n in counts.items()}
         cutting.keep_first(self.events, limits, self._suffix)

@@ -11,9 +11,9 @@ from time import monotonic
 from typing import Any
 
 from .._backend import BatchLogger
-from .._convert.samples import is_sample
-from .._convert.scalars import to_float, to_step
-from .._support.console import encodable
+from .._inputs.scalars import to_float, to_step
+from .._records.tally import is_sample
+from .._support.messages import encodable
 from .._support.nested import printable, tree_lines
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .._convert.records import Histogram, Media, Record
+from .._records.kinds import Histogram, Media, Record
 
 
 def encoding_of(record: Record) -> Callable[[], object] | None:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .._support.errors import describe
+from .._support.messages import describe
 from .._support.scratch import ScratchFolder
 
 _HASH_LENGTH = 8

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backend import BatchLogger, RunInfo
-from .._convert.scalars import to_step
-from .._store.folder import info_path
+from .._disk.layout import info_path
+from .._inputs.scalars import to_step
 from .._store.format import RewindPlan, read_description
 from .._store.run_file import Failure, RunFile
 from .._store.store import Store

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._backend import BatchLogger, RunInfo
-from .._convert.tally import Series
-from .._tfevents.tags import name_of
+from .._records.tally import SeriesKey
+from .._summary.methods import SummaryMethods
+from .._tfevents.values import name_of
 from .._tfevents.writer import EventWriter
 from ..records import Histogram, Image, Record, Video
 from ._encoding import encoding_of
 from ._keywords import warn_of_keywords
-from ._summary import SummaryMethods
 
 __all__ = ["TensorboardLogger"]
 
@@ -61,14 +61,14 @@ class TensorboardLogger(BatchLogger):
     def unconfirmed(self) -> int:
         return self._writer.file.pending_records
 
-    def position(self) -> Mapping[Series, int]:
+    def position(self) -> Mapping[SeriesKey, int]:
         self.flush()
         counts = self._writer.events.tally(only_mirrors=True).counts
         return {
             (kind, name_of(kind, tag)): n for (kind, tag), n in counts.items() if kind != "hparams"
         }
 
-    def keep_first(self, counts: Mapping[Series, int]) -> bool:
+    def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool:
         self._writer.keep_first(
             {series: counts.get(series, 0) for series in TensorboardLogger.position(self)}
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import UnknownName, choices, describe, warn
+from .._support.messages import UnknownName, choices, describe, warn
 from .._support.process import require
 from ._bands import Floats
 from ._groups import Group, column_name, plain_value, sort_key

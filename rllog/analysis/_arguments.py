@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._support.errors import UnknownName, choices, describe, plural
+from .._support.messages import UnknownName, choices, describe, plural
 from ._data import StoredRun
 from ._read import read_run, read_runs
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._store.folder import event_files, info_path
+from .._disk.layout import event_files, info_path
 from .._store.liveness import status_of
 from .._store.tables import SCALAR_TABLE
-from .._support.errors import warn
+from .._support.messages import warn
 from .._tfevents.folder import files_beyond_store
 from ._data import Contents, StoredRun
 from ._finding import Files, first_row, hparams_runs, is_first_row

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._support.errors import plural, warn
+from .._support.messages import plural, warn
 from .._support.nested import printable
 from ._aggregate import shared_tasks
 from ._arguments import Window, check_scalar, check_window, window_text

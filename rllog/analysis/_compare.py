@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import warn
+from .._support.messages import warn
 from .._support.process import require
 from ._arguments import Runs, Window, check_scalar, check_window, load_runs
 from ._bands import check_statistics, summarise

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._support.errors import warn
+from .._support.messages import warn
 from ._arguments import Window, percent
 from ._bands import Floats
 from ._data import Columns, Series, StoredRun

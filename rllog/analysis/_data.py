@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._convert.records import LAYOUT_NAME, Histogram
-from .._support.errors import UnknownName, choices, plural, shorten, warn
+from .._records.kinds import LAYOUT_NAME, Histogram
+from .._support.messages import UnknownName, choices, plural, shorten, warn
 from .._support.process import require
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._support.errors import warn
+from .._support.messages import warn
 from ._aggregate import RESULT_COLUMNS
 from ._arguments import Window, window_text
 from ._data import StoredRun

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._store.folder import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
-from .._support.errors import warn
+from .._disk.layout import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
+from .._support.messages import warn
 from ._formats import one_metric
 from ._formats.grid import is_json_lines, json_header
 from ._formats.hparams import has_hparams_file

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import UnknownName, choices, describe, warn
+from .._support.messages import UnknownName, choices, describe, warn
 from .._support.nested import as_text, flatten, printable, unused
 from ._data import StoredRun
 

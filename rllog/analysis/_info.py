@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .._convert.levels import levels_of
-from .._convert.records import Hparams
-from .._convert.tally import Tally
-from .._store.folder import SCALARS, event_files, read_hparams
+from .._disk.layout import SCALARS, event_files, read_hparams
+from .._records.kinds import Hparams
+from .._records.tally import Tally, stats_of
 from .._store.format import RunDescription, Status, read_description
 from .._store.liveness import status_of
 from .._store.positions import saved_positions
 from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
-from .._tfevents.tags import name_of
+from .._tfevents.values import name_of
 from ._assembling import FolderReader
 from ._data import StoredRun
 from ._finding import files_in
@@ -48,7 +47,7 @@ def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
         run = run or read_run(folder)
         tally = _tally(run)
     run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
-    metrics = {name: _metric(name, tally) for name in sorted(tally.levels)}
+    metrics = {name: _metric(name, tally) for name in sorted(tally.stats)}
     training = [one for name, one in metrics.items() if not is_system(name)]
     attempts = describe_attempts(folder, description, status)
     return {
@@ -67,15 +66,15 @@ def run_info(folder: Path, run: StoredRun | None = None) -> dict[str, Any]:
 
 
 def _metric(name: str, tally: Tally) -> dict[str, Any]:
-    levels = tally.levels[name]
+    stats = tally.stats[name]
     return {
-        "last": levels.last,
-        "lowest": levels.lowest,
-        "highest": levels.highest,
-        "recent": levels.recent,
+        "last": stats.last,
+        "lowest": stats.lowest,
+        "highest": stats.highest,
+        "recent": stats.recent,
         "points": tally.counts["scalar", name],
         "step": tally.last_steps["scalar", name],
-        "time": iso_time(levels.last_time),
+        "time": iso_time(stats.last_time),
     }
 
 
@@ -83,7 +82,7 @@ def _tally(run: StoredRun) -> Tally:
     tally = Tally()
     for name, columns in run._scalars.items():
         steps, values, times = columns.series()
-        (tally.levels[name],) = levels_of(values, np.array([len(values)]), times[-1:])
+        (tally.stats[name],) = stats_of(values, np.array([len(values)]), times[-1:])
         tally.counts["scalar", name] = len(values)
         tally.last_steps["scalar", name] = int(steps[-1])
     return tally

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .._store import attempts as files
+from .._store.attempts import DIFF_FILE, read_output
 from .._store.format import Attempt, Launch, RunDescription, Status
-from .._store.heartbeat import last_beat
-from .._store.output import DIFF_FILE, read_output
+from .._store.liveness import last_beat
 
 _AS_STORED = (
     *("status", "start", "end", "error", "cause", "lost", "total_steps", "host", "pid"),

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .._support.errors import UnknownName, choices
+from .._support.messages import UnknownName, choices
 from .._support.nested import as_text
 from ._groups import sort_key
 from ._metric_names import lower_is_better

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from .._support.cells import split_rows, unescape
-from .._support.errors import UnknownName, choices, describe, warn
+from .._support.messages import UnknownName, choices, describe, warn
 from ._bands import Floats
 from ._groups import Group, plain_value, value_text
 

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .._support.errors import message_of, plural
+from .._support.messages import message_of, plural
 from .._support.nested import printable
 from ._cells import cell
 from ._data import StoredRun

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._convert.levels import Levels, levels_of
+from .._records.tally import ScalarStats, stats_of
 from .._support.nested import flatten
 from ._data import StoredRun
 from ._metric_names import is_system
@@ -29,7 +29,7 @@ class Overview:
     total_steps: int | None
     started: float | None
     """When the latest attempt began."""
-    metrics: dict[str, Levels] = field(default_factory=dict)
+    metrics: dict[str, ScalarStats] = field(default_factory=dict)
     step: int | None = None
     most_points: int = 0
     """Of any one metric."""
@@ -50,7 +50,7 @@ class Overview:
         overview = cls.without_metrics(run)
         points = {name: columns.series() for name, columns in run._scalars.items()}
         for name, (steps, values, times) in points.items():
-            (levels,) = levels_of(values, np.array([len(values)]), times[-1:])
+            (levels,) = stats_of(values, np.array([len(values)]), times[-1:])
             overview.add_metric(name, levels, int(steps[-1]))
         for items in (run._histograms, run._media):
             overview.note_record(max((item.wall_time for item in items), default=math.nan))
@@ -59,7 +59,7 @@ class Overview:
             overview.pace = pace_of_points(training, overview.step, overview.started or 0)
         return overview
 
-    def add_metric(self, name: str, levels: Levels, last_step: int) -> None:
+    def add_metric(self, name: str, levels: ScalarStats, last_step: int) -> None:
         self.metrics[name] = levels
         if not is_system(name):
             self.step = last_step if self.step is None else max(self.step, last_step)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import plural
+from .._support.messages import plural
 from ._arguments import Runs, Window, load_runs
 from ._chart import Chart, Line, legend_names, make_chart
 from ._figures import (

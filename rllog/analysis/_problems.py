@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._support.errors import plural, warn
+from .._support.messages import plural, warn
 from ._curves import cut
 from ._data import Series, StoredRun
 from ._groups import Group

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from .._support.errors import describe, warn
+from .._support.messages import describe, warn
 from .._support.platform import long_tree
 from ._assembling import FolderReader, read_file
 from ._data import StoredRun, StoredRuns

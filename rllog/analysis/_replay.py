@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._convert.records import Histogram, Hparams, Record, Scalars
-from .._media.histogram import Binned
+from .._records.histogram import Binned
+from .._records.kinds import Histogram, Hparams, Record, Scalars
 from .._store.reading import media_class
-from .._support.errors import explain, warn
+from .._support.messages import explain, warn
 from ._data import StoredRun
 
 _BLOCK = 4096

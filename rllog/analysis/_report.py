@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import plural
+from .._support.messages import plural
 from .._version import __version__
 from . import _page as html
 from ._aggregate import aggregate, improvement, profile

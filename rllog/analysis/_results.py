@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import plural
+from .._support.messages import plural
 from ._bands import BANDS, STATS, check_statistics, summarise
 from ._groups import Group
 from ._scores import ColumnNames, check_scores, row_groups, score_values

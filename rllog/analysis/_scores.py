@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.errors import UnknownName, choices, describe, plural, warn
+from .._support.messages import UnknownName, choices, describe, plural, warn
 from .._support.process import require
 from ._arguments import Runs, Window, check_scalar, check_window, load_runs, percent
 from ._bands import Floats

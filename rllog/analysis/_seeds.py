@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from .._support.errors import warn
+from .._support.messages import warn
 from .._support.nested import as_text, flatten
 from ._data import StoredRun
 from ._groups import Group, sort_key

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._store.glance import Glance
 from .._store.liveness import status_of
+from .._store.reading import Glance
 from .._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
 from .._tfevents.folder import files_beyond_store
 from ._assembling import FolderReader, read_file
@@ -51,8 +51,8 @@ class Survey:
         if (attempt := (folder, overview.started)) not in self._glances:
             self._glances[attempt] = Glance(folder)
         tally = self._glances[attempt].refresh()
-        for metric, levels in tally.levels.items():
-            overview.add_metric(metric, levels, tally.last_steps["scalar", metric])
+        for metric, stats in tally.stats.items():
+            overview.add_metric(metric, stats, tally.last_steps["scalar", metric])
         if overview.step is not None:
             overview.pace = pace_of_store(folder, overview.step, overview.started or 0)
         if overview.status == "running":  # Later, a file's time may be that of a copy.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from .._support.errors import choices
+from .._support.messages import choices
 from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
 from . import _ls, _results, _show

@@ -11,7 +11,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from .._support.errors import UnknownName, plural
+from .._support.messages import UnknownName, plural
 from .._support.nested import printable
 from ..analysis._cells import cell
 from ..analysis._keys import BASICS, PACE, fact

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from .._support.errors import plural
+from .._support.messages import plural
 from ..analysis._cells import cell
 from ..analysis._keys import PACE, Key, fact
 from ..analysis._listing import labels, metric_keys, telling_hparam_keys

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .._disk.layout import SCALARS, info_path
 from .._registry import Choice
 from .._run.opening import absolute
 from .._run.owner import Settings
 from .._run.run import Run
 from .._run.sync import Sync
-from .._store.folder import SCALARS, info_path
 from .._store.format import read_description
 from .._store.positions import PositionTaken, saved_positions
 from .._store.tables import SCALAR_TABLE
-from .._support.errors import message_of, plural
+from .._support.messages import message_of, plural
 from .._support.nested import printable, printable_lines
 from ..analysis._data import StoredRun
 from ..analysis._read import find_runs

@@ -29,7 +29,7 @@ def show(
 
 
 def _info(path: Path) -> dict[str, Any]:
-    from .._store.folder import holds_run
+    from .._disk.layout import holds_run
     from ..analysis._info import run_info
     from ..analysis._read import find_runs
 

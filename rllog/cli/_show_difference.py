@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from .._support.errors import plural
+from .._support.messages import plural
 from .._support.nested import as_text, flatten
 from ..analysis._metric_names import by_interest
 from ._show_screen import Part, Screen, aligned, plain

@@ -10,9 +10,8 @@ from typing import Any
 
 from rich.text import Text
 
-from .._store.attempts import CRASH
-from .._store.output import DIFF_FILE
-from .._support.errors import plural
+from .._store.attempts import CRASH, DIFF_FILE
+from .._support.messages import plural
 from .._support.nested import as_text, flatten
 from ..analysis._cells import duration
 from ..analysis._metric_names import by_interest

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._convert.ledger import Draft, Points
+from .._inputs.drafts import Draft, Points
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
 from .._run.run import Run
-from ..adapters._summary import SummaryMethods
+from .._summary.methods import SummaryMethods
 
 
 class Experiment:

@@ -10,22 +10,22 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from .._convert.scalars import to_step
+from .._disk.layout import BOOKKEEPING, SCALARS, event_files, was_shared, windows_safe_root
+from .._inputs.scalars import to_step
 from .._registry import Choice
 from .._run import shutdown
 from .._run.opening import absolute, choose_backends
 from .._run.owner import Settings
 from .._run.run import Run
 from .._run.sync import send_to
-from .._store.folder import BOOKKEEPING, SCALARS, event_files, was_shared, with_room
 from .._store.format import Status, read_description
 from .._store.liveness import status_of
 from .._store.tables import TABLES
-from .._support.errors import explain, warn
+from .._summary.methods import SummaryMethods
 from .._support.locks import locked
+from .._support.messages import explain, warn
 from .._support.platform import name_fault
 from .._tfevents.folder import mirrors_store
-from ..adapters._summary import SummaryMethods
 from ..adapters.tensorboard import TensorboardLogger
 from . import _wandb_sync
 
@@ -83,7 +83,7 @@ class SummaryWriter(SummaryMethods):
         self.max_queue, self.flush_secs = max_queue, flush_secs
         self.kwargs: dict[str, Any] = {}
         self._opener = _Opener(
-            with_room(absolute(folder)), adapter, filename_suffix or "", write_to_disk
+            windows_safe_root(absolute(folder)), adapter, filename_suffix or "", write_to_disk
         )
         super().__init__(self._opener.open_run, self.log_dir)
         if purge_step is not None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._logger import Logger
-from .._support.errors import warn
+from .._support.messages import warn
 from ..adapters._wandb import WandbLogger
 from ..adapters.tensorboard import TensorboardLogger
 

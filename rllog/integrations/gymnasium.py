@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._convert import calls
-from .._convert.arrays import to_array
-from .._convert.ledger import Points
-from .._convert.pixels import to_fps, to_pixels
-from .._convert.scalars import to_name
+from .._inputs import calls
+from .._inputs.drafts import Points
+from .._inputs.pixels import to_fps, to_pixels
+from .._inputs.scalars import to_name
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
-from .._support.errors import describe, explain
+from .._support.arrays import to_array
+from .._support.messages import describe, explain
 from .._support.process import require
 
 _gym = require("gymnasium", "rllog.integrations.gymnasium")

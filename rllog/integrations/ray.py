@@ -4,14 +4,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._convert.ledger import Draft
 from .._delivery.waiting import check_timeout
+from .._delivery.workers import codec
+from .._delivery.workers.link import Link, report_at_exit
+from .._inputs.drafts import Draft
 from .._run.run import Run
 from .._series_logger import SeriesLogger
-from .._support.errors import describe, warn
+from .._support.messages import describe, warn
 from .._support.process import require
-from .._workers import codec
-from .._workers.link import Link, report_at_exit
 
 _ray = require("ray", "rllog.integrations.ray", "ray")
 

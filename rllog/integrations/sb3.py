@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._convert import calls
-from .._convert.arrays import is_tensor
-from .._convert.pixels import draw_figure
+from .._inputs import calls
+from .._inputs.pixels import draw_figure
 from .._logger import Logger
+from .._support.arrays import is_tensor
 from .._support.process import require
 
 _sb3 = require("stable_baselines3.common.logger", "rllog.integrations.sb3")

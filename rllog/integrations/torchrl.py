@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._disk.layout import holds_run
 from .._logger import Logger
 from .._registry import Choice
 from .._run.opening import absolute, set_adapter
 from .._run.run import Run
-from .._store.folder import holds_run
-from .._support.errors import message_of, warn
+from .._support.messages import message_of, warn
 from .._support.process import require
 
 _loggers = require("torchrl.record.loggers", "rllog.integrations.torchrl")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._backend import BatchLogger
-from .._convert.scalars import to_step
+from .._inputs.scalars import to_step
 from ..adapters._keywords import warn_of_keywords
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._convert.scalars import to_step
-from .._store.folder import checkpoint_steps
+from .._disk.layout import checkpoint_steps
+from .._inputs.scalars import to_step
 
 
 def training_done(run_dir: str | os.PathLike[str], total_steps: Any) -> bool:

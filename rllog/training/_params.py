@@ -6,8 +6,8 @@ import runpy
 from pathlib import Path
 from typing import Any
 
-from .._convert.config_files import SUFFIXES, read_config_file
-from .._support.errors import shorten, warn
+from .._config.files import SUFFIXES, read_config_file
+from .._support.messages import shorten, warn
 
 
 def load_params(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from queue import Empty, Queue
 from typing import Any
 
-from .._convert import calls
-from .._convert.ledger import Ledger
-from .._convert.mappings import items_of
+from .._inputs import calls
+from .._inputs.drafts import Ledger
 from .._logger import Logger
-from .._support.errors import WarnOnce, describe, explain, plural, warn
+from .._support.mappings import items_of
+from .._support.messages import WarnOnce, describe, explain, plural, warn
 
 _POLL = 0.05
 _WEDGED_AFTER = 10.0

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._convert import calls
-from .._support.console import ConsoleHandler
+from .._inputs import calls
+from .._support.messages import ConsoleHandler
 from .._support.nested import tree_lines
 
 _FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%d %H:%M:%S")

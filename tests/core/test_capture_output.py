@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 import rllog
 from rllog._run.capture import check_capture
 from rllog._run.capture.copier import transcript
-from rllog._run.capture.copier.screen import LONGEST_LINE
+from rllog._run.capture.copier.transcript import LONGEST_LINE
 from rllog._run.capture.masking import LineMasker
-from rllog._store.output import read_output
+from rllog._store.attempts import read_output
 
 posix = needs_posix("fork, POSIX signals or pseudo-terminals")
 OPENING = """

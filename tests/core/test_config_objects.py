@@ -24,7 +24,7 @@ TOKEN = "hunter-global"
 
 @pytest.fixture(autouse=True)
 def nothing_warned_of_yet(monkeypatch):
-    monkeypatch.setattr("rllog._convert.config._warned_of", set())
+    monkeypatch.setattr("rllog._config.plain._warned_of", set())
 
 
 def stored(config):

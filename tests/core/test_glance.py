@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rllog
-from rllog._store.glance import Glance
+from rllog._store.reading import Glance
 
 
 def expected(values):
@@ -19,7 +19,7 @@ def expected(values):
 
 
 def seen(glance, name):
-    levels = glance.refresh().levels[name]
+    levels = glance.refresh().stats[name]
     return [levels.last, levels.lowest, levels.highest, levels.recent]
 
 
@@ -46,7 +46,7 @@ def test_a_direct_logger_keeps_levels_point_by_point():
     with rllog.CSVLogger("run") as logger:
         for value in values:
             logger.log_scalar("é", value)
-        kept = logger._store.tally().levels["é"]
+        kept = logger._store.tally().stats["é"]
     assert [kept.last, kept.lowest, kept.highest, kept.recent] == expected(values)
     assert seen(Glance(logger.log_dir), "é") == expected(values)
 

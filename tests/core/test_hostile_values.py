@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rllog
-from rllog._workers import codec
+from rllog._delivery.workers import codec
 from rllog.testing import MemoryLogger
 
 

@@ -136,7 +136,7 @@ def test_a_secret_that_shows_later_is_masked_in_earlier_attempts():
 
 
 def test_a_record_that_fails_on_its_way_costs_only_itself(monkeypatch, warned):
-    monkeypatch.setattr("rllog._convert.ledger.merge", lambda *_: 1 / 0)
+    monkeypatch.setattr("rllog._inputs.drafts.merge", lambda *_: 1 / 0)
     with rllog.set_adapter("csv", "run") as run:
         run.log_hparams({"lr": 1})
         for _ in range(100):

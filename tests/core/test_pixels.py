@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 import rllog
-from rllog._convert.pixels import to_frames, to_pixels
+from rllog._inputs.pixels import to_frames, to_pixels
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
 COLOURS = np.stack([RAMP, RAMP[::-1], RAMP[:, ::-1]], -1)

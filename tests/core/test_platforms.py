@@ -24,12 +24,12 @@ from helpers import (
 )
 
 import rllog
-from rllog._convert import calls
+from rllog._delivery.workers import codec
+from rllog._delivery.workers.link import Link
+from rllog._delivery.workers.listener import Listener
+from rllog._inputs import calls
 from rllog._store.claim import Claim, is_held, lock_state
 from rllog._support import files, locks
-from rllog._workers import codec
-from rllog._workers.link import Link
-from rllog._workers.listener import Listener
 from rllog.training import setup_logging
 
 POINT = codec.encode(calls.scalar("a", 1.0, None, 0.0))
@@ -132,7 +132,7 @@ def test_a_flush_takes_in_a_record_that_is_larger_than_a_connection_holds():
 @pytest.fixture
 def late_sends_succeed(monkeypatch):
     """As on macOS, and on Windows."""
-    monkeypatch.setattr("rllog._workers.link.report_at_exit", lambda: [0])
+    monkeypatch.setattr("rllog._delivery.workers.link.report_at_exit", lambda: [0])
     if not WINDOWS:
         monkeypatch.setattr("rllog._support.platform.sockets._SHUTDOWN_KEEPS_DATA", False)
 

@@ -20,8 +20,8 @@ from helpers import (
 from signals import STOP, send_signal
 
 import rllog
-from rllog._media import histogram
-from rllog._store.append import AppendFile
+from rllog._disk.index import AppendFile
+from rllog._records import histogram
 
 # Every file that is opened in the run's folder after `hang()` blocks for good.
 HANGING = """

@@ -13,14 +13,14 @@ import pytest
 from helpers import csv_scalars, python, read_json, script, wait_until
 
 import rllog
-from rllog._store import heartbeat
+from rllog._store import liveness
 from rllog._store.liveness import status_of
 
 IDLE_JOB = """
     import sys, time, rllog
-    from rllog._store import claim, heartbeat, liveness
+    from rllog._store import claim, liveness
 
-    heartbeat.INTERVAL, skew, now = float(sys.argv[1]), float(sys.argv[2]), time.time
+    liveness.INTERVAL, skew, now = float(sys.argv[1]), float(sys.argv[2]), time.time
     time.time = lambda: now() + skew
     claim.lock = lambda *_, **__: True
     liveness.lock_state = lambda folder: None
@@ -58,10 +58,10 @@ def test_from_another_machine_whatever_the_clocks_say(job, writers_skew, readers
     process, now = job(0.25, writers_skew), time.time
     monkeypatch.setattr("socket.gethostname", lambda: "login-node")
     monkeypatch.setattr("time.time", lambda: now() + readers_skew)
-    monkeypatch.setattr(heartbeat, "_clock_offsets", {})
+    monkeypatch.setattr(liveness, "_clock_offsets", {})
     assert status_of(RUN) == "running"
     written = (RUN / "run.json").stat().st_mtime
-    wait_until(lambda: 2.5 < (heartbeat.last_beat(RUN, 1) or 0) - written < 600)
+    wait_until(lambda: 2.5 < (liveness.last_beat(RUN, 1) or 0) - written < 600)
     assert status_of(RUN) == "running"
     process.kill()
     wait_until(lambda: status_of(RUN) == "killed")
@@ -107,8 +107,8 @@ def test_many_runs_share_one_heartbeat_that_leaves_nothing_behind():
     runs = [rllog.set_adapter("csv", f"run{number}") for number in range(3)]
     assert [thread.name for thread in threading.enumerate()].count("rllog-heartbeat") == 1
     runs[0].close()
-    (homeless := heartbeat.Heartbeat(Path("deleted"), 1)).start()
-    heartbeat._beat_all()
+    (homeless := liveness.Heartbeat(Path("deleted"), 1)).start()
+    liveness._beat_all()
     assert sorted(path.parts[1] for path in Path("logs").rglob("heartbeat*")) == ["run1", "run2"]
     assert not Path("deleted").exists()
     homeless.stop()

@@ -9,7 +9,7 @@ import pyte
 import pytest
 from helpers import python, script
 
-from rllog._store.output import read_output
+from rllog._store.attempts import read_output
 
 BARS = """
     import time, rllog, tqdm, rich.progress

@@ -12,7 +12,7 @@ from helpers import Batches, csv_scalars, event_scalars, python, script, wait_un
 from test_wandb import WandbFiles, no_client_left_behind  # noqa: F401
 
 import rllog
-from rllog._convert.samples import is_sample
+from rllog._records.tally import is_sample
 from rllog._run.capture import system
 from rllog._run.capture.gpus import Gpus
 from rllog._run.capture.host import GIB, Host

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from ..._support.errors import choices, describe, explain, warn
+from ..._support.messages import choices, describe, explain, warn
 from ..._support.process import load
 
 if TYPE_CHECKING:

@@ -6,14 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..._convert.secrets import from_environment
+from ..._config.secrets import from_environment
+from ..._store.attempts import DIFF_FILE
 from ..._store.launch import code_folder, describe_launch
-from ..._store.output import DIFF_FILE, make_attempt_folder
-from ..._support.background import Background
-from ..._support.errors import explain, warn
 from ..._support.files import replacing
 from ..._support.latch import Latch
+from ..._support.messages import explain, warn
 from ..._support.process import opening_files
+from ..._support.threads import Background
+from .copier.transcript import make_attempt_folder
 from .masking import LineMasker
 
 if TYPE_CHECKING:

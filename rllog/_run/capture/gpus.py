@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..._support.errors import explain, warn
+from ..._support.messages import explain, warn
 from ..._support.process import load
 from .host import GIB
 

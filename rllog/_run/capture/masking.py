@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..._convert.secrets import mask, mask_assignments, mask_credentials
+from ..._config.secrets import mask, mask_assignments, mask_credentials
 
 
 class LineMasker:

@@ -4,8 +4,8 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..._convert.secrets import from_environment
-from ..._store.output import OUTPUT_FILE
+from ..._config.secrets import from_environment
+from ..._store.attempts import OUTPUT_FILE
 from ..._support.process import at_fork
 from .redirection import Redirection
 

@@ -1,21 +1,31 @@
 """Leading this process's stdout and stderr through the copier, and back."""
 
+import ctypes
+import io
 import os
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
+from types import SimpleNamespace
+from typing import Any
 
-from ..._support.background import start_thread
-from ..._support.errors import warn
-from ..._support.platform.streams import can_stand_in_for, is_same_place, open_stand_in
+from ..._support.messages import warn
+from ..._support.platform.streams import (
+    C_STDOUT_SYMBOL,
+    can_stand_in_for,
+    is_same_place,
+    open_stand_in,
+)
 from ..._support.process import close_private, private_files
-from . import streams
+from ..._support.threads import start_thread
 from .copier.channel import Channel
 from .copier.client import Copier
 
 _START_PATIENCE, _PATIENCE = 20.0, 4.0
+_LINE_BUFFERED = 1  # C's _IOLBF.
 
 
 @dataclass
@@ -70,7 +80,7 @@ class Redirection:
                 'rllog: on a Windows console, capture="output" keeps only what this process prints '
                 "from Python. To keep that of C libraries and workers too, redirect it to a file."
             )
-        self._tapped += filter(streams.is_notebooks, {sys.stdout, sys.stderr})
+        self._tapped += filter(is_notebooks, {sys.stdout, sys.stderr})
         if self._tapped:  # Forked workers keep this one, as they keep the streams.
             source, stand_in = open_stand_in(None)
             self._routes.append(_Route(_private(source, "r"), FileIO(stand_in, "w"), {}))
@@ -78,13 +88,13 @@ class Redirection:
     def begin(self) -> None:
         if self.is_active:
             return
-        streams.flush_streams()
+        flush_streams()
         self.is_active = True
-        self._undoings.append(streams.buffer_by_line())
-        self._undoings += map(streams.keep_position, (sys.__stdout__, sys.__stderr__))
+        self._undoings.append(buffer_by_line())
+        self._undoings += map(keep_position, (sys.__stdout__, sys.__stderr__))
         if any(2 in route.originals and route.stand_in.isatty() for route in self._routes):
-            self._undoings.append(streams.page_without_keys())
-        self._undoings += [streams.tap(s, self._routes[-1].stand_in) for s in self._tapped]
+            self._undoings.append(page_without_keys())
+        self._undoings += [tap(s, self._routes[-1].stand_in) for s in self._tapped]
         for route in self._routes:
             for number in route.originals:
                 os.dup2(route.stand_in.fileno(), number)
@@ -94,7 +104,7 @@ class Redirection:
         # While the terminal takes nothing, a flush could wait for ever.
         if not self.copier.ask("catch_up", timeout=_PATIENCE):
             return False
-        streams.flush_streams()
+        flush_streams()
         return bool(self.copier.ask("catch_up", timeout=_PATIENCE))
 
     def end(self) -> None:
@@ -149,3 +159,117 @@ def _fill_closed_descriptors() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        # It may be closed, or a signal may have come in the middle of its `write`.
+        with suppress(Exception):
+            if stream and not is_notebooks(stream):
+                stream.flush()
+    if c_stdout := _c_stdout():
+        ctypes.CDLL(None).fflush(c_stdout)
+
+
+def buffer_by_line() -> Callable[[], None]:
+    """Have stdout pass each line on at once, since a crash loses a buffer. Returns the undoing."""
+    streams = {id(s): s for s in (sys.stdout, sys.__stdout__) if isinstance(s, io.TextIOWrapper)}
+    changed = [s for s in streams.values() if not (s.closed or s.line_buffering)]
+
+    def set_to(by_line: bool) -> None:
+        for stream in changed:
+            with suppress(OSError, RuntimeError, ValueError):
+                stream.reconfigure(line_buffering=by_line)
+
+    set_to(True)
+    is_unbuffered = getattr(sys.__stdout__, "write_through", False)
+    if not is_unbuffered and (c_stdout := _c_stdout()):
+        ctypes.CDLL(None).setvbuf(c_stdout, None, _LINE_BUFFERED, ctypes.c_size_t(0))
+    return lambda: set_to(False)
+
+
+def keep_position(stream: Any) -> Callable[[], object]:
+    """Have a file's `tell` go on answering once a pipe has taken its place. Returns the undoing.
+
+    Python remembers that it could seek there, and asks when the stream is wrapped or reconfigured.
+    """
+    with suppress(AttributeError, OSError, ValueError):
+        raw = getattr(stream.buffer, "raw", stream.buffer)
+        position = raw.tell()
+        raw.tell = lambda: position
+        return lambda: vars(raw).pop("tell", None)
+    return lambda: None
+
+
+def page_without_keys() -> Callable[[], None]:
+    """`less` waits for keys on stderr's stand-in, so `help()` would hang. Returns the undoing."""
+    earlier = {name: os.environ.get(name) for name in ("PAGER", "MANPAGER")}
+    os.environ.update(dict.fromkeys(earlier, "cat"))
+
+    def undo() -> None:
+        for name, value in earlier.items():
+            if os.environ.get(name) == "cat":
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
+
+    return undo
+
+
+def _c_stdout() -> ctypes.c_void_p | None:
+    if C_STDOUT_SYMBOL:
+        with suppress(OSError, ValueError):
+            return ctypes.c_void_p.in_dll(ctypes.CDLL(None), C_STDOUT_SYMBOL)
+    return None
+
+
+def is_notebooks(stream: object) -> bool:
+    return any(kind.__module__.startswith("ipykernel.") for kind in type(stream).__mro__)
+
+
+def tap(stream: Any, copy: io.FileIO) -> Callable[[], None]:
+    """Have a stream that passes by the descriptors write to `copy` too. Returns the undoing.
+
+    The stream itself stays, since logging's handlers and progress bars already hold it.
+    """
+    return _tap_notebook(stream, copy) if is_notebooks(stream) else _tap_console(stream, copy)
+
+
+def _tap_notebook(stream: Any, copy: io.FileIO) -> Callable[[], None]:
+    # IPython replaces `write` for each cell, so this uses the stream's own `echo`.
+    earlier = stream.echo
+    # A kernel's thread shows what reaches the descriptor, and the copier has seen that.
+    relay = getattr(stream, "watch_fd_thread", None)
+
+    def write(text: str) -> None:
+        if threading.current_thread() is not relay:
+            _copy(text, copy)
+        if earlier:
+            earlier.write(text)
+
+    def undo() -> None:
+        if stream.echo is echo:
+            stream.echo = earlier
+
+    stream.echo = echo = SimpleNamespace(write=write, flush=getattr(earlier, "flush", lambda: None))
+    return undo
+
+
+def _tap_console(stream: Any, copy: io.FileIO) -> Callable[[], None]:
+    earlier = stream.write
+
+    def write(text: str) -> Any:
+        written = earlier(text)
+        _copy(text, copy)
+        return written
+
+    def undo() -> None:
+        if stream.write is write:
+            stream.write = earlier
+
+    stream.write = write
+    return undo
+
+
+def _copy(text: str, copy: io.FileIO) -> None:
+    with suppress(OSError, ValueError):
+        copy.write(text.encode(errors="replace"))

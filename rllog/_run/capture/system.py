@@ -6,14 +6,14 @@ from pathlib import Path
 from time import monotonic, thread_time, time
 from typing import TYPE_CHECKING
 
-from ..._convert import calls
-from ..._convert.ledger import Ledger
-from ..._convert.samples import PREFIX
 from ..._delivery.fanout import Fanout
-from ..._support.background import start_thread
-from ..._support.errors import explain, warn
+from ..._inputs import calls
+from ..._inputs.drafts import Ledger
+from ..._records.tally import PREFIX
 from ..._support.latch import Latch
+from ..._support.messages import explain, warn
 from ..._support.process import Switch, require
+from ..._support.threads import start_thread
 from .gpus import Gpus
 from .host import Host
 

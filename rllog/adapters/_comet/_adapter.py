@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._backend import BatchLogger, Refused, RunInfo
-from ..._support.errors import explain
+from ..._support.messages import explain
 from ...records import Record, Scalars
 from .._buffering import Waiter, holding_exit, trouble_with
 from .._encoding import encoding_of

@@ -3,7 +3,7 @@
 from collections import Counter
 from time import monotonic, sleep
 
-from ..._support.errors import WarnOnce
+from ..._support.messages import WarnOnce
 from ...records import Record, Scalars
 
 VALUES_PER_SECOND = 12_000 / 60

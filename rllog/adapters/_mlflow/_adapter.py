@@ -9,10 +9,10 @@ from time import monotonic
 from typing import Any
 
 from ..._backend import BatchLogger, Refused, RunInfo
-from ..._support.background import Background
-from ..._support.errors import WarnOnce
+from ..._support.messages import WarnOnce
 from ..._support.nested import as_text, flatten
 from ..._support.process import load
+from ..._support.threads import Background
 from ...records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from .._trackers import (
     check_flag,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
-from ..._support.background import Background
+from ..._support.threads import Background
 
 FILE_INTERVAL = 1.0
 _FILE_MARGIN = 3.0

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any
 
 from ..._backend import BatchLogger, Refused, RunInfo
-from ..._convert.tally import Series
+from ..._records.tally import SeriesKey
 from ..._support.nested import unused
 from ...records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from .._keywords import warn_of_keywords
@@ -70,12 +70,12 @@ class VisdomLogger(BatchLogger):
         )
         limit = check_max_points(max_points)
         self._traces: defaultdict[str, panes.Trace] = defaultdict(lambda: panes.Trace(limit))
-        self._panes: dict[Series, tuple[str, panes.Window]] = {}
+        self._panes: dict[SeriesKey, tuple[str, panes.Window]] = {}
         self._texts: defaultdict[str, deque[str]] = defaultdict(panes.recent_texts)
         self._config: dict[str, Any] = {}
-        self._unsent: Counter[Series] = Counter()
+        self._unsent: Counter[SeriesKey] = Counter()
         """The windows that are behind, and by how many records."""
-        self._received: Counter[Series] = Counter()
+        self._received: Counter[SeriesKey] = Counter()
         self._opened_run: RunInfo | None = None
         self.destination = {
             "host": host,
@@ -136,22 +136,22 @@ class VisdomLogger(BatchLogger):
             self._traces[name].thin()
             self._count((block.kind, name), count)
 
-    def _set_pane(self, key: Series, title: str, pane: panes.Window) -> None:
+    def _set_pane(self, key: SeriesKey, title: str, pane: panes.Window) -> None:
         self._panes[key] = title, pane
         self._count(key, 1)
 
-    def _count(self, key: Series, records: int) -> None:
+    def _count(self, key: SeriesKey, records: int) -> None:
         self._unsent[key] += records
         self._received[key] += records
 
     def unconfirmed(self) -> int:
         return self._unsent.total()
 
-    def position(self) -> Mapping[Series, int]:
+    def position(self) -> Mapping[SeriesKey, int]:
         """A new process starts with nothing, and so is refilled."""
         return {key: count for key, count in self._received.items() if key[0] != "hparams"}
 
-    def keep_first(self, counts: Mapping[Series, int]) -> bool:
+    def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool:
         """A thinned trace can't be cut, so it keeps nothing and is refilled."""
         for held in (self._traces, self._panes, self._texts, self._unsent, self._received):
             held.clear()
@@ -245,7 +245,7 @@ class VisdomLogger(BatchLogger):
             self._update(win, rest, append=True)
         trace.sent = len(trace.steps)
 
-    def _send_pane(self, key: Series) -> None:
+    def _send_pane(self, key: SeriesKey) -> None:
         title, pane = self._panes[key]
         pane = pane or panes.hparams_table(self._label, self._config)
         options = {**pane["opts"], "title": f"{title} ({self._label})"}
@@ -273,7 +273,7 @@ class VisdomLogger(BatchLogger):
     def _trace_name(self) -> str:
         return panes.plotly_text(self._label)
 
-    def _window(self, key: Series) -> str:
+    def _window(self, key: SeriesKey) -> str:
         kind, name = key
         owner = "" if kind == "scalar" else f"{self._run_id}-"
         return f"rllog-{owner}{kind}-{_digest(name)}"

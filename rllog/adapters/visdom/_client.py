@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from ..._support.errors import describe
+from ..._support.messages import describe
 from ..._support.process import load
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

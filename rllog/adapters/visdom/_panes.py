@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._media.histogram import centres
+from ..._records.histogram import centres
 from ..._support.nested import as_text, flatten
 from ...records import Histogram, Image, Text, Video
 

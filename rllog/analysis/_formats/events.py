@@ -12,14 +12,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from ..._convert.config_size import check_depth
+from ..._config.limits import check_depth
 from ..._support.cache import Cache
-from ..._support.errors import plural, warn
-from ..._tfevents import decoding, projector, summaries, values
+from ..._support.messages import plural, warn
+from ..._tfevents import projector, summaries, values
 from ..._tfevents.framing import EventReader
 from ..._tfevents.scalars import parse_lone_scalars
-from ..._tfevents.tags import name_of
-from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG
+from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
 from .._data import Contents, StoredHistogram, StoredMedia
 from .hparams import masked
 
@@ -99,26 +98,26 @@ class _Reader:
     def _add(self, event: Any, index: int, place: _Place) -> None:
         value, contents = event.summary.value[index], self._contents
         if value.tag == HPARAMS_TABLE_TAG:
-            contents.hparams.update(decoding.table_hparams(value))
+            contents.hparams.update(values.table_hparams(value))
             return
         if value.tag == HPARAMS_TEXT_TAG:
             with suppress(ValueError, TypeError, RecursionError):
-                check_depth(config := dict(json.loads(values.unfence(decoding.text(value))[0])))
+                check_depth(config := dict(json.loads(values.unfence(values.text(value))[0])))
                 self._config = config
             return
         kind = self._kinds[value.tag] = values.kind_of(value) or self._kinds.get(value.tag)
         head = name_of(str(kind), value.tag), event.step, event.wall_time
-        if kind == "scalar" or (kind is None and decoding.is_bare_number(value)):
+        if kind == "scalar" or (kind is None and values.is_bare_number(value)):
             contents.columns(head[0]).extend(
-                [event.step], decoding.array(value).item(), event.wall_time
+                [event.step], values.array(value).item(), event.wall_time
             )
-        elif kind == "histogram" and (binned := decoding.bins(value)):
+        elif kind == "histogram" and (binned := values.bins(value)):
             contents.histograms.append(StoredHistogram(*head, **binned._asdict()))
         elif kind == "text":
-            text, markdown = values.unfence(decoding.text(value))
+            text, markdown = values.unfence(values.text(value))
             contents.media.append(StoredMedia(*head, kind, None, text.encode, markdown))
         elif kind in ("video", "image"):
-            for number in range(len(decoding.images(value))):
+            for number in range(len(values.images(value))):
                 fetch = partial(_fetch_image, place, index, number)
                 contents.media.append(StoredMedia(*head, kind, None, fetch))
         elif kind is None and summaries.plugin_of(value) not in ("", "hparams"):
@@ -138,7 +137,7 @@ def _fetch_value(place: _Place, index: int) -> Any:
 
 
 def _fetch_image(place: _Place, index: int, number: int) -> bytes:
-    return decoding.images(_fetch_value(place, index))[number]
+    return values.images(_fetch_value(place, index))[number]
 
 
 def _fetch_summary(place: _Place, index: int) -> bytes:

@@ -8,7 +8,7 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-from ..._support.errors import plural, warn
+from ..._support.messages import plural, warn
 from ..._support.nested import unused
 from .numbers import Numbers, unwrap_tensors
 from .sheet import Row, Sheet, open_text

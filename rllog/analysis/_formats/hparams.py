@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._convert.config import to_config
-from ..._convert.config_files import check_yaml_size, read_config_text
-from ..._convert.config_size import TooLarge, check_depth
-from ..._support.errors import explain, warn
+from ..._config.files import check_yaml_size, read_config_text
+from ..._config.limits import TooLarge, check_depth
+from ..._config.plain import to_config
+from ..._support.messages import explain, warn
 from ..._support.process import load
 from .._data import StoredMedia
 from .one_metric import HYPER_PARAMS

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ..._convert.config import to_utf8
-from ..._support.errors import plural, warn
+from ..._config.plain import to_utf8
+from ..._support.messages import plural, warn
 from ..._support.nested import unused
 from .grid import Grid
 from .numbers import NUMBER

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from ..._support.cells import split_rows
-from ..._support.errors import plural, warn
+from ..._support.messages import plural, warn
 from .numbers import GROUPED, NUMBER, Ambiguous, Numbers
 
 _T = TypeVar("_T")

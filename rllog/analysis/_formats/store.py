@@ -8,14 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..._convert.config_size import TooLarge, check_depth
-from ..._store.folder import HPARAMS, beside
+from ..._config.limits import TooLarge, check_depth
+from ..._disk.layout import HPARAMS, beside
 from ..._store.format import read_description
-from ..._store.rows import media_path, parse_histogram
-from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, Table
+from ..._store.tables import (
+    HISTOGRAM_TABLE,
+    MEDIA_TABLE,
+    SCALAR_TABLE,
+    Table,
+    media_path,
+    parse_histogram,
+)
 from ..._support.cells import unescape
-from ..._support.errors import warn
 from ..._support.files import read_json
+from ..._support.messages import warn
 from ..._support.nested import merge
 from .._data import Contents, StoredHistogram, StoredMedia
 from .clean_store import read_clean_table

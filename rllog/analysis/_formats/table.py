@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._support.errors import choices, plural, warn
+from ..._support.messages import choices, plural, warn
 from .._data import Contents
 from .grid import STEP_HINT, Cells, Grid, read_grid
 from .hparams import masked

@@ -10,11 +10,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ...._support.background import Background, start_thread
-from ...._support.errors import warn
 from ...._support.latch import Latch
+from ...._support.messages import warn
 from ...._support.platform.streams import await_leaving, export, start_apart, write_all
 from ...._support.process import close_private, private_files
+from ...._support.threads import Background, start_thread
 
 _SHARED_SETTINGS = "PYTHONHOME", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"
 

@@ -1,6 +1,7 @@
 """One run's output.log."""
 
 import codecs
+import re
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -8,15 +9,23 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from ...._store.output import make_attempt_folder
 from ..masking import LineMasker
-from .screen import LIVE_LINES, Screen, split_unfinished
 
 MAX_BYTES = 4 * 1024**2
 """Past this size, the file is cut down to its beginning and its end."""
 _HEAD_BYTES, _TAIL_BYTES = 512 * 1024, 2 * 1024**2
 GAP = "[rllog: output is left out here]\n"
 _PAUSE = 0.1
+LIVE_LINES = 100
+"""How far up a progress display can go to redraw itself."""
+LONGEST_LINE = 20_000
+_CONTROL = re.compile(
+    r"\x1b\[(?P<argument>[0-?]{0,64})[ -/]{0,4}(?P<command>[@-~])"
+    r"|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"  # A window's title, or a link's address.
+    r"|\x1b[ -/]{0,4}[0-~]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+_UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,4})\Z")
 
 
 class _Decoder:
@@ -177,3 +186,78 @@ def _length_in_common(one: bytes, other: bytes) -> int:
     """Of the whole lines with which both begin."""
     pairs = zip(one.splitlines(keepends=True), other.splitlines(keepends=True))
     return sum(len(line) for line, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def make_attempt_folder(folder: Path) -> None:
+    """Raises `FileNotFoundError` if the run's folder is gone: a capture must not bring it back."""
+    folder.parent.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
+
+
+def split_unfinished(text: str) -> tuple[str, str]:
+    """The text, and apart from it any escape sequence at its end whose rest is yet to come."""
+    found = _UNFINISHED.search(text, max(len(text) - 2100, 0))
+    return (text[: found.start()], found[0]) if found else (text, "")
+
+
+class Screen:
+    """The last lines of output, without colours, and with only the latest state of a redrawn line.
+
+    It has no columns: text after a carriage return replaces the whole line. So no tail of a longer
+    line is left, which might be the tail of a secret.
+    """
+
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        """`mask` is applied to an overlong line before it is cut."""
+        self.lines = [""]
+        self._mask = mask
+        self._row, self._at_line_start = 0, True
+
+    def feed(self, text: str) -> None:
+        position = 0
+        for control in _CONTROL.finditer(text):
+            self._print(text[position : control.start()])
+            position = control.end()
+            if control["command"]:
+                self._obey(control["command"], control["argument"])
+            elif control[0] == "\r":
+                self._at_line_start = True
+            elif control[0] == "\b" and not self._at_line_start:
+                self.lines[self._row] = self.lines[self._row][:-1]
+        self._print(text[position:])
+
+    def take_settled(self) -> list[str]:
+        """Remove and return the lines that can no longer be redrawn."""
+        count = max(len(self.lines) - LIVE_LINES, 0)
+        settled, self.lines = self.lines[:count], self.lines[count:]
+        self._row = max(self._row - count, 0)
+        return settled
+
+    def _print(self, text: str) -> None:
+        for number, piece in enumerate(text.split("\n")):
+            if number:
+                self._row, self._at_line_start = self._row + 1, True
+                if self._row == len(self.lines):
+                    self.lines.append("")
+            if piece:
+                line = piece if self._at_line_start else self.lines[self._row] + piece
+                self.lines[self._row], self._at_line_start = self._shortened(line), False
+
+    def _shortened(self, line: str) -> str:
+        if len(line) <= LONGEST_LINE or len(line := self._mask(line)) <= LONGEST_LINE:
+            return line
+        return f"{line[: LONGEST_LINE // 4]} [...] {line[-LONGEST_LINE // 4 :]}"
+
+    def _obey(self, command: str, argument: str) -> None:
+        number = int(argument) if argument.isdigit() else 0
+        if command in "AF":
+            self._row = max(self._row - (number or 1), 0)
+        elif command in "BE":
+            self._row = min(self._row + (number or 1), len(self.lines) - 1)
+        elif command == "J" and not number:
+            del self.lines[self._row + 1 :]
+        if command in "EF" or (command == "G" and number <= 1):
+            self._at_line_start = True
+        erases_rest = command in "JK" and not number
+        if (erases_rest and self._at_line_start) or (command == "K" and number):
+            self.lines[self._row] = ""

@@ -1,0 +1,295 @@
+"""Any config to a nested dict that JSON can hold, resolved and with its secrets masked."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._support.arrays import is_tensor, to_array
+from .._support.mappings import is_mapping
+from .._support.messages import describe, shorten, warn
+from . import objects as objects
+from . import secrets
+from .limits import MAX_DEPTH, MAX_VALUES, check_interpolations, check_size, check_totals, too_deep
+from .text import Opaque, element_count, is_simple, name_of, opaque_name, to_leaf
+from .text import to_utf8 as to_utf8
+
+# Python neither writes nor reads a longer integer as text.
+_MAX_DIGITS = 4300
+_INT_LIMIT = 10**_MAX_DIGITS
+_LONGEST_SECRET_ENDING = 32
+_PLAIN_LEAVES = (str, int, float, bool, type(None))
+# Past these, a plain object holds data or the state of a program, and not settings.
+_MOST_IN_OBJECT, _LONGEST_IN_OBJECT = 10_000, 1000
+_MOST_NAMED_IN_WARNING = 10
+
+_warned_of: set[tuple[str, str]] = set()
+
+
+@dataclass
+class _Interpolated:
+    """A value that OmegaConf built from other keys or from the environment."""
+
+    value: Any
+    source: str
+
+
+class _NotSettings(Exception):
+    """A plain object turned out to hold more than settings would."""
+
+
+def to_config(cfg: Any) -> tuple[dict[str, Any], frozenset[str]]:
+    """The plain config, and the secrets that were masked in it. Warns of opaque values."""
+    cfg = objects.held_value(cfg)
+    items = _items(cfg)
+    if items is None and objects.could_be_settings(cfg):
+        items = objects.attributes(cfg).items() or None
+    if items is None:
+        raise TypeError(
+            f"got {describe(cfg)}. Pass a mapping, an OmegaConf config, a dataclass, a Namespace, "
+            f"or an object or class whose attributes are the settings."
+        )
+    check_size(cfg)
+    reader = _Reader()
+    tree = reader.read_items(cfg, items, "", 0)
+    known = reader.secrets | {*secrets.from_environment().values()}
+    _warn_of_opaque(reader.opaque, known)
+    return _masked(tree, known, reader.secrets, False), frozenset(reader.secrets)
+
+
+def _warn_of_opaque(found: list[tuple[str, str]], known: set[str]) -> None:
+    if not (new := [pair for pair in dict.fromkeys(found) if pair not in _warned_of]):
+        return
+    _warned_of.update(new)
+    named = ", ".join(
+        f"{shorten(path, 80)} as {shorten(secrets.mask(text, known), 120)}"
+        for path, text in new[:_MOST_NAMED_IN_WARNING]
+    )
+    more = len(new) - _MOST_NAMED_IN_WARNING
+    warn(
+        f"rllog: the config stores {named}{f' and {more:,} more' if more > 0 else ''}. That is "
+        f"only a name, so runs that differ there look alike. Log the settings behind it as well."
+    )
+
+
+class _Reader:
+    """Walks one config, and gathers the secrets that it masks and the opaque values on the way."""
+
+    def __init__(self) -> None:
+        self.secrets: set[str] = set()
+        self.opaque: list[tuple[str, str]] = []
+        self._secret_names: set[str] = set()
+        self._values = self._characters = 0
+        self._roots: list[Any] = []
+        self._owners: list[int] = []
+        self._end_of_object: int | None = None
+        """Inside a plain object, the count of values at which it is given up."""
+        self._given_up: set[int] = set()
+
+    def read(self, value: Any, path: str, depth: int) -> Any:
+        """`path` is the dotted key that leads to `value`."""
+        if depth > MAX_DEPTH:
+            raise too_deep()
+        if type(value) is _Interpolated:
+            plain = self.read(value.value, path, depth)
+            draws_on_secret = any(name in value.source for name in self._secret_names)
+            return _Interpolated(plain, value.source) if draws_on_secret else plain
+        self._count(values=1)
+        if type(value) in _PLAIN_LEAVES:
+            return self._read_leaf(value, path)
+        value = objects.held_value(value)
+        if self._end_of_object is not None and (
+            id(value) in self._owners
+            or objects.is_left_unread(value)
+            or element_count(value) > _LONGEST_IN_OBJECT
+        ):
+            return self._read_leaf(opaque_name(value), path)
+        if hasattr(type(value), "__array__") and not is_mapping(value):
+            value = _array_as_list(value, path)
+        if (items := _items(value)) is not None:
+            return self.read_items(value, items, path, depth)
+        if (elements := _elements(value)) is not None:
+            self._find_reachable_secrets(value)
+            return [self.read(element, path, depth + 1) for element in elements]
+        if is_simple(value) or secrets.is_secret_key(path[-_LONGEST_SECRET_ENDING:]):
+            return self._read_leaf(value, path)
+        found = self._guarded(value, partial(self._read_object, value, path, depth))
+        return self._read_leaf(value, path) if found is None else found
+
+    def read_items(self, owner: Any, items: objects.Items, path: str, depth: int) -> dict[str, Any]:
+        self._find_reachable_secrets(owner)
+        self._owners.append(id(owner))
+        result: dict[str, Any] = {}
+        for raw_key, value in items:
+            key = str(to_leaf(raw_key, self))
+            if key in result:
+                raise ValueError(f"two keys of one mapping both read {key!r} as text. Rename one.")
+            result[key] = self._read_item(key, value, path, depth)
+        for key, value in objects.undeclared_items(owner):
+            found = self._guarded(value, partial(self._read_item, key, value, path, depth))
+            if found is None and value is not None:
+                found = self._read_item(key, opaque_name(value), path, depth)
+            result[key] = found
+        self._owners.pop()
+        return result
+
+    def read_apart(self, node: Any) -> Any:
+        """An OmegaConf config that a function has captured, resolved and masked."""
+        config, masked = to_config({"captured": node})
+        self.secrets |= masked
+        return config["captured"]
+
+    def _read_item(self, key: str, value: Any, path: str, depth: int) -> Any:
+        # Backends with flat tables spell out the whole path of every key.
+        self._count(characters=len(path) + len(key))
+        return self.read(value, f"{path}.{key}" if path else key, depth + 1)
+
+    def _read_leaf(self, value: Any, path: str) -> Any:
+        leaf = value if type(value) is Opaque else to_leaf(value, self)
+        if type(leaf) is int and abs(leaf) >= _INT_LIMIT:
+            raise ValueError(
+                f"the int under {shorten(path, 80)} has over {_MAX_DIGITS:,} digits. Leave it out."
+            )
+        if isinstance(leaf, str):
+            self._count(characters=len(leaf))
+        elif type(leaf) is int and leaf.bit_length() > 64:
+            self._count(characters=leaf.bit_length() // 3)
+        if secrets.holds_secret(path[-_LONGEST_SECRET_ENDING:], leaf):
+            self.secrets.add(str(leaf))
+            return secrets.MASK
+        is_opaque = type(leaf) is Opaque
+        if isinstance(leaf, str) and self._end_of_object is not None:
+            leaf = secrets.mask_suspects(path[-_LONGEST_SECRET_ENDING:], leaf, self.secrets)
+        if is_opaque:
+            leaf = to_utf8(leaf)
+            self.opaque.append((path, leaf))
+        return leaf
+
+    def _read_object(self, value: Any, path: str, depth: int) -> dict[str, Any] | None:
+        """The attributes of a plain object or class, or None if its text stands for it."""
+        if id(value) in self._owners:
+            return None
+        if objects.is_settings(value):
+            found = self.read_items(value, objects.attributes(value).items(), path, depth)
+            if found and isinstance(value, type) and not objects.is_nested_class(value):
+                return {"_target_": name_of(value), **found}  # It may be chosen for its name.
+            return found if found or objects.is_empty_section(value) else None
+        if callable(value) or objects.has_own_text(value) or not objects.could_be_settings(value):
+            return None
+        # It has methods. A schedule or a noise is told by its class and values; an agent is not.
+        opaque_before = len(self.opaque)
+        found = self.read_items(value, objects.telling_attributes(value).items(), path, depth)
+        if len(self.opaque) > opaque_before:
+            del self.opaque[opaque_before:]
+            return None
+        return {"_target_": name_of(type(value)), **found} if found else None
+
+    def _guarded(self, value: Any, read: Callable[[], Any]) -> Any:
+        """Reads within small limits, since anything may hang from an object. None if that fails."""
+        if self._end_of_object is not None:
+            return read()
+        if id(type(value)) in self._given_up:
+            return None
+        counts, opaque, owners = (
+            (self._values, self._characters),
+            len(self.opaque),
+            len(self._owners),
+        )
+        self._end_of_object = self._values + _MOST_IN_OBJECT
+        try:
+            return read()
+        except Exception:
+            # Or each node of a graph in a list would be walked as far again.
+            if type(value).__module__ != "builtins":
+                self._given_up.add(id(type(value)))
+            self._values, self._characters = counts
+            del self.opaque[opaque:], self._owners[owners:]
+            return None
+        finally:
+            self._end_of_object = None
+
+    def _count(self, values: int = 0, characters: int = 0) -> None:
+        self._values += values
+        self._characters += characters
+        if self._end_of_object is not None and self._values > self._end_of_object:
+            raise _NotSettings
+        check_totals(self._values, self._characters)
+
+    def _find_reachable_secrets(self, node: Any) -> None:
+        """An interpolation can reach any key of the root config, logged or not."""
+        if not objects.is_omegaconf(node):
+            return
+        root = node._get_root()
+        if any(root is seen for seen in self._roots):
+            return
+        self._roots.append(root)
+        raw = sys.modules["omegaconf"].OmegaConf.to_container(root, resolve=False)
+        check_interpolations(raw)
+        text = str(raw)
+        self.secrets.update(v for name, v in secrets.from_environment().items() if name in text)
+        self.secrets.update(
+            str(v) for key, v in secrets.leaves(raw) if secrets.holds_secret(key, v)
+        )
+        self._secret_names |= secrets.names_that_yield_secrets(raw)
+
+
+def mask_config(config: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    masked: dict[str, Any] = _masked(config, known, set(), False)
+    return masked
+
+
+def _masked(value: Any, known: set[str], reachable: set[str], interpolated: bool) -> Any:
+    if isinstance(value, _Interpolated):
+        return _masked(value.value, known, reachable, True)
+    if isinstance(value, dict):
+        return {key: _masked(item, known, reachable, interpolated) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, known, reachable, interpolated) for item in value]
+    if isinstance(value, str):
+        if interpolated and "${" not in value:
+            value = secrets.mask(value, reachable, however_short=True)
+        return secrets.mask(value, known)
+    return secrets.MASK if interpolated and str(value) in reachable else value
+
+
+def _resolve(node: Any, key: Any) -> Any:
+    """One key at a time: converting the whole config fails on the first bad interpolation."""
+    child = node._get_node(key)
+    try:
+        value = node[key]
+    except sys.modules["omegaconf.errors"].OmegaConfBaseException:
+        return child._value()
+    return _Interpolated(value, child._value()) if child._is_interpolation() else value
+
+
+def _items(value: Any) -> objects.Items | None:
+    if objects.is_omegaconf(value) and is_mapping(value):
+        return ((key, _resolve(value, key)) for key in value)
+    return objects.declared_items(value)
+
+
+def _elements(value: Any) -> Iterable[Any] | None:
+    if objects.is_omegaconf(value):
+        return (_resolve(value, index) for index in range(len(value)))
+    if isinstance(value, Set):
+        # Not by a repr with an address in it, which would give each process its own order.
+        return sorted(value, key=lambda v: repr(v if is_simple(v) else to_leaf(v, _Reader())))
+    is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+    return value if is_sequence else None
+
+
+def _array_as_list(value: Any, path: str) -> Any:
+    try:
+        array = to_array(value, "") if is_tensor(value) else np.asarray(value)
+    except Exception:  # A meta or lazy tensor has no values to give.
+        return to_leaf(value, _Reader())
+    # An array of shape (10**9, 0) is empty, yet makes that many lists.
+    if math.prod(length or 1 for length in array.shape) > MAX_VALUES:
+        raise ValueError(
+            f"the array under {shorten(path, 80)} has over {MAX_VALUES:,} values. Leave it out."
+        )
+    return array.tolist()

@@ -1,0 +1,1 @@
+"""A log call's values, checked and copied. Errors here say what came and what is accepted."""

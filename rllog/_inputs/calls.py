@@ -1,0 +1,214 @@
+"""The arguments of each log call to a draft that shares nothing with the caller."""
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from .._config import secrets
+from .._config.plain import to_config, to_utf8
+from .._records.histogram import DEFAULT_BINS, MAX_BINS, RULES, Bins
+from .._records.kinds import Graph, Histogram, Hparams, Image, Scalars, Text, Video
+from .._records.media import DEFAULT_FPS
+from .._support.arrays import plain_str, to_array
+from .._support.messages import describe, explain, message_of, shorten
+from .._support.process import require
+from . import pixels
+from .drafts import Points
+from .metrics import LeaveOut, to_blocks, to_numbers, to_steps
+from .pixels import Notice
+from .scalars import fetch_together, to_float, to_name, to_optional_step, to_step, to_wall_time
+
+MAX_TEXT_LENGTH = 64 * 1024**2
+MAX_HISTOGRAM_BYTES = 4 * 10**9  # A worker's message holds 4 GiB.
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def blame(method: str, name: object, error: Exception) -> Exception:
+    """Any error as a `TypeError` or `ValueError` that says which call it came from."""
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    problem = message_of(error) if isinstance(error, kind) else explain(error)
+    return kind(f"{method}({'...' if name is ... else shorten(name, 80)}): {problem}")
+
+
+def _call(method: str, named: bool = True) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    def decorate(convert: Callable[_P, _R]) -> Callable[_P, _R]:
+        @wraps(convert)
+        def converted(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            try:
+                return convert(*args, **kwargs)
+            except Exception as error:  # The arguments' own methods may raise anything.
+                cause = error.__cause__ if isinstance(error, TypeError | ValueError) else error
+                raise blame(method, args[0] if named else ..., error) from cause
+
+        return converted
+
+    return decorate
+
+
+@_call("log_scalar")
+def scalar(name: object, value: object, step: object, now: float) -> Points:
+    return Points([to_name(name)], [to_float(value)], [to_optional_step(step)], [now])
+
+
+@_call("log_metrics", named=False)
+def metrics(tree: object, step: object, now: float) -> Points:
+    """At one step."""
+    names, values = to_numbers(tree, None)
+    return Points(names, values, [to_optional_step(step)] * len(names), [now] * len(names))
+
+
+@_call("log_metrics", named=False)
+def metric_drafts(
+    tree: object, step: object, now: float, leave_out: LeaveOut | None = None
+) -> Iterable[Points | Scalars]:
+    steps = to_steps(step)
+    if isinstance(steps, np.ndarray):
+        return to_blocks(tree, steps, now, leave_out)
+    in_array = isinstance(step, list | range) or getattr(step, "ndim", 0) > 0
+    names, values = to_numbers(tree, leave_out, of_arrays=in_array)
+    return [Points(names, values, [steps] * len(names), [now] * len(names))]
+
+
+@_call("log_series")
+def series(name: object, values: object, durations: object, now: float) -> Points:
+    numbers = list(map(to_float, _row(values, "values")))
+    steps = [1] * len(numbers)
+    if isinstance(durations, int | float) or getattr(durations, "ndim", None) == 0:
+        steps = [to_step(durations, "duration")] * len(numbers)
+    elif durations is not None:
+        steps = [to_step(duration, "duration") for duration in _row(durations, "durations")]
+    if len(steps) != len(numbers):
+        raise ValueError(
+            f"got {len(numbers)} values and {len(steps)} durations. "
+            f"Give one each, or one number for all."
+        )
+    if min(steps, default=0) < 0:
+        raise ValueError(f"a duration is {min(steps)}. Durations can't be negative.")
+    return Points([to_name(name)] * len(steps), numbers, steps, [now] * len(steps), relative=True)
+
+
+def _row(values: object, what: str) -> list[Any]:
+    if type(values) is list and {*map(type, values)} in ({float}, {int}):
+        return values
+    accepted = f"Pass the {what} as a flat sequence, array or tensor of numbers."
+    array = to_array(fetch_together(values[:]) if isinstance(values, list) else values, accepted)
+    if sum(length > 1 for length in array.shape) > 1:
+        raise ValueError(f"got shape {array.shape}. {accepted}")
+    row: list[Any] = array.ravel().tolist()
+    return row
+
+
+@_call("log_histogram")
+def histogram(
+    name: object, data: object, step: object, now: float, notice: Notice, options: dict[str, Any]
+) -> Histogram | None:
+    head = to_name(name), _step(step), _wall_time(options, now)
+    bins = _bins(options.pop("bins", None))
+    array = to_array(data, "Pass an array, a tensor or a sequence of real numbers.")
+    precision = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
+    if array.size > (most := MAX_HISTOGRAM_BYTES // precision.itemsize):
+        raise ValueError(f"got {array.size:,} values, over {most:,}. Log a sample of them.")
+    with np.errstate(over="ignore"):
+        values = array.astype(precision, order="C")
+    if not (values.size and np.isfinite([values.min(), values.max()]).all()):
+        finite = values[np.isfinite(values)]
+        if not finite.size:
+            notice(f"skipped, as it {'has no finite value' if values.size else 'is empty'}")
+            return None
+        notice("NaN and infinite values are left out")
+        values = finite
+    return Histogram(*head, values.ravel(), bins, _plain(options))
+
+
+def _bins(bins: Any) -> Bins:
+    accepted = f"bins is a count up to {MAX_BINS:,}, rising edges, or one of {', '.join(RULES)}."
+    if bins is None:
+        return DEFAULT_BINS
+    if isinstance(bins, str):
+        if (rule := plain_str(bins)) in RULES:
+            return rule
+    elif (array := to_array(bins, accepted)).ndim == 0:
+        if 1 <= array <= MAX_BINS and array == int(array):
+            return int(array)
+    elif array.ndim == 1 and 1 < array.size <= MAX_BINS + 1:
+        edges = array.astype(np.float64)
+        if np.isfinite(edges).all() and (edges[1:] > edges[:-1]).all():
+            return [float(edge) for edge in edges]
+    raise ValueError(f"got {describe(bins)}. {accepted}")
+
+
+@_call("log_video")
+def video(
+    name: object, frames: object, step: object, now: float, notice: Notice, options: dict[str, Any]
+) -> Video:
+    head = to_name(name), _step(step), _wall_time(options, now)
+    fps = options.pop("fps", None)
+    rate = DEFAULT_FPS if fps is None else pixels.to_fps(fps)
+    clip = pixels.to_frames(frames, options.pop("layout", None), notice)
+    return Video(*head, clip, rate, _plain(options))
+
+
+@_call("log_image")
+def image(
+    name: object, data: object, step: object, now: float, notice: Notice, layout: str | None = None
+) -> Image:
+    head = to_name(name), _step(step), now
+    return Image(*head, pixels.to_pixels(data, layout, notice))
+
+
+@_call("log_text")
+def text(name: object, content: object, step: object, now: float, markdown: bool = False) -> Text:
+    if not isinstance(content, str):
+        raise TypeError(f"got {describe(content)}. Pass a string.")
+    content = plain_str(content)
+    if len(content) > MAX_TEXT_LENGTH:
+        raise ValueError(f"the text has {len(content):,} characters, over {MAX_TEXT_LENGTH:,}.")
+    masked = secrets.mask(to_utf8(content), secrets.from_environment().values())
+    return Text(to_name(name), _step(step), now, masked, markdown)
+
+
+@_call("log_hparams", named=False)
+def hparams(cfg: object, now: float) -> Hparams:
+    config, masked = to_config(cfg)
+    return Hparams(config, now, list(masked))
+
+
+def graph(model: object, inputs: object, now: float, strict: bool = True) -> Graph:
+    # Outside `_call`: a missing torch is an ImportError, not a mistake in the arguments.
+    torch = require("torch", "log_graph", "torch")
+    tracer = require("torch.utils.tensorboard._pytorch_graph", "log_graph", "torch")
+    return _traced(torch, tracer, model, inputs, now, strict)
+
+
+@_call("log_graph", named=False)
+def _traced(
+    torch: Any, tracer: Any, model: object, inputs: object, now: float, strict: bool
+) -> Graph:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"got {describe(model)}. Pass a torch.nn.Module and example inputs.")
+    try:
+        definition, _ = tracer.graph(model, inputs, use_strict_trace=strict)
+    except Exception as error:
+        raise ValueError(
+            f"torch could not trace the model on these inputs ({explain(error)})"
+        ) from error
+    return Graph(definition.SerializeToString(), now, (model, inputs))
+
+
+def _step(step: object) -> Any:
+    """An entry's step stays None until the ledger fills it in."""
+    return to_optional_step(step)
+
+
+def _wall_time(options: dict[str, Any], now: float) -> float:
+    walltime = options.pop("walltime", None)
+    return now if walltime is None else to_wall_time(walltime)
+
+
+def _plain(options: dict[str, Any]) -> dict[str, Any]:
+    """Keywords meant for somebody's own backend, as data that a worker can send."""
+    return to_config(options)[0] if options else {}

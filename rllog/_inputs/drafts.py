@@ -1,0 +1,124 @@
+"""What a logger remembers between calls: each series' last step, and the config so far."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._config.plain import mask_config
+from .._records.kinds import MAX_STEP, Entry, Hparams, Record, Scalars
+from .._records.tally import SeriesKey
+from .._support.nested import merge
+
+
+@dataclass(slots=True)
+class Points:
+    """Scalars on their way to becoming a record. A step may still be None."""
+
+    names: list[str]
+    values: list[float]
+    steps: list[Any]
+    times: list[float]
+    relative: bool = False
+    """Whether `steps` holds durations, each to be added to its name's last step."""
+
+    kind: ClassVar[str] = "scalar"
+
+    @classmethod
+    def from_tuples(cls, points: list[tuple[str, float, int | None, float]]) -> "Points":
+        flat: list[Any] = list(chain.from_iterable(points))
+        return cls(flat[0::4], flat[1::4], flat[2::4], flat[3::4])
+
+    def __iter__(self) -> Iterator[tuple[str, Any, float, float]]:
+        """As a block of scalars gives them."""
+        return zip(self.names, self.steps, self.values, self.times)
+
+    @property
+    def _count(self) -> int:
+        return len(self.names)
+
+    @property
+    def _nbytes(self) -> int:
+        return 500 + 110 * len(self.names)
+
+    def steps_or_durations(self) -> tuple[list[int], list[bool]]:
+        """And which are durations. A missing step is a duration of 1."""
+        steps = self.steps
+        if self.relative or None not in steps:
+            return steps, [self.relative] * len(steps)
+        return [1 if step is None else step for step in steps], [step is None for step in steps]
+
+
+Draft: TypeAlias = Points | Record
+"""What a log call makes. An entry's step may be None, or the name of a scalar to take it from."""
+
+
+class Ledger:
+    """Turns drafts into records, by filling in steps and merging configs."""
+
+    def __init__(
+        self,
+        last_steps: Mapping[SeriesKey, int] | None = None,
+        hparams: Hparams | None = None,
+        recall: Callable[[str, str], int | None] = lambda kind, name: None,
+    ) -> None:
+        """`recall(kind, name)` is asked for the last step of a series that is new to the ledger."""
+        self.hparams, self._recall = hparams, recall
+        self._last: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for (kind, name), step in (last_steps or {}).items():
+            self._last[kind][name] = step
+
+    def complete(self, draft: Draft) -> Record:
+        if isinstance(draft, Points):
+            return self.number_points(draft)
+        if isinstance(draft, Scalars):
+            return self.number(draft, None)
+        if isinstance(draft, Hparams):
+            earlier = self.hparams or Hparams({}, 0.0)
+            secrets = {*earlier._secrets, *draft._secrets}
+            config = mask_config(merge(earlier._config, draft._config), secrets)
+            draft = self.hparams = Hparams(config, draft.wall_time, list(secrets))
+        elif isinstance(draft, Entry):
+            step: Any = draft.step
+            if step is None:
+                draft = replace(
+                    draft, step=min(self._step(draft.kind, draft.name, -1) + 1, MAX_STEP)
+                )
+            elif isinstance(step, str):
+                draft = replace(draft, step=self._step("scalar", step, 0))
+            self._last[draft.kind][draft.name] = draft.step
+        return draft
+
+    def number_points(self, points: Points) -> Scalars:
+        steps, is_duration = points.steps_or_durations()
+        block = Scalars(points.names, steps, points.values, points.times)
+        return self.number(block, np.array(is_duration) if any(is_duration) else None)
+
+    def number(self, block: Scalars, is_duration: NDArray[np.bool_] | None) -> Scalars:
+        """The block with a step in the place of each duration."""
+        if is_duration is not None and is_duration.any():
+            labels, steps = block._labels, []
+            last = [self._step(block.kind, name, -1) for name in labels]
+            columns = block._codes.tolist(), block.steps.tolist(), is_duration.tolist()
+            for code, step, is_added in zip(*columns):
+                if is_added and (step := step + last[code]) > MAX_STEP:
+                    step = MAX_STEP
+                last[code] = step
+                steps.append(step)
+            block = Scalars._coded(labels, block._codes, steps, block.values, block.wall_times)
+        self._last[block.kind].update(zip(block._labels, block._tally.last_steps.values()))
+        return block
+
+    def highest_step(self, leave_out_prefix: str) -> int | None:
+        """How far the scalars have got, but for those whose names start so."""
+        last = self._last[Points.kind].items()
+        return max((at for name, at in last if not name.startswith(leave_out_prefix)), default=None)
+
+    def _step(self, kind: str, name: str, default: int) -> int:
+        step = self._last[kind].get(name)
+        step = self._recall(kind, name) if step is None else step
+        return default if step is None else step

@@ -1,0 +1,1 @@
+"""The kinds of record, their tallies, and the encoding of media. Both wings use them."""

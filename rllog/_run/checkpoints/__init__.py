@@ -1,0 +1,1 @@
+"""What `save_model` writes and `load_model` restores."""

@@ -1,0 +1,103 @@
+"""What a writer remembers of `add_scalars`, and the layouts of custom charts."""
+
+import os
+import re
+from array import array
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from math import isnan, nan
+from pathlib import Path
+from typing import Any
+
+from .._inputs.drafts import Points
+from .._inputs.pixels import Notice
+from .._inputs.scalars import to_name
+from .._records.kinds import Summary
+from .._store.rewind import log_version
+from .._support.messages import describe
+from .._tfevents import layouts
+from .._tfevents.values import LAYOUT_TAG
+from .base import Head, summary_record
+from .errors import Mismatch
+
+_MAX_NAMED_LINES = 50
+_LAYOUT_FORM = 'Pass {category: {title: ["Multiline", tags]}}, or "Margin" with three tags.'
+
+
+class ScalarGroups:
+    """The points of `add_scalars`, for exporting, and which names each chart has been given."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self.exported: dict[str, list[list[Any]]] = {}
+        """Whole after `collect`."""
+        # Most writers never export, so until then a point takes 24 bytes, not a list's 170.
+        self._packed: dict[str, array[float]] = {}
+        self._charted: dict[str, dict[str, None]] = {}
+        self._last_steps: dict[str, int] = {}
+        self._store_version = 0
+
+    def keep(self, points: Points, has_step: bool) -> None:
+        for name, value, step, now in zip(points.names, points.values, points.steps, points.times):
+            if name not in self._packed:
+                self._packed.setdefault(name, array("d"))
+            self._packed[name].extend((now, step if has_step else nan, value))
+
+    def collect(self) -> dict[str, list[list[Any]]]:
+        """As tensorboardX's `scalar_dict`: `[time, step, value]` lists, by folder and name."""
+        for name, packed in list(self._packed.items()):
+            taken = packed[:]
+            del packed[: len(taken)]
+            for now, step, value in zip(taken[0::3], taken[1::3], taken[2::3]):
+                point = [now, None if isnan(step) else int(step), value]
+                self.exported.setdefault(os.path.join(self._folder, name), []).append(point)
+        return self.exported
+
+    def new_chart(self, main_tag: str, points: Points) -> Summary | None:
+        """The layout that draws `main_tag`'s names together, if these points bring a new one."""
+        step, names = points.steps[0], points.names
+        if step <= self._last_steps.get(names[0], step):
+            self._forget_if_rewound()
+        self._last_steps[names[0]] = step
+        known = self._charted.setdefault(main_tag, {})
+        if (before := len(known)) > _MAX_NAMED_LINES:
+            return None
+        # TensorBoard takes a bracket for the start of the run's name, and then draws nothing.
+        known.update({name: None for name in names if "(" not in name})
+        if len(known) in (before, 1):
+            return None
+        tags = [re.escape(name) + "$" for name in known]
+        if len(known) > _MAX_NAMED_LINES:  # Names that keep coming would each need a layout.
+            tags = [re.escape(main_tag) + "/[^(]*$"]
+        data = layouts.summary({layouts.GROUPS: {main_tag: (False, tags)}})
+        return Summary(LAYOUT_TAG, step, points.times[0], data)
+
+    def _forget_if_rewound(self) -> None:
+        with suppress(OSError):
+            if (version := log_version(Path(self._folder))) != self._store_version:
+                self._store_version = version
+                self._charted.clear()
+
+
+def custom_scalars(head: Head, notice: Notice, layout: Any) -> Iterator[Summary]:
+    charts = {
+        to_name(category): {to_name(title): _chart(chart) for title, chart in _items(by_title)}
+        for category, by_title in _items(layout)
+    }
+    yield summary_record(head, layouts.summary(charts))
+
+
+def _items(mapping: Any) -> Any:
+    if not isinstance(mapping, Mapping):
+        raise TypeError(f"got {describe(mapping)}. {_LAYOUT_FORM}")
+    return mapping.items()
+
+
+def _chart(chart: Any) -> tuple[bool, list[str]]:
+    if isinstance(chart, str | Mapping) or len(chart) < 2:
+        raise ValueError(f"a chart is {describe(chart)}. {_LAYOUT_FORM}")
+    is_margin = str(chart[0]).lower() == "margin"
+    tags = list(map(to_name, [chart[1]] if isinstance(chart[1], str) else chart[1]))
+    if is_margin and len(tags) != 3:
+        raise Mismatch(f"a margin chart has {len(tags)} tags. Pass the value, lower and upper.")
+    return is_margin, tags

@@ -1,0 +1,105 @@
+"""Arrays and tensors of any library to NumPy, without importing the library."""
+
+import sys
+from collections.abc import Iterator, Mapping, Set
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .messages import describe, message_of
+
+MAX_ITERATED = 10_000_000
+
+
+def is_tensor(value: object) -> bool:
+    tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor_class is not None and isinstance(value, tensor_class)
+
+
+def to_array(value: Any, accepted: str) -> NDArray[Any]:
+    """An array of real numbers. It may share memory with `value`."""
+    try:
+        if isinstance(value, Iterator | Set | type({}.values())):
+            value = drain(value)
+        array = _convert(value)
+    except Exception as error:  # The value's own methods may raise anything.
+        if "Tracer" in type(value).__name__:
+            raise ValueError(
+                "got a value that JAX is still tracing. Return it from the jitted function and "
+                "log it then, or log it through jax.debug.callback."
+            ) from error
+        raise ValueError(
+            f"can't make an array of {describe(value)} ({message_of(error)}). {accepted}"
+        ) from error
+    if array is None or array.dtype.kind not in "biuf":
+        raise TypeError(f"got {describe(value)}. {accepted}")
+    return array
+
+
+def drain(values: Any) -> list[Any]:
+    """What an iterable yields, unless it seems endless."""
+    items = list(islice(values, MAX_ITERATED + 1))
+    if len(items) > MAX_ITERATED:
+        raise ValueError(f"it yields over {MAX_ITERATED:,} values")
+    return items
+
+
+def _is_home_made_sequence(value: Any) -> bool:
+    """Whether NumPy would iterate over it with its own methods, which may never stop."""
+    kind = type(value)
+    if hasattr(kind, "__array__") or not hasattr(kind, "__len__"):
+        return False
+    methods = getattr(kind, "__getitem__", None), getattr(kind, "__iter__", None)
+    return methods[0] is not None and any(isinstance(one, FunctionType) for one in methods)
+
+
+def _listed(sequence: Any) -> list[Any]:
+    length = len(sequence)
+    items = list(islice(sequence, length + 1))
+    if len(items) != length:
+        raise ValueError(f"its length is {length}, but it yields another number of values")
+    return items
+
+
+def _convert(value: Any) -> NDArray[Any] | None:
+    if is_tensor(value):
+        return _from_tensor(value)
+    if value is None or isinstance(value, str | bytes | Mapping):
+        return None
+    if isinstance(value, np.ma.MaskedArray):
+        return np.asarray(np.ma.filled(value.astype(np.float64), np.nan))
+    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy
+        value = value.get()
+    if not isinstance(value, np.ndarray | np.generic | float) and _is_home_made_sequence(value):
+        value = _listed(value)
+    if isinstance(value, list | tuple) and not {*map(type, value)} <= {float, int}:
+        items = [_convert(item) for item in value]
+        if any(item is None for item in items):
+            return None
+        value = items
+    array = np.asarray(value)
+    if array.dtype.kind == "O":  # Decimals, huge ints, or no numbers at all.
+        numeric = all(hasattr(type(item), "__float__") for item in array.flat)
+        return array.astype(np.float64) if numeric else None
+    if array.dtype.kind == "V" and "float" in array.dtype.name:  # JAX's bfloat16 and float8
+        return array.astype(np.float32)
+    return array
+
+
+def _from_tensor(tensor: Any) -> NDArray[Any]:
+    tensor = tensor.detach()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    tensor = tensor.to_dense().cpu()
+    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16.
+        tensor = tensor.float()
+    array: NDArray[Any] = tensor.numpy(force=True)
+    return array
+
+
+def plain_str(text: str) -> str:
+    """The characters of an enum member or another subclass of `str`, without its methods."""
+    return str.__str__(text if issubclass(type(text), str) else str(text))

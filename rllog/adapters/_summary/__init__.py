@@ -1,5 +1,0 @@
-"""The methods of torch's and tensorboardX's `SummaryWriter`, over any of our loggers."""
-
-from ._methods import SummaryMethods
-
-__all__ = ["SummaryMethods"]
