@@ -21,10 +21,10 @@ mypy-%:
 	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*
 
 test-oldest: $(OLDEST)/.ready
-	$(OLDEST)/bin/pytest tests/core
+	$(OLDEST)/bin/pytest -m "not extra"
 
 test-windows: .windows/.ready
-	sh tests/windows.sh -m pytest -rs --timeout 900 tests/core
+	sh tests/windows.sh -m pytest -rs --timeout 900 -m "not extra"
 
 bench: .venv/.bench .venv-visdom/.ready
 	$(BIN)/python -m benchmarks $(ONLY)

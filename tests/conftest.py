@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +33,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """With `-m "not extra"`, leave out the files that a base install could not even import."""
+    if "not extra" in config.option.markexpr and collection_path.match("test_*.py"):
+        marks = re.search("^pytestmark = .*", collection_path.read_text("utf-8"), re.MULTILINE)
+        return True if marks and "mark.extra" in marks[0] else None
+    return None
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,117 @@
+"""`rllog report`: its files, its numbers, and what it leaves alone."""
+
+import html
+import math
+import re
+from pathlib import Path
+
+import pytest
+from experiments import command as command
+from experiments import make_run
+
+pytestmark = pytest.mark.extra
+
+REPORT = ("report", "logs", "return", "--by", "algo", "--task", "env", "-o", "paper")
+HOSTILE = "<script>../$\\x$\x1b"
+
+
+def experiment(algos=("dqn", "ppo"), envs=("pong", "qbert")):
+    """The scores are 10 times the method's place, plus the seed."""
+    for index, algo in enumerate(algos):
+        for env in envs:
+            for seed in range(2):
+                make_run("run", [0] + [10 * index + seed] * 9, algo=algo, env=env, seed=seed)
+
+
+def page_text():
+    source = Path("paper/index.html").read_text()
+    return " ".join(html.unescape(re.sub("<[^>]+>", " ", source)).split())
+
+
+def files():
+    return {path.name: path.read_bytes() for path in Path("paper").iterdir()}
+
+
+def test_the_files_and_their_numbers_are_the_same_each_time(command):
+    experiment()
+    Path("human.csv").write_text("game,random,human\npong,0,10\nqbert, 0, 20\n")
+    assert command(*REPORT, "--normalize", "human.csv").startswith("Wrote paper/index.html")
+    # These runs last a millisecond, so their times may or may not overlap.
+    assert all("no range of 'time'" in line for line in command.printed.err.splitlines())
+    first = files()
+    figures = ["aggregate", "aggregate_curve", "curves", "curves_time", "improvement", "profile"]
+    pdfs = {f"{name}.pdf" for name in figures}
+    assert first.keys() == {".rllog-report.json", "index.html", "table.tex", *pdfs}
+    assert all(first[name][:4] == b"%PDF" and b"/Type3" not in first[name] for name in pdfs)
+    assert re.findall(rb'(?:src|href)="(.{14})', first["index.html"]) == [b"data:image/png"] * 6
+    assert rb"pong & $0.50$ {\scriptsize $[0.00, 1.00]$} & $\mathbf{10.50}$" in first["table.tex"]
+    for expected in (
+        "8 runs, 2 methods, 2 tasks",
+        "ppo 0.775 [0.750, 0.825]",  # The middle half of 0.5, 0.55, 1 and 1.1.
+        "ppo beats dqn 1.000 [1.000, 1.000]",
+        "qbert 0 20",
+        "run_8 ppo qbert finished 9 11",
+    ):
+        assert expected in page_text()
+    command(*REPORT, "--normalize", "human.csv")
+    assert files() == first
+
+
+def test_troubled_runs_and_names(command):
+    experiment(algos=(HOSTILE, "ppo"), envs=(HOSTILE,))
+    make_run("diverged", [0] * 9 + [math.nan], algo="ppo", env=HOSTILE, seed=2)
+    make_run("short", [0, 5, 5], algo="ppo", env=HOSTILE, seed=3)
+    make_run("lacking", [0], metric="loss", algo="sac", env="unscored", seed=0)
+    Path("logs/broken").mkdir()
+    Path("logs/broken/progress.csv").write_text("a,b\n1,2\n")
+    assert command(*REPORT, "--lower-is-better").startswith("Wrote")
+    warnings, rest = page_text().split("Final scores")
+    for name in ("diverged", "short", "lacking", "broken"):
+        assert (name in warnings, name in command.printed.err) == (True, True)
+    shown = HOSTILE.replace("\x1b", r"\x1b")
+    assert f"{shown} beats ppo 1.000" in rest
+    assert f"counts as 1 {shown} 11 0" in rest
+    assert ("5 of 7 runs have a score" in rest, "[5.000, 11.000] †" in rest) == (True, True)
+    assert b"<script" not in files()["index.html"]
+
+
+def test_only_its_own_files_are_replaced(command):
+    experiment(envs=("pong",))
+    Path("paper").mkdir()
+    Path("paper/table.tex").write_text("mine")
+    assert "table.tex was not written by rllog report" in command(*REPORT)
+    assert files() == {"table.tex": b"mine"}
+    Path("paper/table.tex").rename("paper/main.tex")
+    command(*REPORT)
+    assert "improvement.pdf" in files()
+    command(*REPORT, "--where", "algo=ppo")
+    assert ("improvement.pdf" in files(), files()["main.tex"]) == (False, b"mine")
+    Path("paper/table.tex").write_text("edited")
+    before = files()
+    assert ("or was changed since" in command(*REPORT), files()) == (True, before)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("s.json", '{"pong": [0, 1e1]}', "no normalising scores for the task 'qbert'"),
+        ("s.yaml", "pong: [10, 0]\nqbert: [0, 1]", "10 counts as 0 and 0 as 1 on pong"),
+        ("s.yaml", "pong: 10", "two different numbers"),
+        ("s.yaml", "pong: [", "Can't read normalising scores from s.yaml"),
+        ("s.csv", "pong,0,1,2", "two different numbers"),
+        ("s.csv", "pong,0,1\npong,0,2", "the task 'pong' twice"),
+        ("s.csv", "", "Write CSV rows such as"),
+    ],
+)
+def test_bad_normalising_scores(command, file, content, message):
+    experiment(algos=("ppo",))
+    Path(file).write_text(content)
+    assert message in command(*REPORT, "--normalize", file)
+    assert not Path("paper").exists()
+
+
+def test_normalising_scores_in_json_with_tabs(command):
+    experiment(algos=("ppo",))
+    Path("s.json").write_text('{\n\t"pong": [0, 10],\n\t"qbert": [-1, 4]\n}')
+    command(*REPORT, "--normalize", "s.json")
+    assert "counts as 1 pong 0 10 qbert -1 4" in page_text()

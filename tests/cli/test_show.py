@@ -1,0 +1,76 @@
+"""`rllog show` in a real terminal."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pexpect
+import pyte
+import pytest
+from helpers import ROOT, python, script
+
+import rllog
+
+pytestmark = pytest.mark.extra
+
+JOB = """
+    import contextlib, functools, sys, rllog
+
+    @contextlib.contextmanager
+    def through_a_library():
+        yield
+
+    @through_a_library()
+    @through_a_library()
+    def update():
+        raise RuntimeError("out of memory " * 8 + "at last")
+
+    run = rllog.set_adapter("tensorboard", "ppo", resume=True, capture="output")
+    run.log_hparams({"lr": 0.5, "more": {f"key{number}": "値" * number for number in range(90)}})
+    run.log_metrics({"train/return": 123.5, **{f"a/{'long' * n}": n for n in range(40)}}, 7)
+    for number in range(500):
+        print(f"line {number} [red]" + "x" * 200)
+    sys.stdout.flush()
+    update()
+"""
+
+
+def screen_of(arguments, columns, rows):
+    """The terminal's lines, none of which may have scrolled away."""
+    command = ["-c", "from rllog.cli import main; main()", "show", *arguments]
+    env = {**os.environ}  # Without the LINES and COLUMNS that readline sets behind its back.
+    child = pexpect.spawn(sys.executable, command, env=env, dimensions=(rows, columns), timeout=120)
+    screen = pyte.HistoryScreen(columns, rows)
+    pyte.ByteStream(screen).feed(child.read())
+    assert child.wait() == 0
+    assert not screen.history.top
+    return "\n".join(line.rstrip() for line in screen.display)
+
+
+def test_a_long_story_fits_one_screen_and_keeps_what_matters():
+    for _ in range(5):
+        with rllog.set_adapter("csv", "ppo", resume=True):
+            pass
+    python(script(JOB), status=1)
+    with rllog.set_adapter("csv", "other") as other:
+        other.log_hparams({"lr": 0.25})
+    for size in ((120, 40), (80, 24)):
+        text = screen_of(["logs/ppo"], *size)
+        for words in ("(3 earlier ones)", "failed: RuntimeError", "at last", "lr=0.5", "123.5"):
+            assert words in text
+        assert "line 499 [red]xxx" in text
+        assert "line 400" not in text
+    rows = [line.split() for line in screen_of(["logs/ppo", "logs/other"], 80, 24).splitlines()]
+    assert ["lr", "0.5", "0.25"] in rows
+    assert ["train/return", "123.5", "-"] in rows
+
+
+def test_a_run_of_the_release_and_its_next_attempt():
+    shutil.copytree(ROOT / "tests/released/killed", "logs/run")
+    text = screen_of(["logs/run"], 80, 24)
+    assert all(words in text for words in ("without a word", "python train.py", "lr=0.001"))
+    rllog.set_adapter("csv", "run", resume=True).close()
+    first, second = rllog.read_run("logs/run").info["attempts"]
+    assert (first["status"], first["packages"]) == ("killed", None)
+    assert (second["status"], Path(second["folder"]).name) == ("finished", "2")

@@ -1,0 +1,137 @@
+"""The names of Hydra runs: by config, across ranks, and for runs of earlier versions."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import csv_scalars, python, read_json, script
+
+import rllog
+
+pytestmark = pytest.mark.extra
+
+APP = """
+    import hydra, rllog
+
+    @hydra.main(config_path=".", config_name="{default}", version_base="1.3")
+    def main(cfg):
+        with rllog.from_config(cfg.get("rllog") or cfg.logger) as run:
+            run.log_scalar(cfg.algo, 1)
+        assert run.log_dir.as_posix().endswith((cfg.get("rllog") or cfg.logger).exp_name)
+
+    if __name__ == "__main__":
+        main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def configs(fresh_state):
+    for name in ("config", "ppo", "sac"):
+        Path(f"{name}.yaml").write_text(
+            f"defaults: [logger: csv, _self_]\nalgo: {name}\nlr: 1\nlogger: {{resume: true}}"
+        )
+
+
+def train(arguments="", default="ppo"):
+    python(script(APP.format(default=default), "train.py"), *arguments.split())
+
+
+def algos():
+    runs = (file.parent for file in Path("logs").rglob("run.json"))
+    return {run.relative_to("logs").as_posix(): sorted(csv_scalars(run)) for run in runs}
+
+
+def earlier_run(name, *arguments):
+    """A run as left by a version that did not put the config in the name."""
+    with rllog.set_adapter("csv", name) as run:
+        run.log_scalar("old", 1)
+    info = {**read_json(run.log_dir), "command": ["train.py", *arguments]}
+    (run.log_dir / "run.json").write_text(json.dumps(info))
+
+
+def test_each_config_has_its_own_run_however_it_is_spelt():
+    for arguments in ("", "--config-name sac", "-cn ppo.yaml", "-cn config"):
+        train(arguments)
+    assert algos() == {"train,ppo": ["ppo"], "train,sac": ["sac"], "train": ["config"]}
+    assert len(read_json("logs/train,ppo")["earlier"]) == 1
+
+
+@pytest.mark.parametrize("started_with", [[], ["-cn", "ppo"], ["--config-name=ppo.yaml"]])
+def test_a_run_without_the_config_in_its_name_is_resumed_by_that_config_only(started_with):
+    earlier_run("train,lr=2", *started_with, "lr=2")
+    for config in ("sac", "ppo"):
+        train(f"-cn {config} lr=2")
+    assert algos() == {"train,lr=2": ["old", "ppo"], "train,sac,lr=2": ["sac"]}
+
+
+def test_the_usual_config_leaves_another_configs_run_alone():
+    earlier_run("train", "-cn", "sac")
+    train(default="config")
+    assert algos() == {"train": ["old"], "train,config": ["config"]}
+
+
+def test_a_run_is_found_when_the_jobs_name_is_part_of_its_own():
+    earlier_run("2/train,lr=2", "lr=2")
+    train("lr=2 logger.exp_name='${lr}/${rllog_job_name:}'")
+    assert algos() == {"2/train,lr=2": ["old", "ppo"]}
+
+
+def test_the_config_of_a_submitit_run_is_read_from_its_sweep():
+    Path("sweep").mkdir()
+    Path("sweep/multirun.yaml").write_text("hydra: {job: {config_name: sac}}")
+    earlier_run("train", str(Path("sweep/.submitit/%j").absolute()))
+    train()
+    train("-cn sac")
+    assert algos() == {"train": ["old", "sac"], "train,ppo": ["ppo"]}
+
+
+def test_overrides_of_the_rllog_group_stay_out_of_the_name():
+    train("+rllog=csv rllog.background=false lr=2", default="config")
+    assert algos() == {"train,lr=2": ["config"]}
+
+
+def test_a_saved_config_runs_again_without_an_import_of_rllog():
+    train("hydra.run.dir=first", default="config")
+    app = script("""
+        import hydra
+
+        @hydra.main(config_path="first/.hydra", config_name="config", version_base="1.3")
+        def main(cfg):
+            hydra.utils.instantiate(cfg.logger).log_scalar("again", 1)
+            raise KeyError
+
+        main()
+    """)
+    callback = "+hydra.callbacks.rllog._target_=rllog._hydra.CloseRuns"
+    # As Lightning starts a rank, here with nothing inherited from a rank 0.
+    names = ["hydra.job.name=train", "hydra.job.name=train_ddp_process_1"]
+    python(app, callback, *names, status=1)
+    assert algos() == {"train": ["again", "config"]}
+    assert read_json("logs/train")["error"] == "KeyError"
+
+
+def test_every_rank_of_fabric_loads_the_same_checkpoint():
+    with Path("config.yaml").open("a") as config:
+        config.write("\nhydra: {job: {name: mine, chdir: true}}")
+    with rllog.set_adapter("csv", "mine,lr=2") as run:
+        run.save_model(torch.nn.Linear(1, 1), 500)
+    app = script("""
+        import pathlib, hydra, rllog, torch
+        from lightning.fabric import Fabric
+
+        @hydra.main(config_path=".", config_name="config", version_base="1.3")
+        def main(cfg):
+            fabric = Fabric(accelerator="cpu", devices=2, strategy="ddp")
+            fabric.launch()
+            with rllog.from_config(cfg.logger) as run:
+                seen = f"{run.log_dir.name} {run.load_model(torch.nn.Linear(1, 1))}"
+            home = hydra.utils.get_original_cwd()
+            pathlib.Path(home, f"rank{fabric.global_rank}").write_text(seen)
+            fabric.barrier()
+
+        main()
+    """)
+    python(app, "lr=2", env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"})
+    assert [Path(f"rank{rank}").read_text() for rank in (0, 1)] == ["mine,lr=2 500"] * 2

@@ -1,0 +1,94 @@
+"""Installing into empty environments, outside the checkout."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, python, script
+
+pytestmark = pytest.mark.extra
+
+ALL_KINDS = """
+    import importlib.util, numpy, rllog
+    assert "site-packages" in rllog.__file__
+    assert not any(map(importlib.util.find_spec, ["torch", "moviepy", "pandas"]))
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.log_scalar("a", 1)
+        run.log_hparams({"lr": 1})
+        run.log_histogram("h", [1, 2])
+        run.log_video("v", numpy.zeros((2, 8, 8, 3)))
+    stored = rllog.read_run("logs/run")
+    print(stored.names, stored.hparams, len(stored.histograms()), stored.media()[0].path.suffix)
+    try:
+        stored.to_pandas()
+    except ImportError as error:
+        print(error)
+"""
+
+
+def pip(environment, *arguments):
+    python("-m", "pip", "--python", environment, "install", "--quiet", "--no-compile", *arguments)
+
+
+def install(*requirements):
+    python("-m", "venv", "--without-pip", "env")
+    environment = Path("env/bin/python").absolute()
+    pip(environment, *requirements)
+    return environment
+
+
+@pytest.fixture
+def source():
+    Path("source").mkdir()
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, "source")
+    for name in ("rllog", "hydra_plugins", "examples/sqlite_plugin"):
+        shutil.copytree(ROOT / name, Path("source", name))
+    return Path("source").absolute()
+
+
+def check(environment):
+    stored, hint = python(script(ALL_KINDS), executable=environment).stdout.splitlines()
+    assert stored == "['a'] {'lr': 1} 1 .gif"
+    assert hint.endswith('pip install "rllog[analysis]"')
+
+
+def test_a_wheel_and_then_the_example_plugin(source):
+    python("-m", "build", "--wheel", "--outdir", "dist", source)
+    environment = install(*Path("dist").glob("*.whl"))
+    check(environment)
+    (packages,) = Path("env/lib").glob("*/site-packages")
+    for file in (
+        "rllog/py.typed",
+        "rllog/_hydra/conf/logger/csv.yaml",
+        "hydra_plugins/rllog_plugin",
+    ):
+        assert (packages / file).exists()
+    plugin = source / "examples/sqlite_plugin"
+    pip(environment, plugin, "pytest")
+    assert (
+        "13 passed"
+        in python(
+            "-m",
+            "pytest",
+            "-c",
+            plugin / "pyproject.toml",
+            plugin / "tests",
+            executable=environment,
+        ).stdout
+    )
+
+
+def test_a_git_url(source):
+    identity = [
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "All"]):
+        subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
+    check(install(f"git+{source.as_uri()}"))
