@@ -1,8 +1,7 @@
-"""The interface that every backend is written on, or wrapped in."""
+"""`BatchLogger`: the interface of a backend that takes records in batches."""
 
 import os
 import threading
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,13 +14,11 @@ from ._disk.layout import check_exp_name
 from ._inputs.drafts import Draft, Ledger
 from ._logger import Logger
 from ._record_logger import RecordLogger
-from ._records.kinds import COMMON_KINDS, LAYOUT_NAME, Hparams, Record
-from ._support.process import at_fork
+from ._records.kinds import COMMON_KINDS, Hparams, Record
+from ._support.process import PerProcess
 from ._support.threads import this_thread
 
 _Self = TypeVar("_Self", bound="BatchLogger")
-_PLURALS = {"text": "text", "hparams": "hparams", "summary": "TensorBoard summaries"}
-_instances: "weakref.WeakValueDictionary[int, BatchLogger]" = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -96,13 +93,7 @@ class BatchLogger(RecordLogger):
     catches_up: bool = True
     destination: Mapping[str, Any] = MappingProxyType({})
 
-    # In these a wrapped `Logger` differs.
-    _skips_repeated_steps = True
-    _starts_from_nothing = True
-    _wants_models = _goes_point_by_point = False
-    _points_in_hand = 0
-
-    _mutex: threading.RLock
+    _mutexes: PerProcess[threading.RLock]
     _last_steps: dict[tuple[str, str], int]
     _run_info: RunInfo | None = None
     _last_hparams: Hparams | None = None
@@ -110,8 +101,7 @@ class BatchLogger(RecordLogger):
 
     def __new__(cls: type[_Self], *arguments: Any, **options: Any) -> _Self:
         self = super().__new__(cls)  # A subclass may not call __init__.
-        self._mutex, self._last_steps = threading.RLock(), {}
-        _instances[id(self)] = self
+        self._mutexes, self._last_steps = PerProcess(threading.RLock), {}
         return self
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "logs") -> None:
@@ -241,18 +231,13 @@ class BatchLogger(RecordLogger):
             setattr(cls, name, _one_at_a_time(getattr(cls, name)))
 
     @property
-    def _can_rewind(self) -> bool:
-        return type(self).rewind is not BatchLogger.rewind
+    def _mutex(self) -> threading.RLock:
+        return self._mutexes.get()
 
     def _begin(self, run: RunInfo) -> None:
         self._is_closed = False
         self.open(run)
         self._run_info = run
-
-    def _write_some(self, record: Record) -> int:
-        """Write the record, or its first points, and return how many that was."""
-        self.write([record])
-        return record._count
 
     def _end(self, status: str) -> None:
         self._final_status = status
@@ -265,11 +250,6 @@ class BatchLogger(RecordLogger):
                     RunInfo(os.urandom(8).hex(), self.exp_name, self.log_dir, False, False, self)
                 )
 
-    def _takes(self, record: Record) -> bool:
-        if record.kind not in self.kinds and getattr(record, "name", None) != LAYOUT_NAME:
-            self._lacks(_PLURALS.get(record.kind, f"{record.kind}s"))
-        return record.kind in self.kinds
-
     def _submit(self, draft: Draft) -> None:
         if self._is_closed:
             raise ValueError(f"{self!r} is closed.")
@@ -277,9 +257,11 @@ class BatchLogger(RecordLogger):
             self._before_use()
             ledger = Ledger(hparams=self._last_hparams, recall=self.last_step)
             record, self._last_hparams = ledger.complete(draft), ledger.hparams
-            if record._count and self._takes(record):
+            if record._count and record.kind not in self.kinds:
+                self._lacks_kind_of(record)
+            elif record._count:
                 for part in record._parts(self.max_batch):
-                    self._write_some(part)
+                    self.write([part])
                 self._last_steps.update(record._tally.last_steps)
             if this_thread.wall_time is None:  # Under a run, the run flushes.
                 self.flush()
@@ -297,11 +279,3 @@ def _one_at_a_time(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(self, *arguments, **keywords)
 
     return locked
-
-
-def _renew_locks() -> None:
-    for backend in list(_instances.values()):
-        backend._mutex = threading.RLock()
-
-
-at_fork(after_in_child=_renew_locks)

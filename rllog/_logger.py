@@ -11,9 +11,11 @@ from ._inputs import calls
 from ._inputs.metrics import LeaveOut, as_mapping, is_tree
 from ._inputs.pixels import Notice
 from ._inputs.scalars import to_name
+from ._records.kinds import LAYOUT_NAME, Record
 from ._support.messages import WarnOnce, shorten
 
 _Self = TypeVar("_Self", bound="Logger")
+_PLURALS = {"text": "text", "hparams": "hparams", "summary": "TensorBoard summaries"}
 
 
 class Logger(ABC):
@@ -139,6 +141,10 @@ class Logger(ABC):
 
     def _lacks(self, what: str) -> None:
         self._warn_once(what, f"rllog: {type(self).__name__} does not store {what}.")
+
+    def _lacks_kind_of(self, record: Record) -> None:
+        if getattr(record, "name", None) != LAYOUT_NAME:
+            self._lacks(_PLURALS.get(record.kind, f"{record.kind}s"))
 
 
 class Prefixed(Logger):

@@ -12,6 +12,7 @@ from types import ModuleType
 
 # By the module that is gone: where each of its names is now.
 _MOVED = {
+    "rllog._series_logger": {"PrefixedSeries": "rllog._run.run:PrefixedRun"},
     "rllog._support.errors": {"WarnOnce": "rllog._support.messages:WarnOnce"},
     "rllog.adapters._summary": {},
     "rllog.adapters._summary._file_writer": {"FileWriter": "rllog._summary.file_writer:FileWriter"},

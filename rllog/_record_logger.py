@@ -150,6 +150,10 @@ class RecordLogger(Logger):
         """From now on, logging is a mistake."""
         self._is_closed = True
 
+    def _reaches_a_writer(self) -> bool:
+        """False on a rank that does not write."""
+        return True
+
     def _enabled(self) -> bool:
         # A record on its way through an override was logged while logging was on.
         return Switch.on or this_thread.wall_time is not None

@@ -9,8 +9,7 @@ from time import monotonic
 
 from .._records.kinds import Graph, Hparams, Record
 from .._records.tally import Tally
-from .._store.format import Cut
-from .._store.store import Store
+from .._store.store import Edition, Store, StoreState
 from .._support.latch import Latch
 
 MAX_RECORDS = 1_000_000
@@ -22,26 +21,19 @@ _PILE_BYTES = 100_000
 class Gap:
     """Records that memory had no room for, to be read from the store when their turn comes."""
 
-    edition: tuple[int, int]
+    edition: Edition
     missing: Tally = field(default_factory=Tally)
     hparams: Hparams | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class CatchUp:
     """An order to bring the backend from wherever it is to this state of the store."""
 
-    edition: tuple[int, int]
-    end: Tally
-    cuts: list[Cut]
+    state: StoreState
     hparams: Hparams | None
-    from_now_on: bool = False
-    """Whether it only takes its bearings, and is sent nothing."""
-
-    @classmethod
-    def to(cls, store: Store, hparams: Hparams | None, from_now_on: bool = False) -> "CatchUp":
-        """For the thread that writes the store."""
-        return cls(store.edition, store.tally(), store.cuts, hparams, from_now_on)
+    skips_history: bool = False
+    """Skip the history, and send only new records."""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,17 +1,28 @@
 """All the lanes of a run, and handing records to them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
 
 from .._inputs.drafts import Draft, Ledger, Points
 from .._inputs.packing import NameIds
 from .._records.kinds import Hparams, Record
 from .._records.tally import SeriesKey
-from .._store.store import Store
+from .._registry import Choice
+from .._store.format import Status
+from .._store.store import Store, StoreState
+from .._support.latch import Latch
 from .._support.messages import explain, warn
-from .lane import Lane
+from .._support.nested import unused
+from .backend import BatchBackend
+from .backlog import CatchUp, Job
+from .lane import Lane, LaneSetup
+from .waiting import give_up_on, local_failure, wait_for
 
 _GATHER_UP_TO = 4096
+_T = TypeVar("_T")
 
 
 class Fanout:
@@ -27,18 +38,78 @@ class Fanout:
         """How many records the store has, with those that its lane has yet to write."""
         self.unusable = 0
         """How many drafts could not be made into records."""
+        self.name_ids = NameIds()
         self._on_config = on_config
-        self.heads = NameIds()
         self._gathered: list[bytes] = []
         """Packed calls. They are sent as one block, since each block has a fixed cost."""
+
+    def add(self, choice: Choice, exp_name: str, log_dir: Path, asked_for: bool) -> Lane:
+        """Build a backend, in a lane that has yet to be started."""
+        label = unused(choice.label, {lane.label for lane in self.lanes})
+        self.lanes += (lane := Lane(label, choice, exp_name, log_dir, asked_for),)
+        return lane
+
+    def write_store_with(self, lane: Lane, store: Store) -> None:
+        self.store, self.store_lane = store, lane
 
     def viewers(self) -> list[Lane]:
         """Every lane but the store's."""
         return [lane for lane in self.lanes if lane is not self.store_lane]
 
+    def start_viewers(self, setup: LaneSetup) -> None:
+        """Start each viewer from its own position."""
+        twins: Counter[str] = Counter()
+        for lane in self.viewers():
+            twins[identity := repr((type(lane.logger), dict(lane.backend.destination)))] += 1
+            file = lane.position_file(setup.run.folder, twins[identity])
+            lane.start(replace(setup, position_file=file))
+
     def remove(self, lane: Lane) -> None:
         self.lanes = tuple(other for other in self.lanes if other is not lane)
-        lane.put_end()
+        lane.close(Status.FINISHED)
+
+    def abandon(self) -> None:
+        """End the lanes of a run that failed to open."""
+        for lane in self.lanes:
+            lane.close(Status.FINISHED)
+        give_up_on(wait_for([(lane, lane.finished) for lane in self.lanes], 1.0))
+        for lane in self.lanes:
+            lane.release()
+
+    def on_store_thread(self, work: Callable[[], _T]) -> _T:
+        """Do something to the store between two of its lane's writes, and wait for the result."""
+        assert self.store_lane
+        done = self.store_lane.request(work)
+        while not done.wait(0.5):
+            if self.store_lane.finished.done:
+                raise ValueError("The run is closed.")
+        result: _T = done.result()
+        return result
+
+    def settle_store(self) -> None:
+        """Wait until the store has written all that it was given, or raise."""
+        assert self.store_lane
+        if late := wait_for([(self.store_lane, self.store_lane.put_barrier(Latch()))], None):
+            raise local_failure(late) or TimeoutError(f"{late[0].label} is not responding.")
+
+    def go_on_from(
+        self,
+        counts: Counter[SeriesKey],
+        last_steps: Mapping[SeriesKey, int],
+        hparams: Hparams | None,
+    ) -> None:
+        """Have counts, steps and the config go on from what a folder holds."""
+        self.stored, self.ledger = counts.copy(), Ledger(last_steps, hparams)
+
+    def note_new_store(self, state: StoreState) -> None:
+        """The store has been begun again, and no viewer is to be brought back to its start."""
+        self.stored = state.tally.counts.copy()
+        self.catch_up(state, skips_history=True)
+
+    def catch_up(self, state: StoreState, skips_history: bool = False) -> None:
+        """Have every viewer bring its backend to this state of the store."""
+        for lane in self.viewers():
+            lane.put_job(Job(CatchUp(state, self.ledger.hparams, skips_history)))
 
     def dispatch(self, draft: Draft) -> None:
         """Small drafts of scalars wait for `send_gathered`."""
@@ -46,7 +117,7 @@ class Fanout:
             self.send_gathered()
         try:
             if isinstance(draft, Points):
-                self.gather(self.heads.pack(draft))
+                self.gather(self.name_ids.pack(draft))
                 return
             record = self.ledger.complete(draft)
         except Exception as error:
@@ -63,7 +134,7 @@ class Fanout:
     def send_gathered(self) -> None:
         calls, self._gathered = self._gathered, []
         if calls:
-            self._put(self.ledger.number(*self.heads.unpack(calls)))
+            self._put(self.ledger.number(*self.name_ids.unpack(calls)))
 
     def _put(self, record: Record) -> None:
         # The store goes first: a lane that reads on from it counts on its having the record.
@@ -76,7 +147,7 @@ class Fanout:
     def _store_is_whole(self) -> bool:
         """Not if it has dropped records, or if an override may have changed them."""
         lane = self.store_lane
-        return lane is not None and not lane.dropped and lane.backend is lane.logger
+        return lane is not None and not lane.dropped and type(lane.backend) is BatchBackend
 
     def congested(self) -> bool:
         whole = self._store_is_whole()

@@ -4,20 +4,26 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from .._backend import BatchLogger, RunInfo
+from .._backend import RunInfo
 from .._logger import Logger
 from .._records.kinds import Hparams, Record
-from .._store.store import Store
+from .._registry import Choice
+from .._store.format import Status
+from .._store.positions import PositionFile
+from .._store.store import Store, StoreState
 from .._support.latch import Latch
-from .._support.messages import WarnOnce, explain, warn
+from .._support.messages import WarnOnce
 from .._support.threads import SHORT_PAUSE, Background, long_task, this_thread
+from .backend import Backend, as_backend
 from .backlog import Backlog, CatchUp, Gap, Job
 from .follower import Follower
-from .sender import GivenUp, Sender
-from .wrapper import as_batch_logger
+from .sender import GivenUp, Phase, Sender
+from .starting_points import Opening, find_starting_point
 
 PATIENCE = 9.5
 """Seconds without progress before we stop waiting, so that `close()` is done within ten."""
@@ -29,8 +35,8 @@ _MAX_LAG = 0.06  # Part of the quarter second that SIGKILL may lose.
 _WAIT_FOR_GIL = 0.2
 
 
-@dataclass
-class Course:
+@dataclass(frozen=True)
+class LaneSetup:
     """What a lane needs to know before it opens its backend."""
 
     run: RunInfo
@@ -38,29 +44,32 @@ class Course:
     """What it catches up from. None for the store's own lane, and for a run that has no store."""
     store_lane: "Lane | None" = None
     """The lane that writes `store`, if one in this process does."""
-    find_position: Callable[[Follower], Job] | None = None
-    """Called on the lane's thread. It gives the first job, a `CatchUp`."""
+    catch_up: CatchUp | None = None
+    """The state of `store` that new records come after."""
+    opening: Opening = field(default_factory=Opening)
+    position_file: PositionFile | None = None
+    """Without one, the backend is sent only new records."""
+    read_last_state: Callable[[], StoreState] | None = None
+    """For the store's own lane: what it tells the others when it has ended."""
 
 
 class Lane:
     """Builds a backend on a thread of its own, and works through that backend's backlog there."""
 
-    logger: Logger
-    """As the user knows it."""
-    backend: BatchLogger
-    sender: Sender
+    backend: Backend
+    _sender: Sender
 
-    def __init__(self, label: str, build: Callable[[], Logger], asked_for: bool = True) -> None:
+    def __init__(
+        self, label: str, choice: Choice, exp_name: str, log_dir: Path, asked_for: bool = True
+    ) -> None:
         """`asked_for` is false for the store and the console where a run adds them by itself."""
-        self.label, self._asked_for = label, asked_for
+        self.label, self._choice, self._asked_for = label, choice, asked_for
         self.backlog = Backlog()
         self.dropped = 0
-        self.status = "finished"
         self.ready, self.finished = Latch(), Latch()
-        self.last_state: CatchUp | None = None
-        """For the store's lane: set by `on_end`."""
-        self.on_end: Callable[[], None] = lambda: None
-        self._course: Course | None = None
+        self._end_status = Status.RUNNING
+        self._last_state: StoreState | None = None
+        self._setup: LaneSetup | None = None
         self._follower: Follower | None = None
         self._requests: deque[tuple[Callable[[], Any], Latch]] = deque()
         self._aside: deque[tuple[Job, Latch | None]] = deque()
@@ -69,14 +78,27 @@ class Lane:
         self._encoder = Background(f"{label}-encoder")
         self._wake = threading.Event()
         self._warn_once = WarnOnce()
-        built = Latch()
-        name = f"rllog-{label}"
-        threading.Thread(target=self._live, args=(build, built), name=name, daemon=True).start()
+        built, name = Latch(), f"rllog-{label}"
+        arguments = partial(choice.build, exp_name, str(log_dir)), built
+        threading.Thread(target=self._live, args=arguments, name=name, daemon=True).start()
         built.result()
 
-    def start(self, course: Course) -> None:
-        self._course = course
+    def position_file(self, folder: Path, twin: int = 1) -> PositionFile:
+        """Where the run in `folder` keeps this backend's position."""
+        choice, destination = self._choice, self.backend.destination
+        # Options may hold credentials, so a backend that has some must say which can be stored.
+        name = choice.label if choice.by_name and (destination or not choice.options) else None
+        return PositionFile(folder, type(self.logger), name, destination, twin)
+
+    def start(self, setup: LaneSetup) -> None:
+        """Open the backend. Each lane gets its own `RunInfo`, which it may change."""
+        self._setup = replace(setup, run=replace(setup.run))
         self._wake.set()
+
+    def await_ready(self) -> None:
+        """Wait until the backend is open and knows what it lacks, or has failed to."""
+        while not (self.ready.wait(0.05) or self.error or self.finished.done):
+            pass
 
     def put(self, record: Record, store: Store | None) -> bool:
         """`store` has the record too, if it is given. Returns False if it had to be dropped."""
@@ -104,34 +126,56 @@ class Lane:
     def put_barrier(self, barrier: Latch) -> Latch:
         """It opens once all earlier work has been flushed."""
         self.put_job(Job(barrier))
-        self.sender.hurry.set()
+        self._sender.hurry()
         return barrier
 
-    def put_end(self) -> None:
+    def close(self, status: Status) -> None:
+        """Have the lane finish its backlog, tell the backend this status, and end."""
         self.put_barrier(Latch())
-        self.sender.closing = True
+        self._end_status = status
+        self._sender.move_on(Phase.CLOSING)
         self._wake.set()
 
     def request(self, work: Callable[[], Any]) -> Latch:
         """Run something on this thread, between two calls to the backend."""
         self._requests.append((work, latch := Latch()))
         self._wake.set()
-        self.sender.hurry.set()
+        self._sender.hurry()
         return latch
 
     def give_up(self) -> None:
-        self.sender.given_up = True
+        """Have the lane end without its backlog."""
+        self._sender.move_on(Phase.GIVEN_UP)
         self._wake.set()
-        self.sender.hurry.set()
 
     def release(self) -> None:
         """Let others send to this backend, even if its thread hangs."""
-        if self._follower and self._follower.file:
-            self._follower.file.release()
+        if self._setup and self._setup.position_file:
+            self._setup.position_file.release()
+
+    @property
+    def logger(self) -> Logger:
+        return self.backend.logger
 
     @property
     def error(self) -> BaseException | None:
-        return self.sender.error
+        return self._sender.error
+
+    @property
+    def is_given_up(self) -> bool:
+        return self._sender.given_up
+
+    @property
+    def written(self) -> int:
+        return self._sender.written
+
+    @property
+    def skipped(self) -> int:
+        return self._sender.skipped
+
+    def silence(self) -> float:
+        """Seconds since the lane last got anywhere."""
+        return self._sender.pulse.silence()
 
     @property
     def patience(self) -> float:
@@ -139,41 +183,37 @@ class Lane:
 
     def stuck(self) -> bool:
         """Whether waiting for room is pointless."""
-        return self.sender.call_error is not None or self.sender.pulse.silence() > self.patience
+        return self._sender.call_error is not None or self.silence() > self.patience
 
     def congested(self, can_read_on: bool) -> bool:
         """Whether callers should wait a little. `can_read_on` says that the store has all."""
         if not can_read_on and self.backlog.is_full():
             return not self.stuck()
         # A flood of calls leaves our threads too little of the GIL to keep the files up to date.
-        keeps_pace = self.backend.local and not (self.backend._goes_point_by_point or self.error)
+        keeps_pace = self.backend.local and not (self.backend.goes_point_by_point or self.error)
         if not keeps_pace or (first := self.backlog.overdue(_MAX_LAG)) is None:
             return False
         # Scalars touch the disk only in a flush, so a pause among them is a wait for the GIL.
-        return self.sender.pulse.is_brisk(_WAIT_FOR_GIL if first.kind == "scalar" else SHORT_PAUSE)
+        return self._sender.pulse.is_brisk(_WAIT_FOR_GIL if first.kind == "scalar" else SHORT_PAUSE)
 
     def undelivered(self) -> int:
         jobs = {*self.backlog.jobs.copy(), *(job for job, _ in self._aside.copy())}
         passed_over = self._follower.passed_over if self._follower else 0
-        backend = self.backend
-        taken = (
-            backend._points_in_hand if backend._points_in_hand and backend.unconfirmed() == 0 else 0
-        )
-        return sum(job.left for job in jobs) + self.sender.unconfirmed + passed_over - taken
+        taken = self.backend.delivered_in_call()
+        return sum(job.left for job in jobs) + self._sender.unconfirmed + passed_over - taken
 
     def can_go_on(self) -> bool:
         """Whether it lacks records that a later process could send it."""
-        return bool(self._follower and self._follower.file and self.undelivered())
+        return bool(self._follower and self._follower.keeps_position and self.undelivered())
 
     def _live(self, build: Callable[[], Logger], built: Latch) -> None:
         def make() -> None:
-            self.logger = build()
-            self.backend = as_batch_logger(self.logger)
-            self.sender = Sender(self.label, self.backend)
+            self.backend = as_backend(build())
+            self._sender = Sender(self.label, self.backend, self._on_flushed, self._answer_requests)
 
         this_thread.is_lane = True
         built.run(make)
-        if not hasattr(self, "sender"):
+        if not hasattr(self, "_sender"):
             return
         try:
             with suppress(GivenUp):
@@ -182,42 +222,49 @@ class Lane:
                 except GivenUp:
                     raise
                 except BaseException as error:  # A plugin's sys.exit() too.
-                    self.sender.stop(error)
+                    self._sender.stop(error)
             self._end()
         finally:
             self.release()
             self.finished.open()
 
     def _serve(self) -> None:
-        sender = self.sender
-        while not self._course:
-            if sender.closing or sender.given_up:
+        sender = self._sender
+        while not self._setup:
+            if sender.phase is not Phase.RUNNING:
                 return
             self._sleep(None)
-        follower = self._open(self._course)
+        follower = self._open(self._setup)
         while not sender.given_up:
             self._answer_requests()
             worked = self._work(follower)
             sender.flush_if_due()
             if not worked:
-                seconds = sender.seconds_to_flush()
-                if sender.closing and seconds is None and not (self._aside or self.backlog.jobs):
+                is_closing, seconds = sender.phase is Phase.CLOSING, sender.seconds_to_flush()
+                if is_closing and seconds is None and not (self._aside or self.backlog.jobs):
                     return
                 self._sleep(seconds)
 
-    def _open(self, course: Course) -> Follower:
-        self._follower = follower = Follower(self.sender, course.run, course.store, self._asked_for)
-        if course.find_position:
-            follower.is_aligned = self.ready
-            self.backlog.jobs.appendleft(self.sender.call(course.find_position, follower))
-        self.sender.call(self.backend._begin, course.run)
-        self.sender.is_open, self.sender.between_calls = True, self._answer_requests
-        if not course.find_position:
+    def _open(self, setup: LaneSetup) -> Follower:
+        sender, start = self._sender, None
+        if setup.catch_up:
+            arguments = self.backend, setup.run, setup.position_file, setup.catch_up, setup.opening
+            start = sender.call(find_starting_point, self.label, *arguments)
+        follower = Follower(sender, setup.run, setup.store, start, self._asked_for, self.ready.open)
+        self._follower = follower
+        if start:
+            self.backlog.jobs.appendleft(follower.job_for(start.order))
+        sender.open(setup.run)
+        if not start:
             self.ready.open()
         return follower
 
+    def _on_flushed(self) -> None:
+        if self._follower:
+            self._follower.save_confirmed()
+
     def _sleep(self, seconds: float | None) -> None:
-        if self.sender.flush_error:
+        if self._sender.flush_error:
             self._wake.wait(seconds)
         else:
             with long_task():  # Having nothing to do is not hanging.
@@ -227,7 +274,7 @@ class Lane:
     def _answer_requests(self) -> None:
         while self._requests:
             work, latch = self._requests.popleft()
-            with self.backend._mutex:
+            with self.backend.lock:
                 latch.run(work)
 
     def _work(self, follower: Follower) -> bool:
@@ -250,7 +297,7 @@ class Lane:
         record, prepared = job.work, None
         if isinstance(record, Record):
             with suppress(Exception):  # Then `write` meets the same error, and it is counted.
-                if record._is_slow and (work := self.sender.call(self.backend.prepare, record)):
+                if record._is_slow and (work := self._sender.call(self.backend.prepare, record)):
                     prepared = self._encoder.submit(work)
                     self._encoder.submit(self._wake.set)
             if not (prepared or self._kinds_aside[record.kind]):
@@ -262,50 +309,41 @@ class Lane:
         return True
 
     def _do(self, job: Job, follower: Follower) -> None:
-        work = job.work
-        if isinstance(work, Latch):
-            self.sender.flush_soon(work)
-        elif isinstance(work, CatchUp):
-            follower.catch_up(work, job)
-        elif isinstance(work, Gap):
-            self._await_store(lambda lane: lane.put_barrier(Latch()))
-            follower.fill_gap(work, job)
-        elif isinstance(work, Record):
-            follower.send([work], job)
-        else:
-            follower.send(work, job)
-            job.left = 0  # Its source has warned of whatever it left out.
-        follower.passed_over += job.left
+        if isinstance(job.work, Gap) and (store_lane := self._store_lane):
+            self._await_store(store_lane, store_lane.put_barrier(Latch()))
+        follower.do(job)
         self.backlog.free(job)
 
-    def _await_store(self, latch_of: Callable[["Lane"], Latch]) -> None:
-        if store := self._course and self._course.store_lane:
-            latch = latch_of(store)
-            while not (latch.wait(0.05) or store.finished.done):
-                if self.sender.given_up:
-                    raise GivenUp
-                if not (store.error or store.stuck()):
-                    self.sender.pulse.beat()
+    @property
+    def _store_lane(self) -> "Lane | None":
+        return self._setup.store_lane if self._setup else None
+
+    def _await_store(self, store_lane: "Lane", latch: Latch) -> None:
+        while not (latch.wait(0.05) or store_lane.finished.done):
+            if self._sender.given_up:
+                raise GivenUp
+            if not (store_lane.error or store_lane.stuck()):
+                self._sender.pulse.beat()
 
     def _end(self) -> None:
-        sender, complete = self.sender, not self.sender.given_up
-        status = self.status if sender.closing else "running"  # It has stopped in mid-run.
+        sender, follower, status = self._sender, self._follower, self._end_status
+        was_sent_all = not sender.given_up
         try:
-            if sender.given_up and sender.is_open:
-                with suppress(GivenUp):
-                    sender.flush()
-            if self._follower:
-                self._follower.ask_position()
-            with self.backend._mutex:
-                self.backend._end(status)
-            if sender.is_open and self._follower and not sender.flush_error:
-                sender.unconfirmed = 0
-                self.on_end()
-                store = self._course and self._course.store_lane
-                with suppress(GivenUp):
-                    self._await_store(lambda lane: self.ready if lane.error else lane.finished)
-                self._follower.finish(status, store.last_state if store and complete else None)
+            sender.flush_after_giving_up()
+            if follower:
+                follower.refresh_reported_counts()
+            if sender.finish(status) and follower and self._setup:
+                if self._setup.read_last_state:
+                    self._last_state = self._setup.read_last_state()
+                stored = self._await_last_state()
+                follower.finish(status, stored if was_sent_all else None)
         except BaseException as error:
-            if not sender.given_up:
-                sender.call_error = error
-                warn(f"rllog: {self.label} failed to close ({explain(error)}).")
+            sender.note_failed_close(error)
+
+    def _await_last_state(self) -> StoreState | None:
+        """What the store holds in the end, if this process writes it and can tell."""
+        if not (store_lane := self._store_lane):
+            return None
+        with suppress(GivenUp):
+            self._await_store(store_lane, self.ready if store_lane.error else store_lane.finished)
+        return store_lane._last_state

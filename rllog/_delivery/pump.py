@@ -8,18 +8,20 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import groupby, starmap
 from typing import Any
 
 from .._inputs.drafts import Draft
 from .._inputs.packing import pack_one, packer, points_in
+from .._store.format import Status
 from .._support.latch import Latch
 from .._support.messages import explain, warn
 from .._support.threads import start_thread
 from .fanout import Fanout
 from .lane import Lane
+from .waiting import wait_for
 from .workers.listener import Listener, Worker
 
 BATCH_POINTS = 8000
@@ -32,7 +34,10 @@ _DOZE_AFTER, _LONGEST_DOZE, _CHECK_EVERY = 0.25, 4.0, 1.0
 
 
 class Pump:
-    """Its thread starts with the first thing to do, and dozes while nothing is logged."""
+    """Collects what callers and workers log, and hands it to the fanout.
+
+    Its thread starts with the first thing to do, and dozes while nothing is logged.
+    """
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class Pump:
         Callers may append such a call directly while its names are in `fast_names`. `check` is
         called about once a second while records come.
         """
-        self._fanout, self._intake, self._fast_names = fanout, intake, fast_names
+        self.fanout, self._intake, self._fast_names = fanout, intake, fast_names
         self._check = check
         self._intake_bytes = 0
         self._congested = self._stopped = False
@@ -59,34 +64,34 @@ class Pump:
         self.address = self._listener.address
         # Python 3.12 starts no thread once the main one has returned, though others may train on.
         if intake or sys.version_info[:2] == (3, 12):
-            self._ring()
+            self._wake_or_start()
 
     def submit(self, draft: Draft) -> None:
         self._intake.append(draft)
         self._intake_bytes += draft._nbytes
         if self._dozing:
-            self._ring()
+            self._wake_or_start()
         if self._congested or self._batch_ready(BATCH_POINTS):
             self.make_room(BATCH_POINTS)
 
-    def allow_fast(self, names: str | tuple[str, ...]) -> None:
-        """A name gets its head. A group also gets its packer, and how many calls are a batch."""
-        heads = self._fanout.heads
+    def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
+        """Register these names for the fast path: their id, and a group's packer and batch size."""
+        ids = self.fanout.name_ids
         if isinstance(names, str):
-            self._fast_names[names] = heads[names]
-        elif heads.has_room_for(names):
+            self._fast_names[names] = ids[names]
+        elif ids.has_room_for(names):
             calls = min(BATCH_POINTS, _BATCH_POINTS_OF_GROUPS // len(names))
-            self._fast_names[names] = heads[names], packer(len(names)), calls
+            self._fast_names[names] = ids[names], packer(len(names)), calls
         if self._dozing:
-            self._ring()
+            self._wake_or_start()
 
     def make_room(self, batch: int) -> None:
         """Hand over the batch, and wait while a backend that makes progress is too far behind."""
-        if not self._has_thread.locked() and not self._ring():
+        if not self._has_thread.locked() and not self._wake_or_start():
             return
         if self._batch_ready(batch):
             self.post(lambda: None).wait(1.0)
-        while not self._stopped and (self._batch_ready(batch) or self._fanout.congested()):
+        while not self._stopped and (self._batch_ready(batch) or self.fanout.congested()):
             time.sleep(_CALLERS_NAP)
 
     def post(self, task: Callable[[], Any]) -> Latch:
@@ -95,31 +100,42 @@ class Pump:
         self._tasks.append((task, latch))
         if self._stopped:
             self._refuse_tasks()
-        elif not self._ring():
+        elif not self._wake_or_start():
             self._turn()
         return latch
+
+    def settle(
+        self,
+        lanes: Iterable[Lane],
+        timeout: float | None,
+        until: Callable[[Lane], bool] | None = None,
+    ) -> list[Lane]:
+        """Wait until these lanes have flushed all that was logged. Returns those that have not."""
+        barriers = [(lane, Latch()) for lane in lanes]
+        placed = self.post(lambda: [lane.put_barrier(latch) for lane, latch in barriers])
+        return wait_for(barriers, timeout, after=placed, until=until)
 
     def expect_workers(self) -> None:
         """The run is about to be pickled, or inherited by a child."""
         if not self._stopped and self._listener.listen():
-            self._ring()
+            self._wake_or_start()
 
-    def stop(self) -> None:
+    def stop(self, status: Status) -> None:
         """A task: turn workers away, hand on the rest and end the lanes."""
         try:
             self._listener.close()
             self._drain()
-            self._fanout.send_gathered()
+            self.fanout.send_gathered()
         finally:
             self._stopped = True
-            for lane in self._fanout.lanes:
-                lane.put_end()
+            for lane in self.fanout.lanes:
+                lane.close(status)
 
     def left_behind(self) -> int:
         """How many records another thread slipped in after the last drain."""
         return sum(map(_records_in, self._intake[:]))
 
-    def _ring(self) -> bool:
+    def _wake_or_start(self) -> bool:
         """Wake the thread, or start it. False if there can be none, as in an exit handler."""
         self._listener.wake()
         return self._has_thread.locked() or start_thread(self._live, "pump")
@@ -128,7 +144,7 @@ class Pump:
         return len(self._intake) > batch or self._intake_bytes > _BATCH_BYTES
 
     def _live(self) -> None:
-        if not self._has_thread.acquire(blocking=False):  # Two callers rang at once.
+        if not self._has_thread.acquire(blocking=False):  # Two callers started one at once.
             return
         while not self._stopped:
             try:
@@ -146,7 +162,7 @@ class Pump:
         due = len(self._tasks)
         logged = self._drain()
         heard = (due or not self._congested) and self._listener.receive()
-        self._fanout.send_gathered()
+        self.fanout.send_gathered()
         for _ in range(due):
             if not self._stopped:
                 task, latch = self._tasks.popleft()
@@ -164,11 +180,11 @@ class Pump:
             time.sleep(_NAP)  # Let more arrive: each turn takes the GIL from training.
 
     def _wait(self) -> None:
-        self._congested = self._fanout.congested()
+        self._congested = self.fanout.congested()
         idle = time.monotonic() - self._active_at
         self._dozing = idle > _DOZE_AFTER
         if self._congested or self._dozing:
-            # Callers then take the slow path, which waits or rings.
+            # Callers then take the slow path, which waits, or wakes this thread.
             self._fast_names.clear()
         if self._tasks:
             return
@@ -177,7 +193,7 @@ class Pump:
         elif self._worker_flushes:
             self._listener.wait(_SHORT_TICK)
         else:
-            # A caller that was past its check when the names were cleared does not ring.
+            # A caller that was past its check when the names were cleared does not wake it.
             nap = min(4 * idle, _LONGEST_DOZE)
             self._listener.wait(nap if self._dozing and not self._intake else _TICK)
 
@@ -188,12 +204,12 @@ class Pump:
         del self._intake[: len(items)]
         for kind, group in groupby(items, type):
             if kind is bytes:
-                self._fanout.gather(group)
+                self.fanout.gather(group)
             elif kind is tuple:
-                self._fanout.gather(starmap(pack_one, group))
+                self.fanout.gather(starmap(pack_one, group))
             else:
                 for draft in group:
-                    self._fanout.dispatch(draft)
+                    self.fanout.dispatch(draft)
         return bool(items)
 
     def _refuse_tasks(self) -> None:
@@ -202,8 +218,8 @@ class Pump:
                 self._tasks.popleft()[1].run(_closed)
 
     def _start_worker_flush(self, worker: Worker) -> None:
-        self._fanout.send_gathered()
-        healthy = (lane for lane in self._fanout.lanes if lane.backend.local and not lane.error)
+        self.fanout.send_gathered()
+        healthy = (lane for lane in self.fanout.lanes if lane.backend.local and not lane.error)
         barriers = [(lane, lane.put_barrier(Latch())) for lane in healthy]
         self._worker_flushes.append((worker, barriers))
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 
 from .._records.tally import SeriesKey
 from .._store.format import Cut, Position
-from .backlog import CatchUp
+from .._store.store import StoreState
 from .sender import Sender
 
 
 def take_back(
     sender: Sender,
     position: Position,
-    order: CatchUp,
-    said: Mapping[SeriesKey, int] | None,
+    state: StoreState,
+    reported: Mapping[SeriesKey, int] | None,
     *,
     unsure: bool,
     may_have_holes: bool,
@@ -22,15 +22,15 @@ def take_back(
     """Use the best way that the backend has, and move its position back to match.
 
     Args:
-        said: What the backend says that it holds.
+        reported: What the backend says that it holds.
         unsure: It may hold more than `position` says.
         may_have_holes: It may lack records in the middle, so that its counts prove little.
 
     Returns a step if the backend has dropped all that lies after it. Some of that is still in the
     store, and has to be sent again.
     """
-    backend, end, had = sender.backend, order.end, position.tally.counts
-    cuts, held = order.cuts[position.rewinds_followed :], _held(position, said)
+    backend, end, had = sender.backend, state.tally, position.tally.counts
+    cuts, held = state.cuts[position.rewinds_followed :], _held(position, reported)
     # `valid` is how far it agrees with the store. `kept` also counts what it has beyond that.
     valid, kept = held & end.counts, held.copy()
     for cut in cuts:
@@ -44,48 +44,48 @@ def take_back(
         valid = Counter({s: n for s, n in valid.items() if n == held[s] == end.counts[s]})
     for series in had - held:  # Some of its files were deleted, and those need not be the last.
         valid[series] = 0
-    changed, counts, again_after = held - valid, kept & end.counts, None
+    changed, counts, refill_after = held - valid, kept & end.counts, None
     # Where the two count differently, there is no telling which record is which.
-    uneven = changed if said is None and position.has_refused else position.count_offsets
+    uneven = changed if reported is None and position.has_refused else position.count_offsets
     shorter = {series: 0 if series in uneven else valid[series] for series in changed}
-    wanted = Counter({**dict.fromkeys(end.counts, 0), **(said or valid), **shorter})
-    if any((changed, unsure, cuts)) and sender.ask("keep_first", wanted):
+    wanted = Counter({**dict.fromkeys(end.counts, 0), **(reported or valid), **shorter})
+    if any((changed, unsure, cuts)) and sender.ask(backend.keep_first, wanted):
         position.count_offsets = {
             s: n for s, n in position.count_offsets.items() if s not in changed
         }
-        said = sender.ask("position")
-        counts = +wanted if said is None else _held(position, said)
-    elif backend._can_rewind and unsure:
+        reported = sender.ask(backend.position)
+        counts = +wanted if reported is None else _held(position, reported)
+    elif backend.can_rewind and unsure:
         lowest = min(end.lowest_step, lowest_step(cuts))
         if lowest == math.inf or sender.rewind(int(lowest) - 1):
             counts, position.config_digest = Counter(), ""
-    elif changed or (cuts and said is None and backend._can_rewind):
+    elif changed or (cuts and reported is None and backend.can_rewind):
         # If there was no rewind, it is ahead because a kill took the end of the store.
         step = int(lowest_step(cuts)) - 1 if cuts else min(end.last_steps.values(), default=-1)
-        if sender.rewind(step) and backend._can_rewind:
-            again_after = step
-        elif backend._skips_repeated_steps:
-            _note_ahead(position, changed)
+        if sender.rewind(step) and backend.can_rewind:
+            refill_after = step
+        elif backend.is_batch_logger:
+            _note_stale_steps(position, changed)
     position.tally.counts = counts
-    return again_after
+    return refill_after
 
 
 def lowest_step(cuts: list[Cut]) -> float:
     return min((cut.lowest_step for cut in cuts if cut.lowest_step is not None), default=math.inf)
 
 
-def _held(position: Position, said: Mapping[SeriesKey, int] | None) -> Counter[SeriesKey]:
+def _held(position: Position, reported: Mapping[SeriesKey, int] | None) -> Counter[SeriesKey]:
     """How many of the store's records the backend has had."""
-    if said is None:
+    if reported is None:
         return +position.tally.counts
-    if not any(said.values()):  # It has nothing, or has forgotten it.
+    if not any(reported.values()):  # It has nothing, or has forgotten it.
         position.count_offsets, position.config_digest = {}, ""
-    held = Counter(said)
+    held = Counter(reported)
     held.update(position.count_offsets)
     return +held
 
 
-def _note_ahead(position: Position, changed: Iterable[SeriesKey]) -> None:
-    ahead, last_steps = position.stale_steps, position.tally.last_steps
+def _note_stale_steps(position: Position, changed: Iterable[SeriesKey]) -> None:
+    stale, last_steps = position.stale_steps, position.tally.last_steps
     for series in last_steps.keys() & changed:
-        ahead[series] = max(last_steps[series], ahead.get(series, last_steps[series]))
+        stale[series] = max(last_steps[series], stale.get(series, last_steps[series]))

@@ -46,7 +46,7 @@ def wait_for(
     for lane, latch in pending:
         while not (latch.done or lane.finished.done or (until and until(lane))):
             now = monotonic()
-            patient = max(earliest, now + lane.patience - lane.sender.pulse.silence())
+            patient = max(earliest, now + lane.patience - lane.silence())
             if (remaining := (patient if timeout is None else start + timeout) - now) <= 0:
                 break
             if closing and now > next_report and not lane.error:
@@ -64,7 +64,7 @@ def wait_with_progress(lane: Lane, latch: Latch, progress: Progress) -> bool:
         return isinstance(lane.error, PositionTaken)
 
     while wait_for([(lane, latch)], None, until=show):
-        if lane.error or lane.finished.done or lane.sender.pulse.silence() > _COMMAND_PATIENCE:
+        if lane.error or lane.finished.done or lane.silence() > _COMMAND_PATIENCE:
             return False
     return True
 
@@ -108,7 +108,7 @@ def report_losses(lane: Lane, missed_by_all: dict[str, int]) -> int:
     causes = {
         **missed_by_all,
         "dropped from a full backlog": lane.dropped,
-        "skipped after an error": lane.sender.skipped,
+        "skipped after an error": lane.skipped,
         "still waiting": lane.undelivered(),
     }
     last_error = f" Last error: {explain(lane.error)}" if lane.error else ""
@@ -119,6 +119,6 @@ def report_losses(lane: Lane, missed_by_all: dict[str, int]) -> int:
             f"rllog: {plural(total, 'record')} not delivered to {lane.label} ({detail})."
             f"{later}{last_error}"
         )
-    elif lane.sender.given_up:
+    elif lane.is_given_up:
         warn(f"rllog: gave up waiting for {lane.label} to confirm its records.{last_error}")
     return total

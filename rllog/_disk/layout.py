@@ -156,3 +156,10 @@ def checkpoint_steps(folder: Path) -> list[int]:
     found = filter(None, (re.fullmatch(r"step_(-?\d+)\.pt", name) for name in names))
     # A `step_100.pt` is somebody else's.
     return sorted(int(m[1]) for m in found if checkpoint_path(folder, int(m[1])).name == m[0])
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """A user's path, fixed now, so that a later change of working directory moves no run."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"Got {describe(path)} where a folder's path should be.")
+    return Path(os.path.abspath(os.path.expanduser(path)))

@@ -12,7 +12,6 @@ from functools import cache
 from pathlib import Path
 
 from .._support.platform import movable_opener
-from .._support.process import at_fork
 
 _NAMES = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL")
 _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
@@ -35,46 +34,51 @@ class _Dump:
         pass
 
 
-_dumps: "weakref.WeakSet[_Dump]" = weakref.WeakSet()
-"""One while faulthandler is ours, and otherwise none."""
-_paths: list[Path] = []
-"""Faulthandler has one file for the process, so each open run has a hard link to it."""
-_changing = threading.RLock()
+class CrashFiles:
+    """The files that get each thread's stack if the process crashes, one for each open run."""
 
+    def __init__(self) -> None:
+        self._dumps: weakref.WeakSet[_Dump] = weakref.WeakSet()
+        """One while faulthandler is ours, and otherwise none."""
+        self._paths: list[Path] = []
+        """Faulthandler has one file for the process, so each of these is a hard link to it."""
+        self._changing = threading.RLock()
 
-def watch(path: Path) -> None:
-    """If the process crashes before `forget`, `path` will have each thread's stack."""
-    with _changing, suppress(OSError, RuntimeError, AttributeError):
-        if _dumps and (linked := [other for other in _paths if other.exists()]):
-            os.link(linked[0], path)
-        # A JVM, for one, handles segfaults as part of its work.
-        elif _dumps or not (faulthandler.is_enabled() or any(_handlers())):
-            known = next(iter(_dumps), None)
-            faulthandler.enable(dump := _Dump(path), all_threads=True)
-            dump.handlers = known.handlers if known else _handlers()
-            _dumps.add(dump)
-        else:
-            return
-        _paths.append(path)
+    def watch(self, path: Path) -> None:
+        with self._changing, suppress(OSError, RuntimeError, AttributeError):
+            if self._dumps and (linked := [other for other in self._paths if other.exists()]):
+                os.link(linked[0], path)
+            # A JVM, for one, handles segfaults as part of its work.
+            elif self._dumps or not (faulthandler.is_enabled() or any(_handlers())):
+                known = next(iter(self._dumps), None)
+                faulthandler.enable(dump := _Dump(path), all_threads=True)
+                dump.handlers = known.handlers if known else _handlers()
+                self._dumps.add(dump)
+            else:
+                return
+            self._paths.append(path)
 
+    def forget(self, path: Path) -> None:
+        with self._changing:
+            if path in self._paths:
+                self._paths = [other for other in self._paths if other != path]
+                if not self._paths:
+                    self._give_back()
+                with suppress(OSError):
+                    path.unlink()
 
-def forget(path: Path) -> None:
-    with _changing:
-        if path in _paths:
-            _paths[:] = [other for other in _paths if other != path]
-            if not _paths:
-                _give_back()
-            with suppress(OSError):
-                path.unlink()
+    def leave_to_parent(self) -> None:
+        """In a forked child, whose crash is not the end of the run."""
+        self._changing, self._paths = threading.RLock(), []
+        self._give_back()
 
-
-def _give_back() -> None:
-    for dump in list(_dumps):
-        with suppress(OSError, RuntimeError):
-            if dump.handlers == _handlers():
-                faulthandler.disable()
-            else:  # That would also remove the handlers that a library has installed since.
-                faulthandler.enable(_STDERR)
+    def _give_back(self) -> None:
+        for dump in list(self._dumps):
+            with suppress(OSError, RuntimeError):
+                if dump.handlers == _handlers():
+                    faulthandler.disable()
+                else:  # That would also remove the handlers that a library has installed since.
+                    faulthandler.enable(_STDERR)
 
 
 def _handlers() -> list[int | None]:
@@ -85,14 +89,3 @@ def _handlers() -> list[int | None]:
 @cache
 def _handler_getter() -> Callable[[int], int | None]:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-
-
-def _after_fork_in_child() -> None:
-    # A worker's crash is not the end of the run.
-    global _changing
-    _changing = threading.RLock()
-    _paths.clear()
-    _give_back()
-
-
-at_fork(after_in_child=_after_fork_in_child)

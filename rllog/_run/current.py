@@ -5,6 +5,7 @@ from typing import Any
 
 from .._support.process import Switch
 from .opening import set_adapter
+from .roles import Deferred
 from .run import Run, open_runs
 
 
@@ -81,8 +82,8 @@ def save_model(model: Any, step: Any, keep: int | None = None) -> Path | None:
 def set_verbose(flag: bool) -> None:
     """Have the current run print its latest values on the console, or stop that."""
     run = current()
-    if run._settings:
-        run._settings.verbose = bool(flag)
+    if isinstance(run._role, Deferred):
+        run._role.settings.verbose = bool(flag)
     elif run._owner:
         run._owner.set_verbose(bool(flag))
 

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.util import Finalize
 from traceback import StackSummary, format_exception, walk_stack, walk_tb
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
@@ -104,22 +103,19 @@ def fatal_exception(stale: BaseException | None) -> BaseException | None:
     return sys.exc_info()[1]  # In a multiprocessing child the exception is still in flight.
 
 
-def if_fatal(error: BaseException, then: Callable[[Failure], None]) -> None:
-    """If this exception, which is being handled, goes on to end the process, say so at exit."""
-    if not (how := failure(error)) or not error.__traceback__:
-        return
+def watch_if_fatal(error: BaseException) -> Callable[[], bool]:
+    """A test, for an exit handler, of whether this exception in flight has ended the process."""
     # An exception is marked and not kept, since its frames may hold a GPU's worth of tensors.
     mark, frames = object(), []
     vars(error).setdefault("_rllog_marks", []).append(id(mark))
-    if isinstance(error, SystemExit):
+    if isinstance(error, SystemExit) and error.__traceback__:
         frames = [frame for frame, _ in walk_stack(error.__traceback__.tb_frame)]
 
-    def at_exit() -> None:
+    def was_fatal() -> bool:
         marks = getattr(fatal_exception(None), "_rllog_marks", ())
-        if id(mark) in marks or (frames and not any(map(_has_returned, frames))):
-            then(how)
+        return id(mark) in marks or (bool(frames) and not any(map(_has_returned, frames)))
 
-    Finalize(None, at_exit, exitpriority=-51)
+    return was_fatal
 
 
 def _has_returned(frame: FrameType) -> bool:

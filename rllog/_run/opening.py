@@ -1,19 +1,21 @@
 """From the arguments of `set_adapter` to an open run."""
 
+import builtins
 import inspect
 import os
-import time
+import sys
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from traceback import walk_stack
+from typing import Any, NamedTuple
 
 from .._config.files import read_config_file
 from .._config.limits import check_interpolations
 from .._disk.layout import (
+    absolute,
     check_exp_name,
-    check_spelling,
-    holds_run,
-    numbered_siblings,
     windows_safe_root,
 )
 from .._inputs.scalars import to_step
@@ -24,12 +26,14 @@ from .._store.launch import code_folder, describe_launch
 from .._support.messages import choices, describe, warn
 from .._support.process import Switch, load
 from .capture import check_capture
-from .owner import Settings
+from .hooks import quietly
 from .ranks import find_rank
-from .reopening import open_run
-from .run import Run
+from .resuming import find_place
+from .run import Run, open_runs
+from .settings import Settings
 
 _HYDRA_KEYS = ("_target_", "_convert_", "_recursive_", "_partial_")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def set_adapter(
@@ -92,7 +96,7 @@ def set_adapter(
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
     root = windows_safe_root(absolute(log_dir), check_exp_name(exp_name))
-    root, name = _place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
+    root, name = find_place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
         root,
         name,
@@ -103,7 +107,7 @@ def set_adapter(
         capture=captures,
         **flags,
     )
-    return open_run(settings, root / exp_name / sub_run, writes)
+    return _open_run(settings, root / exp_name / sub_run, writes)
 
 
 def from_config(cfg: Mapping[Any, Any]) -> Run:
@@ -130,48 +134,6 @@ def _check_expansion(cfg: Any) -> None:
     if type(cfg).__module__.startswith("omegaconf"):
         omegaconf = load("omegaconf").OmegaConf
         check_interpolations(omegaconf.to_container(cfg._get_root(), resolve=False))
-
-
-def absolute(path: str | os.PathLike[str]) -> Path:
-    """Fixed now, so that a later change of working directory does not move the run."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"Got {describe(path)} where a folder's path should be.")
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def _place(
-    root: Path, name: str, sub_run: str, resume: bool | str | os.PathLike[str], timestamp: bool
-) -> tuple[Path, str]:
-    if resume not in (True, False, None):
-        folder = windows_safe_root(absolute(resume))  # type: ignore[arg-type]
-        if not holds_run(folder / sub_run):
-            raise FileNotFoundError(
-                f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "
-                f"Pass a run's folder, or True to continue or start log_dir/exp_name."
-            )
-        inside = root in folder.parents
-        return (
-            (root, folder.relative_to(root).as_posix()) if inside else (folder.parent, folder.name)
-        )
-    folder = root / name
-    if resume:
-        check_spelling(root, name)
-    if resume and timestamp:
-        stamped = folder.parent.glob("*_" + "[0-9]" * 14 + "*")
-        found = sorted(p for p in stamped if p.name.startswith(folder.name + "_"))
-        raise _ambiguous("timestamp=True gives each start a new name", found)
-    if resume and (siblings := numbered_siblings(folder, sub_run)):
-        found = [path for path in (folder, *siblings) if holds_run(path / sub_run)]
-        raise _ambiguous(f"several runs were started as {name!r}", found)
-    return root, name + time.strftime("_%Y%m%d%H%M%S") if timestamp else name
-
-
-def _ambiguous(reason: str, candidates: list[Path]) -> ValueError:
-    listed = "".join(f"\n  {path}" for path in candidates) or " none yet"
-    return ValueError(
-        f"resume=True can't tell which run to continue: {reason}. "
-        f"Pass resume=<folder>. Candidates:{listed}"
-    )
 
 
 def choose_backends(
@@ -264,3 +226,56 @@ def _plain(value: Any) -> Any:
             return {key: _plain(value[key]) for key in value}
         return [_plain(item) for item in value]
     return value
+
+
+class _Call(NamedTuple):
+    """The folder that a call asked for, before any number or timestamp, and where the call was."""
+
+    wanted: Path
+    place: tuple[int, str, int]
+
+
+_calls: "weakref.WeakKeyDictionary[Run, _Call]" = weakref.WeakKeyDictionary()
+
+
+def _open_run(settings: Settings, wanted: Path, writes: bool) -> Run:
+    """Open a run, having dealt with any that an earlier such call has left open."""
+    call = _Call(wanted, _caller())
+    left_open = {run: _calls[run] for run in open_runs[:] if run._owner and run in _calls}
+    if settings.resume and writes:
+        for run, earlier in left_open.items():
+            if run.log_dir == settings.folder:
+                _take_over(run, is_same_call=earlier.place == call.place)
+    new = Run._open(settings, writes)
+    _calls[new] = call
+    twins = [run for run, earlier in left_open.items() if earlier.wanted == wanted]
+    if twins and new._owner and not settings.resume and _is_interactive():
+        warn(
+            f"rllog: the earlier run {twins[-1].exp_name} is still open, and this is a new one, "
+            f"{new.exp_name}. Close a run when you are done with it, or open it with resume=True "
+            f"to go on with the same one."
+        )
+    return new
+
+
+def _take_over(run: Run, is_same_call: bool) -> None:
+    if not _is_interactive():
+        # Elsewhere in a script, whoever opened it is probably still logging to it.
+        if not is_same_call:
+            raise RuntimeError(
+                f"The run in {run.log_dir} is held by this process, which has opened it before. "
+                f"Use that logger, which rllog.current() may give you, or close it first."
+            )
+        warn(f"rllog: {run.exp_name} was still open. The earlier logger is now closed.")
+    quietly(run._end, None, None)
+
+
+def _is_interactive() -> bool:
+    return hasattr(sys, "ps1") or hasattr(builtins, "get_ipython") or "marimo" in sys.modules
+
+
+def _caller() -> tuple[int, str, int]:
+    """The thread, file and line from which rllog was called."""
+    places = ((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe()))
+    file, line = next((place for place in places if not place[0].startswith(_PACKAGE)), ("", 0))
+    return threading.get_ident(), file, line

@@ -1,18 +1,18 @@
-"""The process that writes a run: opening it, flushing it and closing it."""
+"""The process that writes a run: opening it, rewinding it, flushing it and closing it."""
 
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._backend import RunInfo
-from .._config.secrets import holds_secret, leaves
-from .._delivery.backlog import Job
+from .._delivery.backlog import CatchUp, Job
 from .._delivery.fanout import Fanout
-from .._delivery.lane import DISK_PATIENCE, PATIENCE, Lane
+from .._delivery.lane import DISK_PATIENCE, PATIENCE, Lane, LaneSetup
 from .._delivery.pump import Pump
+from .._delivery.starting_points import Opening
 from .._delivery.waiting import (
     Progress,
     give_up_on,
@@ -24,136 +24,174 @@ from .._delivery.waiting import (
 from .._disk.layout import check_exp_name
 from .._inputs.drafts import Draft
 from .._logger import Logger
+from .._record_logger import RecordLogger
 from .._records.kinds import Graph, Hparams, Record
+from .._records.tally import SeriesKey, Tally, is_sample
 from .._registry import Choice, find_adapter
 from .._store.attempts import CRASH
-from .._store.claim import Claim
-from .._store.format import RewindPlan
-from .._store.run_file import Failure, RunFile
+from .._store.folder import RunFolder
+from .._store.format import LogState, RewindPlan, Status
+from .._store.run_file import Failure
+from .._store.store import StoreState
 from .._support.latch import Latch
 from .._support.messages import explain, plural, warn
-from .._support.nested import unused
 from .._support.threads import Background, this_thread
 from ..adapters.csv import CSVLogger
-from . import crashes, shutdown
 from .capture import Captures
 from .ending import interrupted_at
-from .history import History
-
-if TYPE_CHECKING:
-    from .run import Run
+from .hooks import hooks
+from .settings import Settings
+from .sync import send_to
 
 _RUN_FILE_GRACE = 1.0
 
 
-@dataclass
-class Settings:
-    """The arguments of `set_adapter`, checked."""
-
-    log_dir: Path
-    exp_name: str
-    sub_run: str = ""
-    """The folder of this rank inside the run's, with `ranks="all"`."""
-    choices: list[Choice] = field(default_factory=list)
-    resume: bool = False
-    shared: bool = False
-    """Whether other writers may use the folder at the same time, as SummaryWriter's do."""
-    csv_copy: bool = True
-    background: bool = True
-    verbose: bool = False
-    total_steps: int | None = None
-    handle_sigterm: bool = True
-    capture: frozenset[str] = frozenset()
-
-    @property
-    def secrets(self) -> set[str]:
-        """Those among the backends' options."""
-        options = leaves([dict(choice.options) for choice in self.choices])
-        return {str(value) for key, value in options if holds_secret(key, value)}
-
-    @property
-    def folder(self) -> Path:
-        """Where the run goes unless another is there."""
-        return self.log_dir / self.exp_name / self.sub_run
-
-
 class Owner:
-    """Holds a run's folder, its lanes and its pump, from opening to closing."""
+    """The role of the process that writes a run. It holds the folder, the lanes and the pump."""
+
+    knows_folder = True
 
     def __init__(
-        self, settings: Settings, run: "Run", intake: list[Any], fast_names: dict[Any, Any]
+        self, settings: Settings, run: RecordLogger, intake: list[Any], fast_names: dict[Any, Any]
     ) -> None:
+        """`intake` and `fast_names` are shared with the run's fast path; see `Pump`."""
         self._settings, self._run = settings, run
+        self.is_synchronous = not settings.background
+        self.inherited: Counter[SeriesKey] = Counter()
+        """How many records of each series earlier attempts wrote, until the first rewind."""
         self._stopping: Latch | None = None
         self._open = True
         # Callers leave the disk to this thread, so that a slow one holds up none of them.
-        self._chores = Background("run-file")
-        self._looking: Latch | None = None
+        self._disk_thread = Background("run-file")
+        self._folder_check: Latch | None = None
         self._stack_at_signal: Callable[[], str] | None = None
         self.fanout = Fanout(self._note_config)
         if settings.resume or settings.shared:
-            self._claim = Claim(settings.folder, settings.shared)
+            self.folder = RunFolder.claim(settings.folder, settings.shared)
         else:
-            self._claim = Claim.new(settings.log_dir / settings.exp_name, settings.sub_run)
-        self.folder = self._claim.path
-        self.exp_name = check_exp_name(self.folder.relative_to(settings.log_dir).as_posix())
-        is_new = not any(path.name != ".lock" for path in self.folder.iterdir())
+            self.folder = RunFolder.claim_new(
+                settings.log_dir / settings.exp_name, settings.sub_run
+            )
+        self.exp_name = check_exp_name(self.folder.path.relative_to(settings.log_dir).as_posix())
         try:
-            self._start()
+            self._file = self.folder.begin_attempt(
+                self.exp_name, settings.total_steps, settings.secrets
+            )
+            self._build_backends()
+            self._file.save()
+            self._open_backends()
         except BaseException:
-            for lane in self.fanout.lanes:
-                lane.put_end()
-            give_up_on(wait_for([(lane, lane.finished) for lane in self.fanout.lanes], 1.0))
-            for lane in self.fanout.lanes:
-                lane.release()
-            if hasattr(self, "file"):
-                self.file.abandon()
-            self._claim.release_unused() if is_new else self._claim.release()
+            self.fanout.abandon()
+            self.folder.abandon()
             raise
-        self._captures = Captures(settings.capture, run, self.file.attempt_folder)
-        self._captures.learn_secrets(self.file.secrets)
-        self.pump = Pump(self.fanout, intake, fast_names, self._look_at_folder)
-        shutdown.watch(self, settings.handle_sigterm)
-        crashes.watch(self.file.attempt_folder / CRASH)
-        self._captures.start()
+        self._captures = Captures(settings.capture, self._file.attempt_folder)
+        self._captures.learn_secrets(self._file.secrets)
+        self.pump = Pump(self.fanout, intake, fast_names, self._check_folder_soon)
+        self.address = self.pump.address
+        hooks.watch(self, settings.handle_sigterm)
+        hooks.crash_files.watch(self._file.attempt_folder / CRASH)
+        self._captures.start(self.pump)
 
-    def _start(self) -> None:
+    # Opening
+
+    def _build_backends(self) -> None:
+        for choice in self._settings.choices:
+            self._build(choice, asked_for=True)
+        if self._settings.csv_copy and not self.has_store:
+            self._build(Choice("csv", CSVLogger), asked_for=False)
+
+    def _build(self, choice: Choice, asked_for: bool) -> Lane:
+        lane = self.fanout.add(choice, self.exp_name, self._settings.log_dir, asked_for)
+        # Where the user has chosen the CSV adapter, or a subclass, that is what writes the store.
+        logger, is_wanted = lane.logger, not self.has_store
+        if is_wanted and isinstance(logger, CSVLogger) and logger.log_dir == self.folder.path:
+            logger._write_store_of(self.folder)
+            self.fanout.write_store_with(lane, self.folder.store)
+        return lane
+
+    def _open_backends(self) -> None:
+        """Open the store, and set each other backend off from its position."""
         settings, fanout = self._settings, self.fanout
-        self.file = RunFile(self.folder, self.exp_name, settings.total_steps, settings.secrets)
-        lanes = [(choice, self._add(choice, asked_for=True)) for choice in settings.choices]
-        if settings.csv_copy and not fanout.store:
-            self._add(Choice("csv", CSVLogger), asked_for=False)
-        self.file.save()
-        resumed = self.file.has_earlier_attempts
-        info = RunInfo(
-            self.file.run_id, self.exp_name, self.folder, resumed, bool(fanout.store), self._run
-        )
-        self.history = History(self._claim, fanout, self.file, info)
-        self.history.open(lanes, settings.resume)
+        if settings.resume:
+            self.folder.clear_leftovers()
+        config = self._file.earlier_config if settings.resume or settings.shared else None
+        hparams = Hparams(config, time.time()) if config else None
+        if store_lane := fanout.store_lane:
+            # In a shared folder it would have to read what the other writers have added.
+            last_state = None if settings.shared else self.folder.state
+            store_lane.start(LaneSetup(self._run_info(), read_last_state=last_state))
+            store_lane.await_ready()
+            if store_lane.error:
+                raise store_lane.error
+            state = self._go_on_from_store(hparams)
+            self.inherited = state.tally.counts.copy() if settings.resume else Counter()
+            opening = Opening(settings.resume, settings.shared, self._file.follows_interruption)
+            fanout.start_viewers(self._lane_setup(CatchUp(state, hparams), opening))
+        else:
+            fanout.go_on_from(Counter(), self.folder.last_steps(None), hparams)
+            for lane in fanout.lanes:
+                lane.start(LaneSetup(self._run_info()))
+        for lane in fanout.lanes:
+            if lane.backend.local:
+                lane.await_ready()
         if settings.verbose:
             self._add_console()
 
-    def _add(self, choice: Choice, asked_for: bool) -> Lane:
-        fanout = self.fanout
-        label = unused(choice.label, {lane.label for lane in fanout.lanes})
-        lane = Lane(
-            label, partial(choice.build, self.exp_name, str(self._settings.log_dir)), asked_for
-        )
-        fanout.lanes += (lane,)
-        # Where the user has chosen the CSV adapter, or a subclass, that is what writes the store.
-        if isinstance(lane.logger, CSVLogger) and lane.logger.log_dir == self.folder:
-            fanout.store = fanout.store or lane.logger._store
-            fanout.store_lane = fanout.store_lane or lane
-        return lane
+    def _run_info(self) -> RunInfo:
+        run_id, resumed = self._file.run_id, self._file.has_earlier_attempts
+        return RunInfo(run_id, self.exp_name, self.folder.path, resumed, self.has_store, self._run)
+
+    def _lane_setup(self, catch_up: CatchUp | None, opening: Opening) -> LaneSetup:
+        store, store_lane = self.fanout.store, self.fanout.store_lane
+        return LaneSetup(self._run_info(), store, store_lane, catch_up, opening)
+
+    def _go_on_from_store(self, hparams: Hparams | None) -> StoreState:
+        """Have steps and counts go on from what the folder holds. The pump must be waiting."""
+
+        def look() -> StoreState:
+            state = self.folder.state()
+            self.fanout.go_on_from(state.tally.counts, self.folder.last_steps(state), hparams)
+            return state
+
+        return self.fanout.on_store_thread(look)
 
     def _add_console(self) -> None:
+        """Start the console, which wants nothing that came before. On the pump, or before it."""
         if all(lane.label != "console" for lane in self.fanout.lanes):
             options = {"total_steps": self._settings.total_steps}
-            console = Choice("console", find_adapter("console"), options)
-            self.history.start_late(self._add(console, asked_for=False))
+            lane = self._build(Choice("console", find_adapter("console"), options), asked_for=False)
+            now = None
+            if store := self.fanout.store:
+                now = CatchUp(
+                    StoreState(store.edition, Tally(self.fanout.stored.copy()), store.cuts), None
+                )
+            lane.start(self._lane_setup(now, Opening()))
+
+    # Logging
+
+    @property
+    def has_store(self) -> bool:
+        return self.fanout.store is not None
+
+    def submit(self, draft: Draft) -> None:
+        self.pump.submit(draft)
+        # A backend that is handed the model itself has to be done before training changes it.
+        waits = self.is_synchronous or isinstance(draft, Graph)
+        if waits and not this_thread.is_lane:
+            lanes = [lane for lane in self.fanout.lanes if not lane.error]
+            if not self.is_synchronous:
+                lanes = [lane for lane in lanes if lane.backend.wants_models]
+            self.pump.settle(lanes, None, until=lambda lane: lane.error is not None)
+
+    def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
+        if not self.is_synchronous:
+            self.pump.enable_fast_path(names)
+
+    def expect_workers(self) -> None:
+        self.pump.expect_workers()
 
     def _note_config(self, hparams: Hparams) -> None:
-        if self._settings.resume and (changed := self.file.newly_changed(hparams._config)):
+        if self._settings.resume and (changed := self._file.newly_changed(hparams._config)):
             warn(
                 f"rllog: {self.exp_name} was resumed with other values of {', '.join(changed)}. "
                 f"The whole run is now labelled with the new ones. Each earlier attempt's config "
@@ -161,35 +199,15 @@ class Owner:
             )
         if hparams._secrets:
             self._captures.learn_secrets(hparams._secrets)
-        if hparams._secrets or not self.fanout.store:
-            config = None if self.fanout.store else hparams._config
-            self._chores.submit(partial(self.file.note_config, config, hparams._secrets))
-
-    def _look_at_folder(self) -> None:
-        def look() -> None:
-            if not self._claim.is_in_place():
-                self.pump.post(self._begin_again_if_moved)
-
-        if self._looking is None or self._looking.done:
-            self._looking = self._chores.submit(look)
-
-    def check_folder(self) -> None:
-        if not self._claim.is_in_place():
-            self.pump.post(self._begin_again_if_moved).result()
-
-    def _begin_again_if_moved(self) -> None:
-        self.history.begin_again_if_moved()
-        if self._open and not (crash_file := self.file.attempt_folder / CRASH).exists():
-            crashes.watch(crash_file)
-
-    def rewind(self, plan: RewindPlan) -> None:
-        self.history.rewind(plan, self.pump)
+        if hparams._secrets or not self.has_store:
+            config = None if self.has_store else hparams._config
+            self._disk_thread.submit(partial(self._file.note_config, config, hparams._secrets))
 
     def adapters(self) -> dict[str, Logger]:
         return {lane.label: lane.logger for lane in self.fanout.lanes}
 
     def experiment(self) -> Any:
-        """A backend makes it on its own thread, like everything else that it does."""
+        """The first backend's native handle, which it makes on its own thread."""
         lane = self.fanout.lanes[0]
         if "_experiment" in vars(lane.logger) or self._stopping:
             return lane.logger.experiment
@@ -209,39 +227,114 @@ class Owner:
 
         self.pump.post(switch).result()
 
-    def submit(self, draft: Draft) -> None:
-        self.pump.submit(draft)
-        # A backend that is handed the model itself has to be done before training changes it.
-        waits = not self._settings.background or isinstance(draft, Graph)
-        if waits and not this_thread.is_lane:
-            lanes = [lane for lane in self.fanout.lanes if not lane.error]
-            if self._settings.background:
-                lanes = [lane for lane in lanes if lane.backend._wants_models]
-            self.settle(lanes, None, until=lambda lane: lane.error is not None)
-
     def send_stored(self, records: Iterable[Record], count: int, progress: Progress) -> None:
         """Have the run's one backend read these at its own pace, and wait while it does."""
         (lane,) = self.fanout.lanes
         lane.put_job(Job(records, count))
         wait_with_progress(lane, lane.put_barrier(Latch()), progress)
 
-    def settle(
-        self,
-        lanes: Iterable[Lane],
-        timeout: float | None,
-        until: Callable[[Lane], bool] | None = None,
-    ) -> list[Lane]:
-        """Wait until these lanes have flushed all that was logged. Returns those that have not."""
-        barriers = [(lane, Latch()) for lane in lanes]
-        placed = self.pump.post(lambda: [lane.put_barrier(latch) for lane, latch in barriers])
-        return wait_for(barriers, timeout, after=placed, until=until)
+    # Marking a moment, and going back to it
+
+    @property
+    def restarts(self) -> int:
+        return self._file.restarts
+
+    def require_store(self, method: str) -> Lane:
+        """The store's lane, in a folder that is in place. `method` is named if there is none."""
+        if not self.fanout.store_lane:
+            raise RuntimeError(f"{method} needs the CSV records, and this run has csv_copy=False.")
+        if not self.folder.is_in_place():
+            self.pump.post(self._begin_again_if_moved).result()
+        return self.fanout.store_lane
+
+    def log_state(self) -> LogState:
+        """This moment of the log."""
+        if self.pump.settle([self.require_store("state_dict")], None):
+            # The store could not be flushed, so what it has yet to write counts too.
+            return LogState(self.fanout.stored.copy(), self.restarts)
+        counts = self.fanout.on_store_thread(self.folder.state).tally.counts
+        # The checkpoint that holds this state must not outlive the rows that it counts.
+        self.folder.store.make_durable()
+        return LogState(counts, self.restarts)
+
+    def rewind(self, plan: RewindPlan) -> None:
+        """Cut the store, and wait until the viewers that write files here have followed."""
+        with self.folder.alone():
+            state = self.pump.post(partial(self._rewind_on_pump, plan)).result()
+            local = [lane for lane in self.fanout.viewers() if lane.backend.local]
+            if failure := local_failure(self.pump.settle(local, None)):
+                raise failure
+            writes_events = any(lane.logger.log_dir == self.folder.path for lane in local)
+            if not writes_events and self.folder.has_mirrored_events():
+                # An earlier attempt used TensorBoard, and this one does not.
+                send_to(Choice.named("tensorboard"), self.folder.path)
+        short = Counter(plan.counts or {}) - state.tally.counts
+        missing = sum(count for series, count in short.items() if not is_sample(series))
+        if missing and not plan.keep_the_rest:
+            warn(
+                f"rllog: the state counts {plural(missing, 'record')} more than {self.folder.path} "
+                f"holds, so curves have a gap. Is it from another run, or from before a rewind?"
+            )
+
+    def _rewind_on_pump(self, plan: RewindPlan) -> StoreState:
+        self.fanout.settle_store()
+        try:
+            self.fanout.on_store_thread(partial(self.folder.rewind, plan))
+            self.inherited = Counter()
+        finally:  # Even a rewind that failed may have cut a lane's reading short.
+            self.fanout.catch_up(state := self._go_on_from_store(self.fanout.ledger.hparams))
+        return state
+
+    # A folder that is moved or deleted in mid-run
+
+    def _check_folder_soon(self) -> None:
+        def check() -> None:
+            if not self.folder.is_in_place():
+                self.pump.post(self._begin_again_if_moved)
+
+        if self._folder_check is None or self._folder_check.done:
+            self._folder_check = self._disk_thread.submit(check)
+
+    def _reopen_if_moved(self) -> bool:
+        """If the folder was renamed or deleted, claim a new one in its place and say so."""
+        if self.folder.is_in_place():
+            return False
+        self._run._warn_once(
+            ("moved", self.restarts),
+            f"rllog: {self.folder.path} was moved or deleted while the run was open. What was "
+            f"logged until then went with it, and the run goes on in a new folder at the same "
+            f"path.",
+        )
+        hparams = self.fanout.ledger.hparams
+        with suppress(OSError, RuntimeError):  # It is tried again.
+            self.folder.reopen(hparams.config if hparams and self.has_store else None)
+            return True
+        return False
+
+    def _begin_again_if_moved(self) -> None:
+        """On the pump. The new folder has only what was logged since."""
+        fanout = self.fanout
+        if not self._reopen_if_moved():
+            return
+        self.inherited = Counter()
+        if self.has_store:
+            fanout.settle_store()
+            fanout.on_store_thread(self.folder.store.open)
+            fanout.note_new_store(fanout.on_store_thread(self.folder.state))
+        for lane in fanout.viewers():
+            if lane.backend.local and fanout.ledger.hparams:
+                lane.put(fanout.ledger.hparams, None)
+        if self._open:
+            hooks.crash_files.watch(self._file.attempt_folder / CRASH)
+
+    # Flushing and closing
 
     def flush(self, timeout: float | None) -> None:
         if self._stopping:
             return
-        late = self.settle(self.fanout.lanes, timeout)
+        late = self.pump.settle(self.fanout.lanes, timeout)
         if timeout is None:
-            self.file.await_facts(patient=False)
+            self._file.await_facts(patient=False)
         if failure := local_failure(late):
             raise failure
         for lane in late:
@@ -258,12 +351,12 @@ class Owner:
         first = [store] if store else [lane for lane in lanes if lane.backend.local]
 
         def hangs(lane: Lane) -> bool:
-            return lane.sender.pulse.silence() > PATIENCE
+            return lane.silence() > PATIENCE
 
         if self._stopping:
             wait_for([(lane, lane.finished) for lane in first], timeout, until=hangs)
         else:
-            self.settle(first, timeout, until=hangs)
+            self.pump.settle(first, timeout, until=hangs)
 
     def stop(self, failure: Failure | None) -> Latch:
         """Take no more records, and have each lane finish. The latch opens once they are told."""
@@ -272,13 +365,12 @@ class Owner:
                 self._stack_at_signal = interrupted_at()
             self._captures.stop()
             self._run._stop_accepting()
-            for lane in self.fanout.lanes:
-                lane.status = "failed" if failure else "finished"
-            self._stopping = self.pump.post(self.pump.stop)
+            status = Status.FAILED if failure else Status.FINISHED
+            self._stopping = self.pump.post(partial(self.pump.stop, status))
         return self._stopping
 
     def close(self, timeout: float | None, failure: Failure | None) -> None:
-        """It can be entered again from a signal handler, or after Ctrl-C cut it short."""
+        """End the run. It can be entered again from a signal handler, or after a Ctrl-C."""
         if not self._open:
             return
         endings = [(lane, lane.finished) for lane in self.fanout.lanes]
@@ -292,34 +384,34 @@ class Owner:
         missed["unusable"] = self.fanout.unusable
         lost = {lane.label: n for lane in self.fanout.lanes if (n := report_losses(lane, missed))}
         try:
-            self.file.await_facts(patient=timeout is None)
-            saved = self._chores.submit(partial(self._finish_folder, lost, failure))
+            self._file.await_facts(patient=timeout is None)
+            saved = self._disk_thread.submit(partial(self._finish_folder, lost, failure))
             hung = any(lane.backend.local and not lane.finished.done for lane in late)
             if not saved.wait(_RUN_FILE_GRACE if hung or timeout is not None else DISK_PATIENCE):
                 raise TimeoutError("the file system is not responding")
             saved.result()
         except TimeoutError as problem:
-            warn(f"rllog: {self.folder} does not say yet that the run has ended: {problem}.")
+            warn(f"rllog: {self.folder.path} does not say yet that the run has ended: {problem}.")
         except OSError as problem:
             error = error or OSError(f"rllog could not update run.json ({explain(problem)})")
         finally:
-            shutdown.forget(self)
+            hooks.forget(self)
         if error:
             raise error
 
     def note_late_failure(self, failure: Failure) -> None:
-        """The run was closed in a `finally`, and the exception went on to end the process."""
+        """Mark a run as failed that was closed in a `finally`, by an exception that was fatal."""
         with suppress(OSError, ValueError):
-            self.file.revise(failure)
+            self._file.revise(failure)
 
     def _finish_folder(self, lost: dict[str, int], failure: Failure | None) -> None:
         try:
-            self.history.note_move()
+            self._reopen_if_moved()
             if failure and self._stack_at_signal:
                 failure = failure._replace(traceback=self._stack_at_signal())
-            self.file.finish(lost, failure)
+            self.folder.end_attempt(lost, failure)
         finally:
-            crashes.forget(self.file.attempt_folder / CRASH)
+            hooks.crash_files.forget(self._file.attempt_folder / CRASH)
             for lane in self.fanout.lanes:
                 lane.release()
-            self._claim.release()
+            self.folder.release()

@@ -3,30 +3,43 @@
 import os
 import sys
 import weakref
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
+from struct import error as PackingError
+from time import time
 from types import TracebackType
 from typing import Any
 
+from .._delivery.pump import BATCH_POINTS
 from .._delivery.waiting import check_timeout
-from .._delivery.workers import codec
-from .._delivery.workers.link import Link
-from .._inputs.drafts import Draft
-from .._inputs.scalars import to_step
-from .._logger import Logger
+from .._inputs import calls
+from .._inputs.drafts import Draft, Points
+from .._inputs.metrics import flatten_names
+from .._inputs.packing import RELATIVE
+from .._inputs.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
+from .._logger import Logger, Prefixed
+from .._record_logger import RecordLogger
 from .._store.format import LogState, RewindPlan
 from .._store.run_file import Failure
-from .._support.process import Switch, at_fork
-from . import shutdown
-from .checkpoints.saving import check_model, load, save
-from .ending import failure, if_fatal
-from .owner import Owner, Settings
-from .quick_calls import QuickCalls
-from .states import plan_from_state
+from .._support.arrays import drain, to_array
+from .._support.mappings import has_method
+from .._support.messages import describe
+from .._support.process import Switch
+from . import resuming
+from .checkpoints import saving
+from .ending import failure
+from .hooks import hooks, quietly
+from .owner import Owner
+from .roles import Deferred, Role, Silent, Starting, Worker
+from .settings import Settings
+
+_DICTS = frozenset({dict, defaultdict, OrderedDict})
+_PACKABLE = PLAIN_REALS | {int}
 
 open_runs: list["Run"] = []
 """Oldest first."""
-
 _by_token: "weakref.WeakValueDictionary[str, Run]" = weakref.WeakValueDictionary()
 _resumed: "weakref.WeakValueDictionary[Path, Run]" = weakref.WeakValueDictionary()
 """By folder: the runs that this process has continued, which old pickles' handles log to."""
@@ -34,7 +47,7 @@ _resumed: "weakref.WeakValueDictionary[Path, Run]" = weakref.WeakValueDictionary
 _inherited_owners: list[Owner] = []
 
 
-class Run(QuickCalls):
+class Run(RecordLogger):
     """One training run, which sends what you log to all of its backends. `set_adapter` opens one.
 
     A log call checks and copies its arguments, and returns; the backends work in the background,
@@ -46,30 +59,20 @@ class Run(QuickCalls):
         log_dir: The run's own folder.
     """
 
-    # In the process that opened it a run has an owner, and in a worker a link. It has neither on
-    # a rank that does not write, nor while logging has been off since before it was opened.
-
-    def __init__(self, exp_name: str, log_dir: Path, token: str = "") -> None:
-        self.exp_name, self.log_dir = exp_name, log_dir
+    def __init__(self, exp_name: str, log_dir: Path, role: Role, token: str = "") -> None:
+        self.exp_name, self.log_dir, self._role = exp_name, log_dir, role
         self._token = token or os.urandom(8).hex()
-        self._settings: Settings | None = None
-        self._owner = None
-        self._link: Link | None = None
-        self._address = ""
-        self._background = True
-        self._in_worker = self._unpickled = self._is_opening = False
-        self._knows_folder = True
-        self._saved = False
-        self._intake = []
-        self._fast_names = {}
+        self._intake: list[Any] = []
+        self._fast_names: dict[Any, Any] = {}
+        """Names that have been checked, whose calls go straight onto `_intake`. Whoever needs
+        calls to go through `_submit` again empties it."""
         _by_token[self._token] = self
+        hooks.follow_forks(self)
 
     @classmethod
     def _open(cls, settings: Settings, writes: bool) -> "Run":
-        run = cls(settings.folder.relative_to(settings.log_dir).as_posix(), settings.folder)
-        run._background = settings.background
-        run._settings = settings if writes else None
-        run._knows_folder = writes or settings.resume
+        role = Deferred(settings) if writes else Silent(knows_folder=settings.resume)
+        run = cls(settings.folder.relative_to(settings.log_dir).as_posix(), settings.folder, role)
         if Switch.on:
             run._start()
         if settings.resume or settings.shared:
@@ -77,33 +80,174 @@ class Run(QuickCalls):
         open_runs.append(run)
         return run
 
-    def _start(self) -> Owner | None:
-        if self._settings and not self._is_closed:
+    def _start(self) -> None:
+        """Become the owner, if that has been put off."""
+        if isinstance(deferred := self._role, Deferred) and not self._is_closed:
+            self._role = Starting(self._intake)
             try:
-                self._is_opening = True
-                self._owner = Owner(self._settings, self, self._intake, self._fast_names)
-            finally:
-                self._is_opening = False
-            self.exp_name, self.log_dir = self._owner.exp_name, self._owner.folder
-            self._address, self._settings = self._owner.pump.address, None
-        return self._owner
+                owner = Owner(deferred.settings, self, self._intake, self._fast_names)
+            except BaseException:
+                self._role = deferred
+                raise
+            self._role, self.exp_name, self.log_dir = owner, owner.exp_name, owner.folder.path
+
+    @property
+    def _owner(self) -> Owner | None:
+        """The role, if this process is writing the run."""
+        return role if isinstance(role := self._role, Owner) else None
+
+    def _owner_for(self, method: str) -> Owner | None:
+        """The run's owner, opened if need be. None on a rank that does not write."""
+        run = self._latest()
+        if isinstance(run._role, Worker):
+            raise RuntimeError(
+                f"{method} works in the process that opened the run, not in workers."
+            )
+        run._check_open()
+        run._start()
+        return run._owner
+
+    def _latest(self) -> "Run":
+        """This run; or for a handle out of a checkpoint, the run as this process has resumed it."""
+        is_unpickled = _resumed and isinstance(self._role, Worker) and self._role.is_unpickled
+        run = _resumed.get(self.log_dir) if is_unpickled else None
+        return self if run is None or run._is_closed else run
+
+    # Logging. The first two are called at every step, and do the least work that they can.
+
+    def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
+        if type(name) is not str or not (name_id := self._fast_names.get(name)):
+            return self._log_new_name(name, value, step)
+        if not (type(value) is float and type(step) is int and step.bit_length() < 64):
+            try:
+                if type(value) not in PLAIN_REALS:
+                    value = to_float(value)
+                if step is None:
+                    name_id, step = name_id + RELATIVE, 1
+                elif type(step) is not int or step.bit_length() > 63:
+                    step = to_step(step)
+            except (TypeError, ValueError) as error:
+                raise calls.blame("log_scalar", name, error) from None
+        intake = self._intake
+        intake.append((name_id, step, time(), value))  # The pump packs it, off the caller's time.
+        if len(intake) > BATCH_POINTS and (owner := self._owner):
+            owner.pump.make_room(BATCH_POINTS)
+
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
+        if type(mapping) not in _DICTS or not (group := self._fast_names.get(tuple(mapping))):
+            return self._log_new_names(mapping, step, strict)
+        name_id, pack, batch = group
+        values, whole_step = mapping.values(), step
+        try:
+            if not _PACKABLE.issuperset(map(type, values)):
+                values = map(to_float, fetch_together(_checked_types([*values])))
+            if step is None:
+                name_id, whole_step = name_id + RELATIVE, 1
+            elif type(step) is not int or step.bit_length() > 63:
+                whole_step = to_step(_checked_types([step])[0])
+            packed = pack(name_id, whole_step, time(), *values)
+        except (TypeError, ValueError, OverflowError, PackingError):
+            packed = None
+        if packed is None:
+            return self._log_new_names(mapping, step, strict)
+        intake = self._intake
+        intake.append(packed)
+        if len(intake) > batch and (owner := self._owner):
+            owner.pump.make_room(batch)
+
+    def _log_new_name(self, name: str, value: Any, step: Any) -> None:
+        if Switch.on:
+            self._submit(points := calls.scalar(name, value, step, time()))
+            self._enable_fast_path(points.names[0])
+
+    def _log_new_names(self, mapping: Any, step: Any, strict: bool) -> None:
+        if not Switch.on:
+            return
+        draft: Draft | None = None
+        for draft in calls.metric_drafts(mapping, step, time(), self._leave_out(strict)):
+            self._submit(draft)
+        if isinstance(draft, Points) and type(mapping) in _DICTS and draft.names == [*mapping]:
+            self._enable_fast_path(tuple(draft.names))
+
+    def _enable_fast_path(self, names: str | tuple[str, ...]) -> None:
+        if names:
+            self._role.enable_fast_path(names)
+            if self._is_closed or not Switch.on:
+                self._fast_names.clear()
+
+    def log_series(self, name: str, values: Any, durations: Any = None) -> None:
+        """Log values that each took some steps, such as the returns of episodes.
+
+        The run adds up the durations, over all workers. Episodes of 10 and 5 steps are logged at
+        steps 9 and 14: the last step of each.
+
+        Args:
+            name: Any text.
+            values: A sequence, array or tensor of shape `(n,)`.
+            durations: How many steps each value took: shape `(n,)`, or one number for all.
+                None means 1.
+        """
+        if self._enabled():
+            self._submit(calls.series(name, values, durations, self._now()))
+
+    def log_buffer(self, buffer: Mapping[str, list[Any]]) -> None:
+        """Log what has been collected, and empty the buffer.
+
+        Args:
+            buffer: A `LogBuffer`, or a dict of lists. Its numbers become scalars and its arrays
+                histograms, each at the next step of its name.
+        """
+        self._log_buffer(buffer, "")
+
+    def with_prefix(self, prefix: str) -> "PrefixedRun":
+        """Return a view of this run that puts `prefix/` before every name."""
+        return PrefixedRun(self, prefix)
+
+    def _log_buffer(self, buffer: Any, prefix: str) -> None:
+        if not (isinstance(buffer, Mapping) and has_method(buffer, "clear")):
+            raise TypeError(
+                f"log_buffer(...): got {describe(buffer)}. Pass a LogBuffer, or a dict of lists."
+            )
+        if self._enabled():
+            try:
+                names, lists = flatten_names(buffer, lambda value: isinstance(value, Mapping))
+            except Exception as error:
+                raise calls.blame("log_buffer", ..., error) from error.__cause__
+            # All is converted before any is logged, so after a bad value nothing is there twice.
+            converted = [
+                self._buffered_drafts(prefix + name, values) for name, values in zip(names, lists)
+            ]
+            for record in chain.from_iterable(converted):
+                self._submit(record)
+        # Through the class, since a key called "clear" may hide the method.
+        kind: Any = type(buffer)
+        kind.clear(buffer)
+
+    def _buffered_drafts(self, name: str, values: list[Any]) -> list[Draft]:
+        try:
+            listed = values if type(values) is list else drain(values)
+            arrays = [to_array(value, "Pass numbers, arrays or tensors.") for value in listed]
+        except Exception as error:
+            raise calls.blame("log_buffer", name, error) from error.__cause__
+        # An array of one element is a number, unless the name also has larger ones.
+        all_single = all(array.size == 1 for array in arrays)
+        numbers = [array.item() for array in arrays if all_single or not array.ndim]
+        now, notice = self._now(), self._notice("histogram", name)
+        histograms = [
+            calls.histogram(name, array, None, now, notice, {})
+            for array in arrays
+            if array.ndim and not all_single
+        ]
+        return [calls.series(name, numbers, None, now), *filter(None, histograms)]
 
     def _submit(self, draft: Draft) -> None:
         self._check_open()
-        is_opening = self._is_opening  # Read first, as it ends when there is an owner.
-        if self._owner:
-            self._owner.submit(draft)
-        elif is_opening:  # A backend logs from its `open`.
-            self._intake.append(draft)
-        elif successor := self._successor():
-            successor._submit(draft)
-        elif self._link and draft._count:
-            self._link.send(codec.encode(draft), draft._count)
+        self._latest()._role.submit(draft)
 
-    def _successor(self) -> "Run | None":
-        """For a handle out of a checkpoint: the same run, as this process has resumed it."""
-        run = _resumed.get(self.log_dir) if self._unpickled and _resumed else None
-        return None if run is None or run._is_closed else run
+    def _reaches_a_writer(self) -> bool:
+        return bool(self._role.address)
+
+    # Flushing and closing
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until the backends have all that was logged, by workers too.
@@ -116,12 +260,7 @@ class Run(QuickCalls):
             OSError: The local files could not be written.
         """
         check_timeout(timeout)
-        if self._owner:
-            self._owner.flush(timeout)
-        elif successor := self._successor():
-            successor.flush(timeout)
-        elif self._link:
-            self._link.flush(timeout)
+        self._latest()._role.flush(timeout)
 
     def close(self, timeout: float | None = None) -> None:
         """End the run: flush, close the backends, and warn of anything that was not delivered.
@@ -133,7 +272,7 @@ class Run(QuickCalls):
         """
         check_timeout(timeout)
         if self._owner and not self._is_closed and (in_flight := sys.exc_info()[1]):
-            if_fatal(in_flight, self._owner.note_late_failure)
+            hooks.if_fatal(in_flight, self._owner.note_late_failure)
         self._end(timeout, None)
 
     def __exit__(
@@ -145,12 +284,11 @@ class Run(QuickCalls):
         if error is None:
             self.close()
         else:
-            shutdown.quietly(self._end, None, failure(error))
+            quietly(self._end, None, failure(error))
 
     def _end(self, timeout: float | None, failure: Failure | None) -> None:
-        if self._owner:
-            self._owner.close(timeout, failure)
-        elif not self._in_worker:
+        self._role.close(timeout, failure)
+        if not isinstance(self._role, Worker):
             self._stop_accepting()
 
     def _stop_accepting(self) -> None:
@@ -169,8 +307,10 @@ class Run(QuickCalls):
         return self._owner.adapters() if self._owner else {}
 
     def _create_experiment(self) -> Any:
-        owner = self._owner or self._writer("experiment")
+        owner = self._owner or self._owner_for("experiment")
         return owner.experiment() if owner and owner.adapters() else None
+
+    # Checkpoints and rewinding
 
     def state_dict(self) -> dict[str, Any]:
         """Mark this moment of the log, so that `load_state_dict` can go back to it.
@@ -178,13 +318,8 @@ class Run(QuickCalls):
         Returns:
             A small dict of plain JSON values, to keep in your own checkpoint.
         """
-        owner = self._writer("state_dict")
-        if owner is None:
-            return LogState({}).to_json()
-        _, lane = owner.history.require_store("state_dict")
-        owner.check_folder()
-        flushed = not owner.settle([lane], None)
-        return LogState(owner.history.counts(flushed), owner.file.restarts).to_json()
+        owner = self._owner_for("state_dict")
+        return (owner.log_state() if owner else LogState({})).to_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Put the log back to an earlier moment. What came later moves to `abandoned/`.
@@ -192,21 +327,17 @@ class Run(QuickCalls):
         Args:
             state: What `state_dict` returned at that moment.
         """
-        plan_from_state(state, 0)  # Every rank checks it.
-        if owner := self._rewinder("load_state_dict"):
-            owner.rewind(plan_from_state(state, owner.file.restarts))
+        checked = LogState.from_json(state)  # Every rank checks it.
+        if owner := self._owner_for("load_state_dict"):
+            owner.require_store("load_state_dict")
+            owner.rewind(resuming.plan_for_state(checked, owner.restarts))
 
     def rewind(self, step: Any) -> None:
         """Take back every point after `step`. These move to `abandoned/` in the run's folder."""
         last = to_step(step)
-        if owner := self._rewinder("rewind"):
+        if owner := self._owner_for("rewind"):
+            owner.require_store("rewind")
             owner.rewind(RewindPlan(step=last, last_checkpoint=last))
-
-    def _rewinder(self, method: str) -> Owner | None:
-        if owner := self._writer(method):
-            owner.history.require_store(method)
-            owner.check_folder()
-        return owner
 
     def save_model(self, model: Any, step: Any, keep: int | None = None) -> Path | None:
         """Save a checkpoint in the run's folder, together with this moment of the log.
@@ -220,15 +351,16 @@ class Run(QuickCalls):
         Returns:
             The file, or None on a rank that does not write.
         """
-        check_model(model, "save_model")
+        saving.check_model(model, "save_model")
         if keep is not None and (keep := to_step(keep, "keep")) < 1:
             raise ValueError(f"save_model: keep is {keep}. Pass 1 or more, or None.")
-        whole_step, owner = to_step(step), self._writer("save_model")
-        self._saved = True
+        whole_step, owner = to_step(step), self._owner_for("save_model")
         if owner is None:
+            if isinstance(self._role, Silent):
+                self._role.was_asked_to_save = True
             return None
-        state = self.state_dict() if owner.fanout.store else None
-        return save(self.log_dir, model, whole_step, state, keep)
+        state = self.state_dict() if owner.has_store else None
+        return saving.save(self.log_dir, model, whole_step, state, keep)
 
     def load_model(self, model: Any, step: Any = None, rewind: bool = True) -> int | None:
         """Load a checkpoint into `model`, and put the log back to the moment it was saved.
@@ -242,56 +374,50 @@ class Run(QuickCalls):
             The checkpoint's step, or None if there is none. Training then starts over, and so
             does the log.
         """
-        check_model(model, "load_model")
-        if not Switch.on and self._settings and not self._settings.resume:
+        saving.check_model(model, "load_model")
+        if not Switch.on and isinstance(self._role, Deferred) and not self._role.settings.resume:
             return None  # It has no folder yet.
-        rewinds = rewind and Switch.on
-        owner = self._writer("load_model(rewind=True)") if rewinds else None
-        if not self._knows_folder:
-            if self._saved:
+        owner = self._owner_for("load_model(rewind=True)") if rewind and Switch.on else None
+        if not self._role.knows_folder:
+            if isinstance(self._role, Silent) and self._role.was_asked_to_save:
                 raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
             return None
-        loaded = load(self.log_dir, model, None if step is None else to_step(step))
-        if owner:
-            if loaded and not owner.fanout.store:
-                self._warn_once("rewind", "rllog: with csv_copy=False the log can't be rewound.")
-            elif loaded:
-                saved_at, state = loaded
-                owner.check_folder()
-                plan = (
-                    plan_from_state(state, owner.file.restarts)
-                    if state
-                    else RewindPlan(step=saved_at)
-                )
-                plan.last_checkpoint = saved_at
-                owner.rewind(plan)
-            elif owner.history.inherited and step is None:
-                owner.rewind(owner.history.starting_over())
+        loaded = saving.load(self.log_dir, model, None if step is None else to_step(step))
+        if owner and loaded and not owner.has_store:
+            self._warn_once("rewind", "rllog: with csv_copy=False the log can't be rewound.")
+        elif owner and loaded:
+            owner.require_store("load_model")
+            owner.rewind(resuming.plan_for_checkpoint(*loaded, owner.restarts))
+        elif owner and owner.inherited and step is None:
+            owner.rewind(resuming.plan_for_starting_over(owner.inherited))
         return loaded[0] if loaded else None
 
-    def _writer(self, method: str) -> Owner | None:
-        """None on a rank that does not write."""
-        if successor := self._successor():
-            return successor._writer(method)
-        if self._in_worker:
-            raise RuntimeError(
-                f"{method} works in the process that opened the run, not in workers."
-            )
-        self._check_open()
-        return self._start()
+    # Other processes
 
-    def _expect_workers(self) -> None:
-        if self._owner:
-            self._owner.pump.expect_workers()
-
-    def _become_worker(self, address: str) -> None:
+    def _after_fork_in_child(self) -> None:
+        role = self._role
         if self._owner:
             _inherited_owners.append(self._owner)
-        self._owner = self._settings = None
+        self._role = Worker(
+            role.address,
+            role.is_synchronous,
+            self.log_dir,
+            knows_folder=role.knows_folder,
+            is_unpickled=isinstance(role, Worker) and role.is_unpickled,
+        )
         self._intake, self._fast_names = [], {}
-        self._in_worker, self._address = True, address
-        self._link = Link(address, not self._background, self.log_dir) if address else None
         self.__dict__.pop("_experiment", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        run = self._latest()
+        (role := run._role).expect_workers()
+        return _handle, (
+            run._token,
+            role.address,
+            run.exp_name,
+            run.log_dir,
+            not role.is_synchronous,
+        )
 
     def _repr_html_(self) -> str:
         """How a notebook shows the run."""
@@ -301,38 +427,48 @@ class Run(QuickCalls):
             self._owner.await_store(1.0)
         return folder_html(self.log_dir, self.exp_name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if successor := self._successor():
-            return successor.__reduce__()
-        self._expect_workers()
-        return _handle, (self._token, self._address, self.exp_name, self.log_dir, self._background)
+
+class PrefixedRun(Prefixed):
+    """A prefixed view of a run, which also has `log_series` and `log_buffer`."""
+
+    _logger: Run
+
+    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
+        if type(mapping) is dict and {*map(type, mapping)} == {str}:
+            # A run takes a flat dict several times as fast as a nested one.
+            flat = dict(zip(map(self._prefix.__add__, mapping), mapping.values()))
+            self._logger.log_metrics(flat, step, strict=strict)
+        else:
+            super().log_metrics(mapping, step, strict=strict)
+
+    def log_series(self, name: str, values: Any, durations: Any = None) -> None:
+        self._logger.log_series(self._name(name), values, durations)
+
+    def log_buffer(self, buffer: Mapping[str, list[Any]]) -> None:
+        self._logger._log_buffer(buffer, self._prefix)
+
+    def with_prefix(self, prefix: str) -> "PrefixedRun":
+        return PrefixedRun(self._logger, self._name(prefix))
 
 
 def _handle(token: str, address: str, exp_name: str, log_dir: Path, background: bool) -> Run:
-    """One object per run and process, so that all the tasks of a pool's worker share a link."""
+    """Unpickle a run. There is one object per run and process, so a pool's tasks share a link."""
     run = _by_token.get(token)
     if (
         run is None
-        or run._address != address
+        or run._role.address != address
         or (run._is_closed and _resumed.get(log_dir, run) is not run)
     ):
-        run = Run(exp_name, log_dir, token)
-        run._background, run._unpickled = background, True
-        run._become_worker(address)
+        role = Worker(address, not background, log_dir, is_unpickled=True)
+        run = Run(exp_name, log_dir, role, token)
         # A long-lived worker must not collect a connection for every run that it has served.
         # And a handle from an old pickle must not displace a run that this process has opened.
-        open_runs[:] = [run, *(other for other in open_runs if not other._in_worker)]
+        open_runs[:] = [run, *(one for one in open_runs if not isinstance(one._role, Worker))]
     return run
 
 
-def _before_fork() -> None:
-    for run in list(open_runs):
-        run._expect_workers()
-
-
-def _after_fork() -> None:
-    for run in list(_by_token.values()):
-        run._become_worker(run._address)
-
-
-at_fork(before=_before_fork, after_in_child=_after_fork)
+def _checked_types(values: list[Any]) -> list[Any]:
+    """Refuses what may not bear a second reading, as the call may yet have to go the other way."""
+    if not ITEM_TYPES.issuperset(set(map(type, values)) - _PACKABLE):
+        raise TypeError
+    return values

@@ -3,17 +3,17 @@
 import hashlib
 import os
 import time
-from functools import partial
 from pathlib import Path
 
 from .._backend import RunInfo
 from .._delivery.backlog import CatchUp, Job
-from .._delivery.lane import Course, Lane
+from .._delivery.lane import Lane, LaneSetup
+from .._delivery.starting_points import Opening
 from .._delivery.waiting import Progress, give_up_on, wait_with_progress
 from .._disk.layout import read_hparams
 from .._records.kinds import Hparams
 from .._registry import Choice
-from .._store.format import read_description
+from .._store.format import Status, read_description
 from .._store.liveness import status_of
 from .._store.positions import PositionTaken
 from .._store.rewind import is_unfinished
@@ -21,7 +21,8 @@ from .._store.store import Store
 from .._support.latch import Latch
 from .._support.messages import explain, plural, warn
 from ..adapters.csv import CSVLogger
-from .starting_points import Attempt, follow, position_file
+
+_AS_TOLD = {Status.KILLED: Status.FAILED, Status.UNKNOWN: Status.FINISHED}
 
 
 class Sync:
@@ -30,19 +31,18 @@ class Sync:
     def __init__(self, choice: Choice, folder: Path, name: str) -> None:
         """`name` is the end of `folder`'s path that the backend is to know the run by."""
         self._choice, self._store = choice, Store(folder)
-        root = folder.parents[len(Path(name).parts) - 1]
-        self._lane = Lane(choice.label, partial(choice.build, name, str(root)))
+        self._lane = Lane(choice.label, choice, name, folder.parents[len(Path(name).parts) - 1])
         if isinstance(self._lane.logger, CSVLogger) and self._lane.logger.log_dir == folder:
-            self._lane.put_end()
+            self._lane.close(Status.FINISHED)
             raise ValueError(
                 f"{choice.label} would write to the run's own store. Use rllog replay."
             )
         run_id = read_description(folder).id or hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-        run = RunInfo(run_id, name, folder, True, True, self._lane.logger)
-        self._course = Course(run, self._store)
+        self._run = RunInfo(run_id, name, folder, True, True, self._lane.logger)
+        self._position_file = self._lane.position_file(folder)
         self._started = False
         self._sent_to: object = None
-        self.status = "running"
+        self.status = Status.RUNNING
         """What the backend will be told at the end."""
 
     @property
@@ -52,70 +52,74 @@ class Sync:
 
     def send(self, progress: Progress = lambda left: None) -> int:
         """Send what the backend lacks, and return how many records that was."""
-        lane, before = self._lane, self._lane.sender.written
+        lane, before = self._lane, self._lane.written
         # The status is read first: a run that had ended by then has all its rows in the store.
-        status = status_of(self._store.folder).value
-        self.status = {"killed": "failed", "unknown": "finished"}.get(status, status)
+        status = status_of(self._store.folder)
+        self.status = _AS_TOLD.get(status, status)
         while (end := self._look()) and self._is_news(end):
             if self._started:
                 lane.put_job(Job(end))
             else:
                 self._check_free()
                 self._started = True
-                follow([(self._choice, lane)], self._course, end, Attempt(True, sends_all=True))
+                opening, file = Opening(resume=True, sends_all=True), self._position_file
+                lane.start(LaneSetup(self._run, self._store, None, end, opening, file))
             self._wait(lane.put_barrier(Latch()), progress)
-            if self._store.is_current(end.edition) and not is_unfinished(self._store.folder):
+            if self._store.is_current(end.state.edition) and not is_unfinished(self._store.folder):
                 break
-        return lane.sender.written - before
+        return lane.written - before
 
     def close(self, progress: Progress = lambda left: None) -> None:
         """Tell the backend the run's status, and wait for it to finish."""
         lane = self._lane
-        lane.status = self.status
-        lane.put_end()
+        lane.close(self.status)
         self._wait(lane.finished, progress)
         if lane.error or lane.undelivered():
             raise self._failure()
-        if skipped := lane.sender.skipped:
+        if skipped := lane.skipped:
             raise RuntimeError(f"{lane.label} refused {plural(skipped, 'record')}.")
 
     def abandon(self) -> None:
         """Stop now. The next sync goes on from here."""
-        self._lane.status = "running"
+        self._lane.close(Status.RUNNING)
         give_up_on([self._lane], 3.0)
         self._lane.release()
 
     def _look(self) -> CatchUp | None:
         store = self._store
         if is_unfinished(store.folder):
-            if self.status == "running":
+            if self.status is Status.RUNNING:
                 return None
             raise RuntimeError("it was killed in a rewind. Resume it once, which finishes that.")
         if not store.is_current(store.edition) or not self._sent_to:
             store.load()
         config = read_hparams(store.folder)
-        return CatchUp.to(store, Hparams(config, time.time()) if config else None)
+        return CatchUp(store.state(), Hparams(config, time.time()) if config else None)
 
     def _is_news(self, end: CatchUp) -> bool:
-        state = len(end.cuts), end.end.counts, end.hparams and end.hparams._config, self.status
+        state = (
+            len(end.state.cuts),
+            end.state.tally.counts,
+            end.hparams and end.hparams._config,
+            self.status,
+        )
         last, self._sent_to = self._sent_to, state
         if self._started or self._lane.backend.local:
             return state != last
         # Opening a backend can leave traces, such as another offline archive.
-        saved = position_file(self._choice, self._lane, self._course).load()
+        saved = self._position_file.load()
         if (
             not saved
-            or saved.lacks(end.end, end.hparams)
-            or saved.rewinds_followed != len(end.cuts)
+            or saved.lacks(end.state.tally, end.hparams)
+            or saved.rewinds_followed != len(end.state.cuts)
         ):
             return True
         return saved.told_status != self.status
 
     def _check_free(self) -> None:
-        file = position_file(self._choice, self._lane, self._course)
-        if not file.acquire():
+        if not self._position_file.acquire():
             raise PositionTaken
-        file.release()
+        self._position_file.release()
 
     def _wait(self, latch: Latch, progress: Progress) -> None:
         if not wait_with_progress(self._lane, latch, progress):
@@ -132,7 +136,7 @@ class Sync:
 
 
 def send_to(choice: Choice, folder: Path) -> None:
-    """For a run that this process has open."""
+    """Bring one more backend up to date with a run that this process has open."""
     sync = Sync(choice, folder, folder.name)
     try:
         sync.send()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from .._support.latch import Latch
-from .._support.process import at_fork
+from .._support.process import PerProcess, finish_before_fork
 from .._support.threads import start_thread
 
 COMMIT_PATIENCE = 2.0
@@ -14,7 +14,7 @@ _STATUS_PATIENCE = 120.0
 _FRESH_FOR = 5.0
 """For so many seconds, further runs of the process take the same answer."""
 
-_latest: dict[str | None, "Checkout"] = {}
+_latest: PerProcess[dict[str | None, "Checkout"]] = PerProcess(dict)
 
 
 class Checkout:
@@ -28,25 +28,25 @@ class Checkout:
         self._folder, self._asked_at = folder, monotonic()
         self._git_folder: str | None = None
         self._stamp: list[int] = []
+        # The child would hold git's pipes open, and the parent's `os.wait()` take git for it.
+        finish_before_fork(self.all_known, COMMIT_PATIENCE)
         if not start_thread(self._look, "git"):
             self._look(status_patience=COMMIT_PATIENCE)
 
     @classmethod
     def of(cls, folder: str | None) -> "Checkout":
         """The latest answers, unless they are old: a notebook's process outlives many commits."""
-        if not ((known := _latest.get(folder)) and known._is_fresh()):
-            known = _latest[folder] = cls(folder)
+        if not ((known := _latest.get().get(folder)) and known._is_fresh()):
+            known = _latest.get()[folder] = cls(folder)
         return known
 
     @classmethod
     def is_first(cls) -> bool:
-        return not _latest
-
-    def age(self) -> float:
-        return monotonic() - self._asked_at
+        return not _latest.get()
 
     def _is_fresh(self) -> bool:
-        return not self.all_known.done or (self.age() < _FRESH_FOR and self._stamp == self._times())
+        age = monotonic() - self._asked_at
+        return not self.all_known.done or (age < _FRESH_FOR and self._stamp == self._times())
 
     def _times(self) -> list[int]:
         """Of the files that a commit or a change of branch touches."""
@@ -82,12 +82,3 @@ class Checkout:
             )
             return os.fsdecode(answer)
         return None
-
-
-def _before_fork() -> None:
-    # The child would hold git's pipes open, and the parent's `os.wait()` take git for that child.
-    for checkout in list(_latest.values()):
-        checkout.all_known.wait(COMMIT_PATIENCE - checkout.age())
-
-
-at_fork(before=_before_fork, after_in_child=_latest.clear)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._disk.layout import BOOKKEEPING, info_path
 from .._support.platform.procfs import start_of, this_process
-from .._support.process import at_fork
+from .._support.process import PerProcess
 from .._support.threads import start_thread
 from .claim import lock_state
 from .format import Attempt, Status, Writer, read_description
@@ -21,8 +21,6 @@ _MISSED_BEATS = 8
 INTERVAL = 15.0
 """Seconds between two beats."""
 _CLOCKS_DRIFT_AFTER = 60.0
-_beating: "dict[int, weakref.ref[Heartbeat]]" = {}
-_has_thread = threading.Lock()
 _clock_offsets: dict[int, tuple[float, float]] = {}
 """By device: when it was measured, and how far its clock is ahead of ours."""
 
@@ -74,24 +72,25 @@ def _process_lives(pid: int, writer: Writer) -> bool | None:
 
 
 class Heartbeat:
-    """Writes the time to one attempt's file. One thread does so for all runs of the process."""
+    """Writes the time to one attempt's file, for readers that see neither its lock nor process.
+
+    Machines disagree about the time, so the writer and the reader go by the file system's clock.
+    """
 
     def __init__(self, folder: Path, attempt: int) -> None:
-        self._path = _path(folder, attempt)
+        self._path = _heartbeat_path(folder, attempt)
         self._clock_offset, self._has_beaten = 0.0, False
 
     def start(self) -> None:
-        _beating[id(self)] = weakref.ref(self)
-        if not _has_thread.locked():
-            start_thread(_keep_beating, "heartbeat")
+        _pacemaker.get().add(self)
 
     def stop(self) -> None:
-        _beating.pop(id(self), None)
+        _pacemaker.get().remove(self)
         if self._has_beaten:
             with suppress(OSError):
                 self._path.unlink()
 
-    def _beat(self) -> None:
+    def beat(self) -> None:
         self._has_beaten = True
         with suppress(OSError):
             offset = self._write()
@@ -111,10 +110,45 @@ class Heartbeat:
         return self._path.stat().st_mtime - time.time()
 
 
+class _Pacemaker:
+    """The one thread that has all of a process's heartbeats beat, for as long as there are any."""
+
+    def __init__(self) -> None:
+        self._beating: dict[int, weakref.ref[Heartbeat]] = {}
+        self._has_thread = threading.Lock()
+
+    def add(self, heartbeat: Heartbeat) -> None:
+        self._beating[id(heartbeat)] = weakref.ref(heartbeat)
+        if not self._has_thread.locked():
+            start_thread(self._keep_beating, "heartbeat")
+
+    def remove(self, heartbeat: Heartbeat) -> None:
+        self._beating.pop(id(heartbeat), None)
+
+    def beat_all(self) -> None:
+        for key, reference in self._beating.copy().items():
+            if heartbeat := reference():
+                heartbeat.beat()
+            elif self._beating.get(key) is reference:
+                self._beating.pop(key, None)
+
+    def _keep_beating(self) -> None:
+        while self._beating and self._has_thread.acquire(blocking=False):
+            try:
+                while self._beating:
+                    time.sleep(INTERVAL)
+                    self.beat_all()
+            finally:
+                self._has_thread.release()
+
+
+_pacemaker = PerProcess(_Pacemaker)
+
+
 def last_beat(folder: Path, attempt: int) -> float | None:
     """When the attempt last lived, in seconds since 1970 by the file system's clock."""
     with suppress(OSError, ValueError):
-        return float(_path(folder, attempt).read_bytes())
+        return float(_heartbeat_path(folder, attempt).read_bytes())
     return None
 
 
@@ -130,32 +164,5 @@ def file_systems_time(folder: Path) -> float:
     return time.time()
 
 
-def _path(folder: Path, attempt: int) -> Path:
+def _heartbeat_path(folder: Path, attempt: int) -> Path:
     return folder / BOOKKEEPING / f"heartbeat-{attempt}"
-
-
-def _keep_beating() -> None:
-    while _beating and _has_thread.acquire(blocking=False):
-        try:
-            while _beating:
-                time.sleep(INTERVAL)
-                _beat_all()
-        finally:
-            _has_thread.release()
-
-
-def _beat_all() -> None:
-    for key, reference in _beating.copy().items():
-        if heartbeat := reference():
-            heartbeat._beat()
-        elif _beating.get(key) is reference:
-            _beating.pop(key, None)
-
-
-def _after_fork_in_child() -> None:
-    global _has_thread
-    _beating.clear()
-    _has_thread = threading.Lock()
-
-
-at_fork(after_in_child=_after_fork_in_child)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from .._disk.index import AppendFile, Index
 from .._disk.layout import MEDIA, hparams_path, note_shared, was_shared
@@ -17,8 +18,24 @@ from .format import Cut, RewindPlan
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
 
+class Edition(NamedTuple):
+    """Changes whenever anything but an append has happened to the tables."""
+
+    loads: int = 0
+    rewinds: int = 0
+
+
 class Outdated(Exception):
     """The store was rewound while it was being read."""
+
+
+class StoreState(NamedTuple):
+    """What a store held at one moment."""
+
+    edition: Edition
+    tally: Tally
+    cuts: list[Cut]
+    """What each rewind until then had taken out."""
 
 
 class Store:
@@ -32,8 +49,7 @@ class Store:
         self.folder = folder
         self.cuts: list[Cut] = []
         """What each rewind so far has taken out."""
-        self.edition: tuple[int, int] = (0, 0)
-        """Changes whenever anything but an append has happened to the tables."""
+        self.edition = Edition()
         self._files: dict[Table, AppendFile] = {}
         self._in_rewind = False
 
@@ -41,7 +57,7 @@ class Store:
         """Find out what the folder holds now."""
         version = rewind.log_version(self.folder)
         self.cuts = rewind.read_cuts(self.folder)
-        self.edition = self.edition[0] + 1, version
+        self.edition = Edition(self.edition.loads + 1, version)
         self._files = {
             table: AppendFile(
                 Index(self.folder / table.file, partial(reading.scan, table, self.folder)),
@@ -67,8 +83,7 @@ class Store:
     def add(self, record: Record) -> None:
         """Take the whole record, or raise having taken none of it."""
         if isinstance(record, Hparams):
-            path = hparams_path(self.folder)
-            write_json(path, merge(read_json(path), record.config))
+            self.add_config(record.config)
             return
         tally = record._tally
         if isinstance(record, Scalars):
@@ -80,6 +95,10 @@ class Store:
             assert isinstance(record, Media)
             table, data = MEDIA_TABLE, tables.media_row(record, self._add_file(record))
         self._files[table].append(data, tally, record._count)
+
+    def add_config(self, config: dict[str, Any]) -> None:
+        path = hparams_path(self.folder)
+        write_json(path, merge(read_json(path), config))
 
     def _add_file(self, record: Media) -> str:
         data, extension = record.as_file()
@@ -120,6 +139,9 @@ class Store:
             total.add(file.index.refresh())
         return total
 
+    def state(self) -> StoreState:
+        return StoreState(self.edition, self.tally(), self.cuts)
+
     def last_step(self, series: SeriesKey) -> int | None:
         steps = (file.index.refresh().last_steps.get(series) for file in self._files.values())
         return next((step for step in steps if step is not None), None)
@@ -134,15 +156,14 @@ class Store:
         finally:
             self._in_rewind = rewind.is_unfinished(self.folder)
             self.cuts = rewind.read_cuts(self.folder)
-            self.edition = self.edition[0], rewind.log_version(self.folder)
+            self.edition = self.edition._replace(rewinds=rewind.log_version(self.folder))
 
-    def is_current(self, edition: tuple[int, int]) -> bool:
-        on_disk = rewind.log_version(self.folder)
-        return edition == self.edition == (edition[0], on_disk)
+    def is_current(self, edition: Edition) -> bool:
+        return edition == self.edition and edition.rewinds == rewind.log_version(self.folder)
 
     def read(
         self,
-        edition: tuple[int, int],
+        edition: Edition,
         start: Mapping[SeriesKey, int],
         end: Mapping[SeriesKey, int],
         after_step: float | None = None,
@@ -157,7 +178,7 @@ class Store:
                 yield record
         self._check(edition)
 
-    def _check(self, edition: tuple[int, int]) -> None:
+    def _check(self, edition: Edition) -> None:
         # In this order: a rewind removes its journal after it has added to the log.
         if rewind.is_unfinished(self.folder) or not self.is_current(edition):
             raise Outdated

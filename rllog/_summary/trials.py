@@ -8,13 +8,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypedDict
 
-from .._backend import RunInfo
-from .._disk.layout import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, read_hparams
-from .._inputs.drafts import Draft
+from .._disk.layout import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, info_path, read_hparams
+from .._inputs.drafts import Draft, Ledger
+from .._store.folder import RunFolder
+from .._store.run_file import Failure
 from .._support.files import json_bytes, read_json, replacing
 from .._support.locks import locked
 from .._support.nested import flatten, printable, unused
 from .._support.platform import name_fault
+from .._tfevents.writer import EventWriter
 
 THE_RUN = "."
 _RESERVED = {ABANDONED, CHECKPOINTS, MEDIA, "projector", "scalars"}
@@ -87,12 +89,23 @@ def _folder_name(name: str) -> str:
 
 def write_trial(folder: Path, name: str, drafts: Iterable[Draft]) -> None:
     """Add to the store and the event files of `folder/name`, and return when they are written."""
-    from ..adapters.csv import CSVLogger
-    from ..adapters.tensorboard import TensorboardLogger  # It imports this package.
-
-    with CSVLogger(name, folder) as store, TensorboardLogger(name, folder) as events:
-        events._begin(RunInfo(os.urandom(8).hex(), name, events.log_dir, False, True, events))
-        events._writer.continue_last_file()  # A file for each call would slow every later call.
-        for draft in drafts:
-            store._submit(draft)
-            events._submit(draft)
+    (path := folder / name).mkdir(exist_ok=True)
+    trial = RunFolder(path)
+    if not info_path(path).exists():
+        trial.begin_attempt(name).save()
+    try:
+        trial.store.open()
+        # A trial's metrics are not curves, so nothing is said of their steps or tags.
+        events = EventWriter(path, lambda *_: None, lambda *_: None)
+        events.start_file(mirrors_store=True)
+        events.continue_last_file()  # A file for each call would slow every later call.
+        ledger = Ledger(trial.last_steps(trial.state()))
+        for record in (ledger.complete(draft) for draft in drafts if draft._count):
+            trial.store.add(record)
+            events.add(record)
+        trial.store.flush()
+        events.file.flush()
+    except BaseException as error:
+        trial.end_attempt({}, Failure(type(error).__name__))
+        raise
+    trial.end_attempt({}, None)

@@ -1,4 +1,7 @@
-"""Per-process state, and what keeps it sound across a fork or an import on another thread."""
+"""Keeping rllog's own state sound across a fork, or an import on another thread.
+
+None of this shows in the user's program. What does is in `_run/hooks.py`.
+"""
 
 import importlib
 import logging  # noqa: F401
@@ -6,9 +9,15 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from time import monotonic
+from typing import Any, Generic, Protocol, TypeVar
+
+from .latch import Latch
 
 _FORK_PATIENCE = 10.0
+_T = TypeVar("_T")
+_forks = 0
+"""How many forks lie between this process and the one that imported this module."""
 
 
 class Switch:
@@ -22,7 +31,31 @@ def at_fork(**hooks: Callable[[], Any]) -> None:
         os.register_at_fork(**hooks)
 
 
-def fork_guard() -> threading.RLock:
+class PerProcess(Generic[_T]):
+    """State that a forked child starts afresh, such as a lock or the work of a thread."""
+
+    def __init__(self, make: Callable[[], _T]) -> None:
+        self._make = make
+        self._values: dict[int, _T] = {}
+
+    def get(self) -> _T:
+        if _forks not in self._values:
+            self._values.setdefault(_forks, self._make())
+        return self._values[_forks]
+
+
+_holding_off_fork: PerProcess[dict[Latch, float]] = PerProcess(dict)
+
+
+def finish_before_fork(done: Latch, seconds: float) -> None:
+    """Have a fork within so many seconds from now wait for `done`."""
+    deadlines = _holding_off_fork.get()
+    for latch in [latch for latch in [*deadlines] if latch.done]:
+        deadlines.pop(latch, None)
+    deadlines[done] = monotonic() + seconds
+
+
+def _fork_guard() -> threading.RLock:
     """A lock that holds off `fork` while a thread is at a point that a child must not inherit."""
     lock = threading.RLock()
 
@@ -46,8 +79,8 @@ class _Closable(Protocol):
 private_files: set[_Closable] = set()
 """Unbuffered files and sockets that a forked child closes. Open them under `opening_files`."""
 
-opening_files = fork_guard()
-importing = fork_guard()
+opening_files = _fork_guard()
+importing = _fork_guard()
 
 
 def close_private(file: _Closable) -> None:
@@ -56,12 +89,19 @@ def close_private(file: _Closable) -> None:
         file.close()
 
 
-def _close_inherited() -> None:
+def _before_fork() -> None:
+    for done, deadline in _holding_off_fork.get().copy().items():
+        done.wait(deadline - monotonic())
+
+
+def _after_fork_in_child() -> None:
+    global _forks
+    _forks += 1
     while private_files:
         private_files.pop().close()
 
 
-at_fork(after_in_child=_close_inherited)
+at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
 
 
 def load(module: str) -> Any:

@@ -9,9 +9,6 @@ from typing import IO, Any
 
 from .._disk.layout import ABANDONED
 from .._records.tally import SeriesKey, Tally
-from .._store.format import RewindPlan
-from .._store.rewind import abandoned_folder
-from .._store.store import Store
 from .._support.files import open_to_change, replacing
 from .._support.threads import long_task
 from . import projector, values
@@ -19,16 +16,12 @@ from .folder import EventFolder, files_beyond_store, key_of
 from .framing import EventReader, frame
 
 
-def rewind_folder(store: Store, plan: RewindPlan) -> None:
-    """Rewind the store, and to a step, also the event files that can't be refilled from it."""
-    if plan.step is not None:
-        last_step, folder = plan.step, store.folder
-        for number, index in enumerate(EventFolder(folder, files_beyond_store(folder)).indexes):
-            if index.tally.highest_step > last_step:
-                saved = abandoned_folder(folder, plan) / f"events-{number}.bin"
-                _cut_at_step(index.path, last_step, saved)
-                projector.follow_events(folder)
-    store.rewind(plan)
+def cut_beyond_store(folder: Path, last_step: int, destination: Callable[[], Path]) -> None:
+    """Move what lies after a step out of the event files that can't be refilled from the store."""
+    for number, index in enumerate(EventFolder(folder, files_beyond_store(folder)).indexes):
+        if index.tally.highest_step > last_step:
+            _cut_at_step(index.path, last_step, destination() / f"events-{number}.bin")
+            projector.follow_events(folder)
 
 
 def _cut_at_step(path: Path, last_step: int, saved_path: Path) -> None:

@@ -32,10 +32,6 @@ def files_beyond_store(folder: Path) -> list[Path]:
     return [path for path in event_files(folder) if not mirrors_store(path)]
 
 
-def last_steps_beyond_store(folder: Path) -> dict[SeriesKey, int]:
-    return EventFolder(folder, files_beyond_store(folder)).last_steps()
-
-
 def key_of(value: Any) -> SeriesKey:
     """The kind and the tag of a `Summary.Value`, by which an event file's index counts."""
     if value.HasField("simple_value"):

@@ -7,10 +7,9 @@ from typing import Any
 from .._backend import BatchLogger, RunInfo
 from .._disk.layout import info_path
 from .._inputs.scalars import to_step
-from .._store.format import RewindPlan, read_description
-from .._store.run_file import Failure, RunFile
-from .._store.store import Store
-from .._tfevents.cutting import rewind_folder
+from .._store.folder import RunFolder
+from .._store.format import RewindPlan, Status, read_description
+from .._store.run_file import Failure
 from ..records import Record
 from ._encoding import encoding_of
 from ._keywords import warn_of_keywords
@@ -36,15 +35,13 @@ class CSVLogger(BatchLogger):
         super().__init__(exp_name, log_dir)
         self.log_dir.mkdir(parents=True, exist_ok=True)
         read_description(self.log_dir)
-        self._store = Store(self.log_dir)
-        self._run_file: RunFile | None = None
-        """Only where no run has written one."""
+        # Under a run, the store is written through that run's folder, which keeps run.json.
+        self._folder = self._own_folder = RunFolder(self.log_dir)
 
     def open(self, run: RunInfo) -> None:
         if not info_path(self.log_dir).exists():
-            self._run_file = RunFile(self.log_dir, self.exp_name)
-            self._run_file.save()
-        self._store.open()
+            self._own_folder.begin_attempt(self.exp_name).save()
+        self._folder.store.open()
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
         return encoding_of(record)
@@ -52,27 +49,29 @@ class CSVLogger(BatchLogger):
     def write(self, records: Sequence[Record]) -> None:
         for record in records:
             warn_of_keywords(self, record)
-            self._store.add(record)
+            self._folder.store.add(record)
 
     def flush(self) -> None:
-        self._store.flush()
+        self._folder.store.flush()
 
     def unconfirmed(self) -> int:
-        return self._store.pending_records
+        return self._folder.store.pending_records
 
     def last_step(self, kind: str, name: str) -> int | None:
-        return self._store.last_step((kind, name))
+        return self._folder.store.last_step((kind, name))
 
     def rewind(self, step: Any) -> None:
         """Move every record after `step` to `abandoned/`."""
-        self._store.open()
-        rewind_folder(self._store, RewindPlan(step=to_step(step)))
+        self._folder.store.open()
+        self._folder.rewind(RewindPlan(step=to_step(step)))
 
     def finish(self, status: str) -> None:
-        self._store.save_index()
-        if self._run_file:
-            self._run_file.finish({}, Failure("Exception") if status == "failed" else None)
-            self._run_file = None
+        self._folder.store.save_index()
+        self._own_folder.end_attempt({}, Failure("Exception") if status == Status.FAILED else None)
+
+    def _write_store_of(self, folder: RunFolder) -> None:
+        """Be the writer of a run's own store."""
+        self._folder = folder
 
     def _create_experiment(self) -> Any:
         return self.log_dir

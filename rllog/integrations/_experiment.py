@@ -8,6 +8,7 @@ from typing import Any
 from .._inputs.drafts import Draft, Points
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
+from .._run.roles import Worker
 from .._run.run import Run
 from .._summary.methods import SummaryMethods
 
@@ -27,7 +28,7 @@ class Experiment:
     def __getattr__(self, name: str) -> Any:
         if name == "experiment":
             # Workers and ranks that do not write have no backend to give its handle.
-            in_worker = getattr(self.__writer._target, "_in_worker", False)
+            in_worker = isinstance(getattr(self.__writer._target, "_role", None), Worker)
             handle = None if in_worker else self.__logger.experiment
             return self.__writer if isinstance(handle, SummaryMethods | None) else handle
         is_writers = hasattr(SummaryMethods, name) and not hasattr(self.__logger, name)
@@ -95,7 +96,9 @@ class _Relay(RecordLogger):
         self._logger = logger
         self.adapters = {"": logger}
         self.log_dir = Path(getattr(logger, "log_dir", ""))
-        self._owner = None  # It has no store, so its trials get no folders.
+
+    def _reaches_a_writer(self) -> bool:
+        return False  # It has no store, so its trials get no folders.
 
     def _enabled(self) -> bool:
         return self._logger is not None and super()._enabled()

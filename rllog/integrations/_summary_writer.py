@@ -10,13 +10,20 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from .._disk.layout import BOOKKEEPING, SCALARS, event_files, was_shared, windows_safe_root
+from .._disk.layout import (
+    BOOKKEEPING,
+    SCALARS,
+    absolute,
+    event_files,
+    was_shared,
+    windows_safe_root,
+)
 from .._inputs.scalars import to_step
 from .._registry import Choice
-from .._run import shutdown
-from .._run.opening import absolute, choose_backends
-from .._run.owner import Settings
+from .._run.hooks import quietly
+from .._run.opening import choose_backends
 from .._run.run import Run
+from .._run.settings import Settings
 from .._run.sync import send_to
 from .._store.format import Status, read_description
 from .._store.liveness import status_of
@@ -148,9 +155,7 @@ class _Opener:
         # The garbage collector may be running on a thread that closing waits for.
         if self.run._owner and not self.run._is_closed:
             with suppress(RuntimeError):
-                threading.Thread(
-                    target=shutdown.quietly, args=(self.run.close,), daemon=False
-                ).start()
+                threading.Thread(target=quietly, args=(self.run.close,), daemon=False).start()
 
     def _event_writers(self) -> list[TensorboardLogger]:
         return [one for one in self.run.adapters.values() if isinstance(one, TensorboardLogger)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._logger import Logger
-from .._run import shutdown
+from .._run.hooks import quietly
 from .._support.process import require
 from ._experiment import Experiment
 
@@ -84,7 +84,7 @@ class LightningLogger(_Base):  # type: ignore[misc]
 
     def finalize(self, status: str) -> None:
         """Flush the logger."""
-        shutdown.quietly(self.experiment.flush)
+        quietly(self.experiment.flush)
 
 
 def _is_rank_zero() -> bool:

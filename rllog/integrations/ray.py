@@ -4,12 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._delivery.waiting import check_timeout
 from .._delivery.workers import codec
 from .._delivery.workers.link import Link, report_at_exit
 from .._inputs.drafts import Draft
+from .._run.roles import Worker
 from .._run.run import Run
-from .._series_logger import SeriesLogger
 from .._support.messages import describe, warn
 from .._support.process import require
 
@@ -21,7 +20,7 @@ _lost: dict[str, list[int]] = {}
 """By run, since each task unpickles a handle of its own."""
 
 
-def share(run: Run) -> SeriesLogger:
+def share(run: Run) -> Run:
     """Let Ray tasks and actors log to a run, from any node and with no shared file system.
 
     Call it after `ray.init()`, on a node of the cluster rather than through Ray Client.
@@ -39,15 +38,15 @@ def share(run: Run) -> SeriesLogger:
     run._check_open()
     if not _ray.is_initialized():
         raise RuntimeError("share: call ray.init() first.")
-    if not run._address:  # Logging is off, or this rank does not write.
+    if not run._role.address:  # Logging is off, or this rank does not write.
         return _Handle(run, None)
-    run._expect_workers()
+    run._role.expect_workers()
     strategies = require("ray.util.scheduling_strategies", "share", "ray")
     here = strategies.NodeAffinitySchedulingStrategy(
         _ray.get_runtime_context().get_node_id(), False
     )
     actor_class = _ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(_Relay)
-    relay = actor_class.remote(run._address, not run._background, run.log_dir)
+    relay = actor_class.remote(run._role.address, run._role.is_synchronous, run.log_dir)
     if not _ray.get(relay.send.remote(b"", 0)):
         raise RuntimeError("share: the run must be open on a node of the cluster, not on a client.")
     return _Handle(run, relay)
@@ -66,14 +65,14 @@ class _Relay:
         self._link.flush(timeout)
 
 
-class _Handle(SeriesLogger):
-    """What tasks and actors log to. It sends each record by way of the relay."""
+class _ViaRelay(Worker):
+    """The role of a task or an actor, which sends each record by way of the relay."""
 
-    def __init__(self, run: Run, relay: Any) -> None:
-        self.exp_name, self.log_dir = run.exp_name, run.log_dir
-        self._token, self._relay = run._token, relay
+    def __init__(self, exp_name: str, folder: Path, token: str, relay: Any) -> None:
+        super().__init__("", False, folder)
+        self._exp_name, self._token, self._relay = exp_name, token, relay
 
-    def _submit(self, draft: Draft) -> None:
+    def submit(self, draft: Draft) -> None:
         if not (self._relay and draft._count):
             return
         delivered = False
@@ -86,15 +85,29 @@ class _Handle(SeriesLogger):
     def _count_loss(self, count: int) -> None:
         if self._token not in _lost:
             _lost[self._token] = report_at_exit()
-            warn(f"rllog: the run {self.exp_name} is closed or out of reach; records are dropped.")
+            warn(f"rllog: the run {self._exp_name} is closed or out of reach; records are dropped.")
         _lost[self._token][0] += count
 
-    def flush(self, timeout: float | None = None) -> None:
-        """Wait until what this handle logged is in the run's files, or for `timeout` seconds."""
-        check_timeout(timeout)
+    def flush(self, timeout: float | None) -> None:
         if self._relay:
             with suppress(_ray.exceptions.RayError):
                 _ray.get(self._relay.flush.remote(timeout), timeout=timeout)
 
-    def close(self, timeout: float | None = None) -> None:
-        """Do nothing, since only the process that opened a run can close it."""
+
+class _Handle(Run):
+    """What tasks and actors log to."""
+
+    def __init__(self, run: Run, relay: Any) -> None:
+        names = {"exp_name": run.exp_name, "log_dir": run.log_dir}
+        self.__setstate__({**names, "_token": run._token, "_relay": relay})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._pickled, exp_name, log_dir = state, state["exp_name"], state["log_dir"]
+        role = _ViaRelay(exp_name, log_dir, state["_token"], state["_relay"])
+        super().__init__(exp_name, log_dir, role)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (_Handle,), self._pickled
+
+    def _after_fork_in_child(self) -> None:
+        """Its relay is as near as before."""

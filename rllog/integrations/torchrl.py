@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._disk.layout import holds_run
+from .._disk.layout import absolute, holds_run
 from .._logger import Logger
 from .._registry import Choice
-from .._run.opening import absolute, set_adapter
+from .._run.opening import set_adapter
 from .._run.run import Run
 from .._support.messages import message_of, warn
 from .._support.process import require
@@ -91,7 +91,7 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
     def _run_with_store(self) -> Run | None:
         run = self._logger
         if isinstance(run, Run) and run._owner and not run._is_closed:
-            return run if run._owner.fanout.store else None
+            return run if run._owner.has_store else None
         return None
 
     def __repr__(self) -> str:

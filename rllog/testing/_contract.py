@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import BatchLogger, Refused
-from .._delivery.wrapper import as_batch_logger
+from .._delivery.backend import as_backend
 from .._logger import Logger
 from .._run.current import current
 from .._run.opening import set_adapter
@@ -214,14 +214,14 @@ class LoggerContract:
             run.flush()
             run.rewind(4)
             _log_steps(run, range(5, 12), 100)
-        backend, kind = as_batch_logger(logger), type(logger)
-        if backend._can_rewind or getattr(kind, "keep_first", None) not in (
+        backend, kind = as_backend(logger), type(logger)
+        if backend.can_rewind or getattr(kind, "keep_first", None) not in (
             None,
             BatchLogger.keep_first,
         ):
             expected = _points(range(5)) + _points(range(5, 12), 100)
         else:
-            first_new = 10 if backend._skips_repeated_steps else 5
+            first_new = 10 if backend.is_batch_logger else 5
             expected = _points(range(10)) + _points(range(first_new, 12), 100)
         stored = list(map(tuple, self.read_scalars(logger, "a")))
         assert sorted(stored) == sorted(expected), f"stored {stored}, and should have {expected}"
@@ -254,16 +254,16 @@ def _failing(
     owner = current()._owner
     assert owner
     backend = next(lane.backend for lane in owner.fanout.lanes if lane.logger is logger)
-    write, is_over = backend._write_some, False
+    write, is_over = backend.write, False
 
     def failing_write(record: Record) -> int:
         if isinstance(record, Scalars) and not is_over:
-            record = record._slice(0, 1) if backend._goes_point_by_point else record
+            record = record._slice(0, 1) if backend.goes_point_by_point else record
             if error := error_for(record.names):
                 raise error
         return write(record)
 
-    vars(backend)["_write_some"] = failing_write
+    vars(backend)["write"] = failing_write
     try:
         yield
     finally:

@@ -26,8 +26,8 @@ from rllog._records import histogram
 # Every file that is opened in the run's folder after `hang()` blocks for good.
 HANGING = """
     import os, sys, threading, time, rllog
-    from rllog._run import owner, shutdown
-    owner.PATIENCE, shutdown.BACKEND_SECONDS = 1.0, 1.0
+    from rllog._run import hooks, owner
+    owner.PATIENCE, hooks.BACKEND_SECONDS = 1.0, 1.0
 
     def hang(word):
         def hook(event, arguments):

@@ -25,8 +25,8 @@ import rllog
 OWNER = """
     import os, signal, sys, time, numpy, rllog
     from signals import KILL, STOP, send_signal
-    from rllog._run import shutdown
-    shutdown.STORE_SECONDS = shutdown.BACKEND_SECONDS = 50  # A busy machine is not what is tested.
+    from rllog._run import hooks
+    hooks.STORE_SECONDS = hooks.BACKEND_SECONDS = 50  # A busy machine is not what is tested.
     run = rllog.set_adapter("tensorboard", "run", %s)
     run.log_video("v", numpy.zeros((30, 64, 64, 3), "uint8"))
     for step in range(10_000):

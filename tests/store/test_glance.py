@@ -41,12 +41,12 @@ def test_levels_are_the_same_from_the_index_and_from_the_rows():
     assert not (run.log_dir / ".rllog").exists()
 
 
-def test_a_direct_logger_keeps_levels_point_by_point():
+def test_a_direct_logger_keeps_stats_point_by_point():
     values = [math.nan, 3.0, -math.inf, 1e-7, 2.0]
     with rllog.CSVLogger("run") as logger:
         for value in values:
             logger.log_scalar("é", value)
-        kept = logger._store.tally().stats["é"]
+        kept = logger._folder.store.tally().stats["é"]
     assert [kept.last, kept.lowest, kept.highest, kept.recent] == expected(values)
     assert seen(Glance(logger.log_dir), "é") == expected(values)
 

@@ -108,7 +108,7 @@ def test_many_runs_share_one_heartbeat_that_leaves_nothing_behind():
     assert [thread.name for thread in threading.enumerate()].count("rllog-heartbeat") == 1
     runs[0].close()
     (homeless := liveness.Heartbeat(Path("deleted"), 1)).start()
-    liveness._beat_all()
+    liveness._pacemaker.get().beat_all()
     assert sorted(path.parts[1] for path in Path("logs").rglob("heartbeat*")) == ["run1", "run2"]
     assert not Path("deleted").exists()
     homeless.stop()

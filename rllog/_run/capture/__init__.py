@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from ..._delivery.pump import Pump
 from ..._support.messages import choices, describe, explain, warn
 from ..._support.process import load
-
-if TYPE_CHECKING:
-    from ..run import Run
 
 # The order of starting. Output is first to start and last to stop, so it has the others' warnings.
 _CLASSES = {"output": "OutputCapture", "diff": "DiffCapture", "system": "SystemCapture"}
@@ -42,18 +40,20 @@ class Capture(Protocol):
 class Captures:
     """The captures of one attempt of a run. One that fails warns, and no method raises."""
 
-    def __init__(self, what: Iterable[str], run: "Run", folder: Path) -> None:
+    def __init__(self, what: Iterable[str], folder: Path) -> None:
         """`folder` is the attempt's own, and need not exist yet."""
-        self._what, self._run, self._folder = frozenset(what), run, folder
+        self._what, self._folder = frozenset(what), folder
+        self._pump: Pump | None = None
         self._secrets: frozenset[str] = frozenset()
         self._working: list[tuple[str, Capture]] = []
 
-    def start(self) -> None:
-        """Call it once the run takes records."""
+    def start(self, pump: Pump) -> None:
+        """Start them, once the run takes records."""
+        self._pump = pump
         for name in filter(self._what.__contains__, _CLASSES):
             with _harmless(name):
                 kind = getattr(load(f"{__name__}.{name}"), _CLASSES[name])
-                self._working.append((name, kind(self._run, self._folder)))
+                self._working.append((name, kind(self._folder, pump)))
         self._share_secrets()
 
     def learn_secrets(self, secrets: Iterable[str]) -> None:
@@ -63,11 +63,11 @@ class Captures:
             self._share_secrets()
 
     def stop(self) -> None:
-        """Call it while the run still takes records. A signal handler may enter it again."""
-        if self._working and (owner := self._run._owner):
+        """Stop them, while the run still takes records. A signal handler may enter it again."""
+        if self._working and self._pump:
             # A config that was logged just now may have secrets to tell of.
             with suppress(Exception):
-                owner.pump.post(lambda: None).wait(_PUMP_PATIENCE)
+                self._pump.post(lambda: None).wait(_PUMP_PATIENCE)
         for name, capture in self._working[::-1]:
             with _harmless(name):
                 capture.stop()

@@ -4,9 +4,9 @@ import subprocess
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..._config.secrets import from_environment
+from ..._delivery.pump import Pump
 from ..._store.attempts import DIFF_FILE
 from ..._store.launch import code_folder, describe_launch
 from ..._support.files import replacing
@@ -16,9 +16,6 @@ from ..._support.process import opening_files
 from ..._support.threads import Background
 from .copier.transcript import make_attempt_folder
 from .masking import LineMasker
-
-if TYPE_CHECKING:
-    from ..run import Run
 
 MAX_BYTES, MAX_FILE_BYTES = 1024**2, 256 * 1024
 _MOST_READ, _MOST_LISTED = 64 * 1024**2, 100
@@ -34,14 +31,14 @@ _COMMAND = (
 class DiffCapture:
     """Asks git once, in the background."""
 
-    def __init__(self, run: "Run", folder: Path) -> None:
+    def __init__(self, folder: Path, pump: Pump) -> None:
         self._path = folder / DIFF_FILE
         self._secrets: frozenset[str] = frozenset()
         self._patch: str | None = None
         self._saved: str | None = None
         self._git: subprocess.Popen[bytes] | None = None
         self._is_given_up = False
-        self._chores = Background("diff")
+        self._background = Background("diff")
         self._submit(partial(self._collect, code_folder(describe_launch()) or "."))
 
     def learn_secrets(self, secrets: frozenset[str]) -> None:
@@ -65,7 +62,7 @@ class DiffCapture:
                 if not self._is_given_up:
                     warn(f'rllog: the run goes on without capture="diff" ({explain(error)}).')
 
-        return self._chores.submit(harmlessly)
+        return self._background.submit(harmlessly)
 
     def _collect(self, folder: str) -> None:
         with opening_files:  # A child forked meanwhile would hold git's pipe open.

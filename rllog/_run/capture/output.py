@@ -2,15 +2,12 @@
 
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..._config.secrets import from_environment
+from ..._delivery.pump import Pump
 from ..._store.attempts import OUTPUT_FILE
-from ..._support.process import at_fork
+from ..._support.process import PerProcess
 from .redirection import Redirection
-
-if TYPE_CHECKING:
-    from ..run import Run
 
 _FILE_PATIENCE = 3.0
 
@@ -24,23 +21,23 @@ class _Shared:
         self.users: set[OutputCapture] = set()
 
 
-_shared = _Shared()
 # A forked child that opens a run of its own leads its output through a second copier.
-at_fork(after_in_child=lambda: _Shared.__init__(_shared))
+_shared = PerProcess(_Shared)
 
 
 class OutputCapture:
     """Has the process's copier keep a file for one run."""
 
-    def __init__(self, run: "Run", folder: Path) -> None:
+    def __init__(self, folder: Path, pump: Pump) -> None:
         self._path = str(folder / OUTPUT_FILE)
-        with _shared.lock:
-            if _shared.redirection and _shared.redirection.is_active:
-                _shared.redirection.catch_up()  # What came before is not this run's.
+        shared = _shared.get()
+        with shared.lock:
+            if shared.redirection and shared.redirection.is_active:
+                shared.redirection.catch_up()  # What came before is not this run's.
             else:
-                _shared.redirection, _shared.users = Redirection(), set()
-            self._redirection = _shared.redirection
-            _shared.users.add(self)
+                shared.redirection, shared.users = Redirection(), set()
+            self._redirection = shared.redirection
+            shared.users.add(self)
             self.learn_secrets(frozenset())
             self._redirection.copier.ask("open", self._path, timeout=_FILE_PATIENCE)
             self._redirection.begin()
@@ -49,13 +46,14 @@ class OutputCapture:
         self._redirection.copier.send("mask", [*secrets, *from_environment().values()])
 
     def stop(self) -> None:
-        with _shared.lock:
-            if self not in _shared.users:
+        shared = _shared.get()
+        with shared.lock:
+            if self not in shared.users:
                 return
             self.learn_secrets(frozenset())  # The environment may have gained some.
             is_passed_on = self._redirection.catch_up()
             self._redirection.copier.ask("close", self._path, timeout=_FILE_PATIENCE)
-            _shared.users.discard(self)
+            shared.users.discard(self)
             # Otherwise the copier stays in between, or later output would overtake what it holds.
-            if is_passed_on and not _shared.users:
+            if is_passed_on and not shared.users:
                 self._redirection.end()

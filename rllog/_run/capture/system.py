@@ -4,9 +4,9 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from time import monotonic, thread_time, time
-from typing import TYPE_CHECKING
 
 from ..._delivery.fanout import Fanout
+from ..._delivery.pump import Pump
 from ..._inputs import calls
 from ..._inputs.drafts import Ledger
 from ..._records.tally import PREFIX
@@ -16,9 +16,6 @@ from ..._support.process import Switch, require
 from ..._support.threads import start_thread
 from .gpus import Gpus
 from .host import Host
-
-if TYPE_CHECKING:
-    from ..run import Run
 
 FIRST_PAUSE, PAUSE, LONGEST_PAUSE = 1.0, 10.0, 60.0
 """The pauses between samples double from the first to the usual one."""
@@ -30,8 +27,8 @@ _SHORTEST_SPAN = 0.2  # The system counts CPU time in hundredths of a second.
 class SystemCapture:
     """Takes samples on a thread of its own, so that they go on while training hangs."""
 
-    def __init__(self, run: "Run", folder: Path) -> None:
-        self._run, self._run_folder = run, folder.parent.parent
+    def __init__(self, folder: Path, pump: Pump) -> None:
+        self._pump, self._run_folder = pump, folder.parent.parent
         self._psutil = require("psutil", "It", "system")
         self._stopping, self._stopped = Latch(), Latch()
         if not start_thread(lambda: self._stopped.run(self._watch), "system"):
@@ -73,9 +70,8 @@ class SystemCapture:
             fanout.dispatch(calls.metrics(named, _step(fanout.ledger), now))
             fanout.send_gathered()
 
-        if owner := self._run._owner:  # There is none until the run has finished opening.
-            # On the pump, so that no rewind comes between choosing the step and using it.
-            owner.pump.post(partial(dispatch, owner.fanout))
+        # On the pump, so that no rewind comes between choosing the step and using it.
+        self._pump.post(partial(dispatch, self._pump.fanout))
 
 
 def _step(ledger: Ledger) -> int:

@@ -194,8 +194,8 @@ def test_a_worker_whose_owner_is_gone_warns_once_and_goes_on():
 def test_the_connection_is_closed_to_other_users(tmp_path):
     with rllog.set_adapter("csv", "run") as run:
         pickle.dumps(run)
-        assert (tmp_path / run._address).parent.stat().st_mode & 0o077 == 0
-    assert not (tmp_path / run._address).parent.exists()
+        assert (tmp_path / run._role.address).parent.stat().st_mode & 0o077 == 0
+    assert not (tmp_path / run._role.address).parent.exists()
 
 
 @needs_posix("limit on descriptors to lower")

@@ -1,0 +1,132 @@
+"""`RunFolder`: all that a writer does to a run's folder, apart from adding records."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._disk.layout import LOCK, event_files, remove_partial_files
+from .._records.tally import SeriesKey, Tally, is_sample
+from .._tfevents.cutting import cut_beyond_store
+from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
+from .claim import Claim
+from .format import RewindPlan
+from .rewind import abandoned_folder
+from .run_file import Failure, RunFile
+from .store import Store, StoreState
+
+
+class RunFolder:
+    """One run's folder: the claim on it, its store, its run.json and its event files' history.
+
+    It starts no thread for records. Call `state` and `rewind` on the thread that writes `store`.
+    """
+
+    def __init__(self, path: Path, claim: Claim | None = None) -> None:
+        """Without a claim, as for an adapter that is used directly, it keeps nobody out."""
+        self.path, self._claim = path, claim
+        self.store = Store(path)
+        self._run_file: RunFile | None = None
+        self._was_empty = bool(claim) and all(file.name == LOCK for file in path.iterdir())
+
+    @classmethod
+    def claim(cls, path: Path, shared: bool = False) -> "RunFolder":
+        """Hold this very folder, or raise a `RuntimeError` that says who does."""
+        return cls(path, Claim(path, shared))
+
+    @classmethod
+    def claim_new(cls, path: Path, sub_run: str = "") -> "RunFolder":
+        """Hold the first of `path`, `path_2`... that has no run."""
+        claim = Claim.new(path, sub_run)
+        return cls(claim.path, claim)
+
+    def begin_attempt(
+        self, name: str, total_steps: int | None = None, secrets: Iterable[str] = ()
+    ) -> RunFile:
+        """Describe this process's attempt. It is on disk once the result has been saved."""
+        self._run_file = RunFile(self.path, name, total_steps, secrets)
+        return self._run_file
+
+    def clear_leftovers(self) -> None:
+        """Remove the files that a killed writer was in the middle of."""
+        remove_partial_files(self.path)
+
+    def state(self) -> StoreState:
+        """What the store holds now."""
+        return self.store.state()
+
+    def last_steps(self, state: StoreState | None) -> dict[SeriesKey, int]:
+        """Where each series goes on from. `state` is None for a run that has no store."""
+        if state is None:
+            return EventFolder(self.path).last_steps()
+        beyond_store = EventFolder(self.path, files_beyond_store(self.path))
+        return beyond_store.last_steps() | state.tally.last_steps
+
+    def has_mirrored_events(self) -> bool:
+        """Whether there are event files that have to follow a rewind of the store."""
+        return any(map(mirrors_store, event_files(self.path)))
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Keep out the other writers of a shared folder, as a rewind has to."""
+        return self._claim.alone() if self._claim else nullcontext()
+
+    def rewind(self, plan: RewindPlan) -> None:
+        """Move what the plan does not keep to `abandoned/`.
+
+        Event files that mirror the store follow it as any backend does. The others are cut here.
+        """
+        plan = _with_samples(plan, self.store.tally())
+        if plan.step is not None:
+            cut_beyond_store(self.path, plan.step, lambda: abandoned_folder(self.path, plan))
+        self.store.rewind(plan)
+
+    def is_in_place(self) -> bool:
+        """False once the folder was renamed or deleted."""
+        return self._claim is None or self._claim.is_in_place()
+
+    def reopen(self, config: dict[str, Any] | None) -> None:
+        """Go on in a new folder at the same path, whose store starts with `config`."""
+        assert self._claim and self._run_file
+        self._claim.renew()
+        self._run_file.note_restart()
+        if config is not None:
+            self.store.add_config(config)
+
+    def end_attempt(self, lost: dict[str, int], failure: Failure | None) -> None:
+        """Say in run.json how the attempt has ended, if one was begun here."""
+        run_file, self._run_file = self._run_file, None
+        if run_file:
+            run_file.finish(lost, failure)
+
+    def release(self) -> None:
+        """Let other processes open the run."""
+        if self._claim:
+            self._claim.release()
+
+    def abandon(self) -> None:
+        """Let go after a failed start, and leave a new folder's name free for the next try."""
+        if self._run_file:
+            self._run_file.abandon()
+        if self._claim and self._was_empty:
+            self._claim.release_unused()
+        self.release()
+
+
+def _with_samples(plan: RewindPlan, stored: Tally) -> RewindPlan:
+    """The plan, with the samples of `capture="system"` following the records that training logged.
+
+    Samples are taken by the clock, so there are some after every state, and before `load_model`.
+    They alone are no reason to rewind: if all else stays, their steps are right.
+    """
+    samples = {series: count for series, count in stored.counts.items() if is_sample(series)}
+    if plan.counts is None or not samples:
+        return plan
+    others = replace(stored, counts=stored.counts - Counter(samples))
+    if plan.keep_the_rest and plan.keeps_all(others):
+        samples = dict.fromkeys(samples, 0)
+    elif not (plan.keep_the_rest or plan.keeps_all(others)):
+        return plan
+    # On starting over, this attempt's go too: they have the step at which the last one stopped.
+    return replace(plan, counts={**plan.counts, **samples})
