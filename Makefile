@@ -4,20 +4,33 @@ OLDEST := .venv-oldest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-oldest test-windows bench clean
+.PHONY: demo check test lint compile test-oldest test-windows bench clean
 
 demo: .venv/.demo
 	$(BIN)/python examples/cartpole/train.py
 
-test: .venv/.test .venv-visdom/.ready
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+# What is most often changed, without the tests that kill processes or wait for timeouts.
+QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary tests/adapters \
+	tests/delivery/test_backends.py tests/delivery/test_batch_logger.py \
+	tests/run/test_choosing.py tests/run/test_resume.py tests/cli
+
+check: lint mypy-linux compile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)
+
+test: lint compile .venv-visdom/.ready
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
-	$(BIN)/lint-imports
-	$(BIN)/python -m compileall -q rllog hydra_plugins  # or each process of the tests may compile it
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-mypy-%:
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+
+# Or each process of the tests may compile the package.
+compile: .venv/.test
+	$(BIN)/python -m compileall -q rllog hydra_plugins
+
+mypy-%: .venv/.test
 	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*
 
 test-oldest: $(OLDEST)/.ready
