@@ -10,44 +10,7 @@ These need the `analysis` extra. `StoredRun`, `Series`, `StoredHistogram` and `S
 types of what `rllog.read_run` returns, and need only the base install.
 """
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from lazy_loader import attach_stub as _attach_stub
 
-if _TYPE_CHECKING:
-    from ._aggregate import aggregate as aggregate
-    from ._aggregate import improvement as improvement
-    from ._aggregate import profile as profile
-    from ._data import Series as Series
-    from ._data import StoredHistogram as StoredHistogram
-    from ._data import StoredMedia as StoredMedia
-    from ._data import StoredRun as StoredRun
-    from ._listing import summary as summary
-    from ._plot import plot as plot
-    from ._scores import scores as scores
-    from ._table import table as table
-
-# Reading a run imports this package too, and should not pay for the statistics.
-_HOMES = {
-    "Series": "_data",
-    "StoredHistogram": "_data",
-    "StoredMedia": "_data",
-    "StoredRun": "_data",
-    "aggregate": "_aggregate",
-    "improvement": "_aggregate",
-    "plot": "_plot",
-    "profile": "_aggregate",
-    "scores": "_scores",
-    "summary": "_listing",
-    "table": "_table",
-}
-
-if not _TYPE_CHECKING:
-    __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'rllog.analysis' has no attribute {name!r}")
-        return getattr(_import_module(f".{_HOMES[name]}", __name__), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = _attach_stub(__name__, __file__)

@@ -5,15 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from .._reading.overview.keys import column_name, sort_key
 from .._support.messages import UnknownName, choices, describe, warn
 from .._support.process import require
-from ._bands import Floats
-from ._groups import Group, column_name, plain_value, sort_key
+from ._groups import Group, plain_value
 from ._normalize import Normalize, rescaled, scale_of, values_text
-from ._scores import ColumnNames, check_scores, row_groups, score_values, warn_of_pooling
-from ._stratified import AGGREGATES, aggregate_interval, improvement_interval, profile_interval
+from ._scores import (
+    RESULT_COLUMNS,
+    ColumnNames,
+    check_scores,
+    row_groups,
+    score_values,
+    warn_of_pooling,
+)
+from ._stats.bands import Floats
+from ._stats.stratified import (
+    AGGREGATES,
+    aggregate_interval,
+    improvement_interval,
+    profile_interval,
+)
 
-RESULT_COLUMNS = ("stat", "threshold", "center", "low", "high")
 _MAX_THRESHOLDS = 300
 _Results = list[tuple[Group, list[Floats]]]
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._reading.stored_run import StoredRun, read_run, read_runs
 from .._support.messages import UnknownName, choices, describe, plural
-from ._data import StoredRun
-from ._read import read_run, read_runs
+from ._stats.bands import BANDS, STATS
 
 _T = TypeVar("_T")
 Runs = str | os.PathLike[str] | StoredRun | Iterable[StoredRun | str | os.PathLike[str]]
@@ -38,6 +38,11 @@ def check_scalar(runs: list[StoredRun], name: str) -> None:
 def check_choice(option: str, value: str, known: Collection[str]) -> None:
     if value not in known:
         raise ValueError(f"{option} is {describe(value)}. {choices(value, known)}")
+
+
+def check_statistics(stat: str, band: str) -> None:
+    check_choice("stat", stat, STATS)
+    check_choice("band", band, BANDS)
 
 
 def check_window(option: str, window: Window) -> None:

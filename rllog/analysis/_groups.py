@@ -1,16 +1,18 @@
-"""What `by` means: a value for each run, and the groups of runs that agree on it."""
+"""What `by` means: the groups of runs that agree on some values, and whether they are seeds."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._reading.names import is_bookkeeping, is_seed
+from .._reading.overview.keys import differing_keys, sort_key
+from .._reading.stored_run import StoredRun
 from .._support.messages import UnknownName, choices, describe, warn
 from .._support.nested import as_text, flatten, printable, unused
-from ._data import StoredRun
 
 Key = str | re.Pattern[str] | Callable[[StoredRun], Any]
 Keys = Key | Sequence[Key] | None
@@ -51,23 +53,11 @@ def split(keys: KeyValues, count: int) -> list[Group]:
     return [groups[identity] for identity in sorted(groups)]
 
 
-def sort_key(value: Any) -> tuple[int, Any]:
-    """Orders values of any types: numbers, then text, then what is missing."""
-    if value is None or value != value:
-        return 2, 0
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return (0, value) if is_number else (1, as_text(value))
-
-
 def value_text(value: Any) -> str:
     if value is None or value != value:
         return "none"
     # In a DataFrame, one missing value turns a whole column of ints into floats.
     return f"{value:.12g}" if isinstance(value, float) else as_text(value)
-
-
-def column_name(key: str, reserved: Container[str]) -> str:
-    return f"hparams.{key}" if key in reserved else key
 
 
 def key_values(runs: list[StoredRun], *roles: Keys) -> list[KeyValues]:
@@ -162,3 +152,60 @@ def plain_value(value: Any) -> Any:
     if isinstance(value, list | tuple | dict):
         return as_text(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def warn_unless_seeds(runs: list[StoredRun], groups: Iterable[Group]) -> None:
+    mixed: dict[str, list[str]] = {}
+    for group in groups:
+        members = [runs[index] for index in group.members if runs[index].hparams]
+        if keys := _settings_that_differ(members):
+            mixed.setdefault(_some(keys), []).append(group.label)
+        else:
+            _warn_of_repeats(members)
+    for settings, labels in mixed.items():
+        place = f" in {_some([f'({label})' for label in labels])}" if any(labels) else ""
+        warn(
+            f"rllog: the runs that are averaged{place} differ in more than their seed: "
+            f"{settings}. Group by that too, or choose among the runs."
+        )
+
+
+def _settings_that_differ(runs: list[StoredRun]) -> list[str]:
+    configs = [flatten(run.hparams) for run in runs]
+    keys = [
+        key
+        for key in differing_keys(configs)
+        if not (is_seed(key) or is_bookkeeping(key) or _named_by_seed(configs, key))
+    ]
+    # Two algorithms have dozens of settings of their own, but are named by one that both have.
+    return sorted(keys, key=lambda key: not all(key in config for config in configs))
+
+
+def _seeds(config: dict[str, Any]) -> tuple[str, ...]:
+    values = (value for key, value in config.items() if is_seed(key))
+    return tuple(str(value) for value in values if type(value) is int)
+
+
+def _named_by_seed(configs: list[dict[str, Any]], key: str) -> bool:
+    """Whether the values are one text with each run's seed in it, as ppo_s0 and ppo_s1 are."""
+    templates = []
+    for config in configs:
+        text = config.get(key)
+        parts = re.split(r"(\d+)", text) if isinstance(text, str) else []
+        seeds = _seeds(config)
+        places = [index for index, part in enumerate(parts) if part in seeds]
+        templates.append({as_text([*parts[:i], None, *parts[i + 1 :]]) for i in places})
+    return bool(set.intersection(*templates))
+
+
+def _warn_of_repeats(runs: list[StoredRun]) -> None:
+    by_seed: dict[tuple[str, ...], list[str]] = {}
+    for run in runs:
+        by_seed.setdefault(_seeds(flatten(run.hparams)), []).append(run.name)
+    for seeds, names in by_seed.items():
+        if seeds and len(names) > 1:
+            warn(f"rllog: {', '.join(names)} have the same settings and seed, and each counts.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

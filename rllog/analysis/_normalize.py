@@ -10,8 +10,8 @@ import yaml
 
 from .._support.cells import split_rows, unescape
 from .._support.messages import UnknownName, choices, describe, warn
-from ._bands import Floats
 from ._groups import Group, plain_value, value_text
+from ._stats.bands import Floats
 
 Normalize = Mapping[Any, Sequence[float]] | str | None
 Scale = tuple[float, float]

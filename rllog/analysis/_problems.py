@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._reading.contents import Series
+from .._reading.stored_run import StoredRun
 from .._support.messages import plural, warn
 from ._curves import cut
-from ._data import Series, StoredRun
 from ._groups import Group
 
 NO_VALUES, DIVERGED, STOPPED_EARLY = "had no values", "diverged", "stopped early"

@@ -1,4 +1,7 @@
-"""The commands of `rllog`, and their flags."""
+"""The commands of `rllog`, and their flags.
+
+Each imports what does its work only when it runs, so that `rllog --help` is quick.
+"""
 
 import io
 import json
@@ -7,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from .._support.messages import choices
 from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
-from . import _ls, _results, _show
-from ._reading import Folder, Step, Where, read
+from . import _results
+from ._flags import Folder, Step, Where, read
 from ._terminal import print_table, track
 
 if TYPE_CHECKING:
@@ -34,6 +37,10 @@ _Options = Annotated[
         metavar="KEY=VALUE", help="An option of the backend, such as project=atari. Repeatable."
     ),
 ]
+_KEY_HELP = (
+    "Sort by name, status, step, progress, rate, left, age, an hparam or a metric. A metric means "
+    "its last value, unless you add :best, :lowest, :highest or :recent."
+)
 
 
 def main() -> None:
@@ -61,8 +68,56 @@ def _options(
     """List, plot and compare experiment runs, export them, and send them to backends."""
 
 
-_app.command("ls")(_ls.ls)
-_app.command("show")(_show.show)
+@_app.command("ls")
+def _ls(
+    folder: Folder,
+    where: Where = None,
+    sort: Annotated[str, Option(metavar="KEY", help=_KEY_HELP)] = "name",
+    reverse: Annotated[bool, Option("--reverse", help="Put the largest first.")] = False,
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Show this metric in place of the usual ones. Repeatable."),
+    ] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print JSON, with all hparams and metrics.")
+    ] = False,
+    step: Step = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY,...", help="Show only these columns, as in step,lr,return:best,'eval/*'."
+        ),
+    ] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Keep the list up to date until Ctrl-C.")
+    ] = False,
+) -> None:
+    """List runs, and how each is doing.
+
+    Each run gets one line, with its status, progress, hparams and main metrics.
+    """
+    from .._reading.overview.listing import Query
+    from ._ls import ls
+
+    ls(folder, step, Query(where or [], sort, reverse, metric or [], columns), as_json, watch)
+
+
+@_app.command("show")
+def _show(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
+    other: Annotated[
+        Path | None, Argument(metavar="[RUN2]", help="A second run, to compare it with.")
+    ] = None,
+) -> None:
+    """Tell how a run started and ended, or how two runs differ.
+
+    In a terminal it fits one screen. Into a pipe, such as `| less`, nothing is shortened.
+    """
+    from ._show import show
+
+    show(run, other)
+
+
 _app.command("plot")(_results.plot)
 _app.command("table")(_results.table)
 _app.command("report")(_results.report)
@@ -89,7 +144,7 @@ def _export(
 ) -> None:
     """Write the runs' scalars as CSV, by default to standard output."""
     from .._support.files import replacing
-    from ..analysis import _export as export
+    from ._export import check_not_a_source, long_table, wide_table, write_files
 
     if form not in ("long", "wide", "files"):
         raise ValueError(f"There is no format {form!r}. {choices(form, ('long', 'wide', 'files'))}")
@@ -98,15 +153,15 @@ def _export(
     runs = read(folder, where, step)
     names = sorted({name for run in runs for name in run.names})
     tracked = track(runs, "Writing") if output else runs
-    lines = export.long_table(tracked) if form == "long" else export.wide_table(tracked, names)
+    lines = long_table(tracked) if form == "long" else wide_table(tracked, names)
     if output is None:
         sys.stdout.buffer.writelines(map(str.encode, lines))
         return
     if form == "files":
         for run in tracked:
-            export.write_files(run, output / run.name)
+            write_files(run, output / run.name)
     else:
-        export.check_not_a_source(output, runs)
+        check_not_a_source(output, runs)
         with replacing(output) as file:
             file.writelines(map(str.encode, lines))
     print(printable(f"Wrote {output}"))

@@ -1,125 +1,119 @@
-"""`rllog ls`: which runs there are, and how each is doing."""
+"""`rllog ls`: the list of runs, to a terminal or a pipe, once or again and again."""
 
-import json
-import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import process_time, sleep, strftime
 
-from typer import Option
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
 
-from ._reading import Folder, Step, Where, check_found
-from ._terminal import track
+from .._reading.overview.keys import BASICS, PACE, fact, parse_condition
+from .._reading.overview.listing import Listing, Query, cell, hparam_keys, labels, metric_keys
+from .._reading.overview.survey import Survey
+from .._support.messages import UnknownName, plural
+from .._support.nested import printable
+from ._flags import check_found
+from ._ls_table import fitted_lines
+from ._terminal import collected_warnings, encodable, print_table, track
 
-if TYPE_CHECKING:
-    from ..analysis._keys import Key
-    from ..analysis._overview import Overview
-
-_KEY_HELP = (
-    "Sort by name, status, step, progress, rate, left, age, an hparam or a metric. A metric means "
-    "its last value, unless you add :best, :lowest, :highest or :recent."
-)
+_METRICS_IN_A_PIPE = 6
+_WATCH_INTERVAL = 2.0
 
 
-def ls(
-    folder: Folder,
-    where: Where = None,
-    sort: Annotated[str, Option(metavar="KEY", help=_KEY_HELP)] = "name",
-    reverse: Annotated[bool, Option("--reverse", help="Put the largest first.")] = False,
-    metric: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Show this metric in place of the usual ones. Repeatable."),
-    ] = None,
-    as_json: Annotated[
-        bool, Option("--json", help="Print JSON, with all hparams and metrics.")
-    ] = False,
-    step: Step = None,
-    columns: Annotated[
-        list[str] | None,
-        Option(
-            metavar="KEY,...", help="Show only these columns, as in step,lr,return:best,'eval/*'."
-        ),
-    ] = None,
-    watch: Annotated[
-        bool, Option("--watch", help="Keep the list up to date until Ctrl-C.")
-    ] = False,
-) -> None:
-    """List runs, and how each is doing.
-
-    Each run gets one line, with its status, progress, hparams and main metrics.
-    """
-    from ..analysis._keys import parse_condition
-    from ..analysis._survey import Survey
-    from . import _ls_output as output
-
-    for condition in where or ():
+def ls(folder: Path, step: str | None, query: Query, as_json: bool, watch: bool) -> None:
+    for condition in query.where:
         parse_condition(condition)  # Before a long read, and a watch would wait for it in vain.
-    survey, query = Survey(folder, step), Query(where or [], sort, reverse, metric or [], columns)
+    survey = Survey(folder, step)
     if watch:
-        output.watch(lambda: query.answer(check_found(survey.look(), folder)), as_json)
+        _watch(lambda: query.answer(check_found(survey.look(), folder)), as_json)
     else:
         runs = check_found(survey.look(lambda found: track(found, "Reading")), folder)
-        output.show(query.answer(runs), as_json)
+        _print(query.answer(runs), as_json)
 
 
-@dataclass
-class Listing:
-    """The runs to show, in order, and the keys that the user has named."""
+def _print(listing: Listing, as_json: bool) -> None:
+    if as_json:
+        print(listing.as_json(indent=2))
+    elif sys.stdout.isatty() or os.environ.get("COLUMNS"):  # The program `watch` sets that.
+        console = Console()
+        console.print(Group(*fitted_lines(listing, console.width)), soft_wrap=True)
+    else:
+        _print_unshortened(listing)
 
-    runs: list["Overview"]
-    metrics: list["Key"]
-    """Those of --metric."""
-    columns: list["Key"] | None
-    """Those of --columns."""
-    criteria: list["Key"]
-    """What the runs are sorted and chosen by."""
 
-    def as_json(self, indent: int | None) -> str:
-        return json.dumps([self._entry(run) for run in self.runs], indent=indent)
+def _print_unshortened(listing: Listing) -> None:
+    """For a program or a file, where whole names and numbers matter more than the width."""
+    runs, hidden = listing.runs, 0
+    if listing.columns is None:
+        known = metric_keys(runs)
+        criteria = [key for key in listing.criteria if key.kind == "metric"]
+        metrics = listing.metrics or list(dict.fromkeys(criteria + known))[:_METRICS_IN_A_PIPE]
+        hidden = 0 if listing.metrics else len({*known} - {*metrics})
+        pace = [key for key in map(fact, PACE) if any(cell(key, run) for run in runs)]
+        keys = [*map(fact, BASICS), *hparam_keys(runs), *metrics, *pace]
+    else:
+        keys = list(dict.fromkeys([fact("name"), *listing.columns, *listing.metrics]))
+    rows = [[cell(key, run) for key in keys] for run in runs]
+    print_table(labels(keys), rows, text_columns=2 if keys[1:2] == [fact("status")] else 1)
+    if hidden:
+        print(f"{plural(hidden, 'more metric')}: choose with --metric.", file=sys.stderr)
 
-    def _entry(self, run: "Overview") -> dict[str, Any]:
-        asked = [key for key in self.metrics + (self.columns or []) if key.kind == "metric"]
-        if asked:
-            metrics = {key.label: key.value(run) for key in asked if key.name in run.metrics}
+
+def _watch(look: Callable[[], Listing], as_json: bool) -> None:
+    """List the runs until Ctrl-C, and wait for those of a sweep that has not started yet."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    console = Console()
+    with collected_warnings(), suppress(KeyboardInterrupt):
+        if console.is_interactive and not as_json:
+            _watch_on_screen(look, console)
         else:
-            metrics = {name: levels.last for name, levels in run.metrics.items()}
-        return {
-            "name": run.name,
-            "path": str(run.path),
-            "status": run.status,
-            "step": run.step,
-            "hparams": run.hparams,
-            "metrics": {name: _for_json(metrics[name]) for name in sorted(metrics)},
-            "total_steps": run.total_steps,
-            "progress": run.progress,
-            "rate": run.rate,
-            "left": run.left,
-            "age": run.age,
-            "quiet": run.quiet,
-        }
+            _watch_in_pipe(look, as_json)
 
 
-@dataclass
-class Query:
-    """The flags that choose runs and columns."""
-
-    where: list[str]
-    sort: str
-    reverse: bool
-    metrics: list[str]
-    columns: list[str] | None
-
-    def answer(self, runs: list["Overview"]) -> Listing:
-        from ..analysis._keys import KnownKeys, parse_condition, select, sort
-
-        known = KnownKeys(runs)
-        order = known.find(self.sort)
-        return Listing(
-            sort(select(runs, self.where, known), order, self.reverse),
-            list(dict.fromkeys(map(known.find_metric, self.metrics))),
-            known.find_all(self.columns) if self.columns else None,
-            [order, *(known.find(parse_condition(one)[0]) for one in self.where)],
-        )
+def _watch_on_screen(look: Callable[[], Listing], console: Console) -> None:
+    latest: Listing | str = "Reading."
+    try:
+        with Live(Text("Reading."), console=console, screen=True, auto_refresh=False) as live:
+            live.refresh()
+            while True:
+                latest, pause = _timed_look(look)
+                if isinstance(latest, str):
+                    lines = [Text(encodable(latest))]
+                else:
+                    clock = strftime("%H:%M:%S")
+                    lines = fitted_lines(latest, console.width, console.height, clock)
+                live.update(Group(*lines), refresh=True)
+                sleep(pause)
+    finally:
+        if isinstance(latest, Listing):  # The screen goes away, and this stays.
+            _print(latest, as_json=False)
 
 
-def _for_json(value: float) -> float | str:
-    return value if math.isfinite(value) else str(value)
+def _watch_in_pipe(look: Callable[[], Listing], as_json: bool) -> None:
+    said = None
+    while True:
+        latest, pause = _timed_look(look)
+        if isinstance(latest, str):
+            if latest != said:
+                print(f"rllog: {(said := latest)}", file=sys.stderr, flush=True)
+        elif as_json:
+            print(latest.as_json(indent=None), flush=True)
+        else:
+            _print(latest, as_json=False)
+            print(flush=True)
+        sleep(pause)
+
+
+def _timed_look(look: Callable[[], Listing]) -> tuple[Listing | str, float]:
+    """The listing or why there is none yet, and a pause that spares a login node."""
+    start = process_time()
+    try:
+        latest: Listing | str = look()
+    except (FileNotFoundError, UnknownName) as error:
+        latest = f"{printable(str(error))} Waiting; Ctrl-C stops."
+    return latest, min(max(_WATCH_INTERVAL, 4 * (process_time() - start)), 30)

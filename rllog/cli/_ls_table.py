@@ -5,24 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
+from .._reading.overview.keys import PACE, Key, fact
+from .._reading.overview.listing import Listing, cell, labels, metric_keys, telling_hparam_keys
+from .._reading.overview.survey import Overview
+from .._reading.text import ELLIPSIS, cut_middle
 from .._support.messages import plural
-from ..analysis._cells import cell
-from ..analysis._keys import PACE, Key, fact
-from ..analysis._listing import labels, metric_keys, telling_hparam_keys
-from ..analysis._overview import Overview
-from ..analysis._short_names import (
-    ELLIPSIS,
-    ShortNames,
-    as_values,
-    cut_middle,
-    cut_to,
-    without_shared_parts,
-)
-from ._ls import Listing
 from ._terminal import encodable
 
 _GAP = 2
@@ -30,6 +22,17 @@ _HEADING_LINES, _UNBROKEN_HEADING, _WIDEST_CELL = 3, 9, 20
 _FIRST_HPARAMS, _MOST_METRICS = 3, 6
 # In the order in which runs get the lines of a screen that is too short for all.
 _STYLES = {"quiet": "bold yellow", "failed": "red", "killed": "red", "running": "green"}
+# `-` and `_` divide words, but not the digits of `1e-3`, `seed_1` or a date.
+_BETWEEN_PARTS, _BETWEEN_WORDS = re.compile(r"([/,]|__)"), re.compile(r"([-_](?=[^\W\d_]))")
+
+
+class _ShortNames(NamedTuple):
+    """What tells some names apart."""
+
+    names: list[str]
+    pattern: str = ELLIPSIS
+    """The whole names, with `*` where they differ."""
+    heading: str = "name"
 
 
 @dataclass
@@ -129,9 +132,9 @@ def _column(key: Key, label: str, runs: list[Overview]) -> _Column:
     return _Column(_heading(encodable(label), width), cells, is_text)
 
 
-def _name_column(short: ShortNames, room: int, width: int) -> _Column:
+def _name_column(short: _ShortNames, room: int, width: int) -> _Column:
     if max(map(cell_len, short.names)) > room:
-        short = as_values(short)
+        short = _as_values(short)
     names = [cut_middle(name, width * 2 // 3) for name in cut_to(short.names, room)]
     heading = _heading(short.heading, max(_UNBROKEN_HEADING, *map(cell_len, names)))
     return _Column(heading, names, is_text=True)
@@ -229,3 +232,80 @@ def _table(
         styles = [_STYLES.get(state, "") if key in marked else "" for key in keys]
         lines.append(line([column.cells[index] for column in columns], styles))
     return lines
+
+
+def without_shared_parts(names: Sequence[str]) -> _ShortNames:
+    """`ppo/pong_seed1` and `ppo/pong_seed2` give `seed1` and `seed2`."""
+    pieces = [_pieces(name) for name in names]
+    if len(names) < 2:
+        return _ShortNames(list(names))
+    shared = set.intersection(*({word for _, word in one if word} for one in pieces))
+    # Where the words line up, the `1` of `1/1` and `1/2` is shared only in the first place.
+    aligned = len({len(one) for one in pieces}) == 1
+    same = [len({word for _, word in column}) == 1 for column in zip(*pieces)]
+    short, patterns = [], set()
+    for one in pieces:
+        drops = same if aligned else [word in shared for _, word in one]
+        kept = [piece for piece, dropped in zip(one, drops) if not dropped]
+        short.append(
+            "".join(gap + word for gap, word in kept).removeprefix(kept[0][0]) if kept else ""
+        )
+        patterns.add(_pattern(one, drops))
+    if not all(short) or len(set(short)) < len(set(names)) or len(patterns) > 1:
+        return _without_shared_folders(names)
+    return _ShortNames(short, patterns.pop())
+
+
+def _as_values(short: _ShortNames) -> _ShortNames:
+    """`lr=0.1,seed=2` as `0.1,2` under the heading `lr,seed`, if all have the same keys."""
+    rows = [[part.rpartition("=") for part in name.split(",")] for name in short.names]
+    headings = {",".join(key for key, _, _ in row) for row in rows}
+    if len(headings) != 1 or not all(key for key, _, _ in rows[0]):
+        return short
+    names = [",".join(value for _, _, value in row) for row in rows]
+    return _ShortNames(names, short.pattern, headings.pop())
+
+
+def cut_to(names: Sequence[str], width: int) -> list[str]:
+    """Each at most `width` long, unless it takes more to tell them apart."""
+    for size in range(width, min(2 * width, max(map(len, names), default=0))):
+        for cut in (_cut_longest_parts, cut_middle):
+            short = [cut(name, size) for name in names]
+            if len(set(short)) == len(set(names)) and max(map(len, short)) <= size:
+                return short
+    return list(names)
+
+
+def _cut_longest_parts(name: str, width: int) -> str:
+    parts = _BETWEEN_PARTS.split(name)
+    longest = max(map(len, parts))
+    while len(name) > width and longest > 7:
+        longest -= 1
+        name = "".join(cut_middle(part, longest) for part in parts)
+    return name
+
+
+def _pieces(name: str) -> list[tuple[str, str]]:
+    """Each word with what divides it from the one before. `key=value` is one word."""
+    flat = [""]
+    for place, part in enumerate(_BETWEEN_PARTS.split(name)):
+        flat += [part] if place % 2 or "=" in part else _BETWEEN_WORDS.split(part)
+    return list(zip(flat[::2], flat[1::2]))
+
+
+def _pattern(pieces: list[tuple[str, str]], drops: list[bool]) -> str:
+    pattern, after_dropped = "", True
+    for (gap, word), dropped in zip(pieces, drops):
+        if dropped or after_dropped:
+            pattern += gap + (word if dropped else ELLIPSIS)
+        after_dropped = dropped
+    return pattern
+
+
+def _without_shared_folders(names: Sequence[str]) -> _ShortNames:
+    prefix = ""
+    for folders in zip(*(name.split("/")[:-1] for name in names)):
+        if len(set(folders)) > 1:
+            break
+        prefix += f"{folders[0]}/"
+    return _ShortNames([name.removeprefix(prefix) for name in names], prefix + ELLIPSIS)

@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from .._support.files import replacing
 from .._support.nested import printable, printable_lines
-from ._reading import Folder, Step, Where, read
+from ._flags import Folder, Step, Where, read
 from ._terminal import collected_warnings, print_table, progress_bar, track
 
 _TABLE_SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
@@ -112,11 +112,11 @@ def plot(
 
     Each group of runs becomes one curve, with a band that shows how its runs vary.
     """
-    from ..analysis._chart import make_chart
-    from ..analysis._figures import figure_bytes, figure_format
+    from ..analysis._figures.chart import make_chart
+    from ..analysis._figures.drawing import draw_chart
+    from ..analysis._figures.style import figure_bytes, figure_format
     from ..analysis._groups import key_values
     from ..analysis._normalize import parse_normalize
-    from ..analysis._plot import draw_chart
 
     file_format = figure_format(output) if output else ""
     scales = parse_normalize(normalize or "none")
@@ -167,10 +167,9 @@ def table(
     --by names the method, and --task the task. Each score comes with an interval over its runs.
     """
     from ..analysis._arguments import check_choice
-    from ..analysis._experiment import Experiment
-    from ..analysis._export import check_not_a_source
-    from ..analysis._results import tabulate
-    from ..analysis._table import FORMATS, plain_rows
+    from ..analysis._report.table import FORMATS, plain_rows, tabulate
+    from ..analysis._scores import Experiment
+    from ._export import check_not_a_source
 
     form = form or _TABLE_SUFFIXES.get(output.suffix.lower() if output else "", "text")
     check_choice("--format", form, ["text", *FORMATS])
@@ -214,10 +213,9 @@ def report(
     The figures are PDF and the table is LaTeX. The page index.html shows them all. --by names the
     method, and --task the task.
     """
-    from ..analysis._experiment import Experiment
     from ..analysis._normalize import parse_normalize
-    from ..analysis._report import FILES, PAGE, Report
-    from ..analysis._report_folder import check_free, write_folder
+    from ..analysis._report.report import FILES, PAGE, Report, check_free, write_folder
+    from ..analysis._scores import Experiment
 
     check_free(output, FILES)
     scales = parse_normalize(normalize)

@@ -8,7 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from .._disk.layout import SCALARS, info_path
+from .._reading.finding import find_runs
+from .._reading.stored_run import StoredRun
+from .._records.histogram import Binned
+from .._records.kinds import Histogram, Hparams, Record, Scalars
 from .._registry import Choice
 from .._run.opening import absolute
 from .._run.owner import Settings
@@ -16,12 +22,10 @@ from .._run.run import Run
 from .._run.sync import Sync
 from .._store.format import read_description
 from .._store.positions import PositionTaken, saved_positions
+from .._store.reading import media_class
 from .._store.tables import SCALAR_TABLE
-from .._support.messages import message_of, plural
+from .._support.messages import explain, message_of, plural, warn
 from .._support.nested import printable, printable_lines
-from ..analysis._data import StoredRun
-from ..analysis._read import find_runs
-from ..analysis._replay import count_records, stored_records
 from ..training import DuplicateLogFilter
 from ._terminal import counting_down
 
@@ -29,6 +33,7 @@ _WATCH_INTERVAL = 3.0
 _FAILURES = (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError)
 Choose = Callable[[str, dict[str, object]], Choice]
 """Takes an adapter's name and stored options, and lays the command's own options over them."""
+_BLOCK = 4096
 
 
 def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
@@ -159,3 +164,30 @@ def _in_common(earlier: list[dict[str, object]], given: dict[str, object]) -> di
     fitting = [one for one in earlier if all(one.get(k, v) == v for k, v in given.items())]
     first, *others = fitting or earlier or [{}]
     return {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
+
+
+def count_records(run: StoredRun) -> int:
+    points = sum(len(run.scalars(name).steps) for name in run.names)
+    return bool(run.hparams) + points + len(run.histograms()) + len(run._contents.media)
+
+
+def stored_records(run: StoredRun) -> Iterator[Record]:
+    now = time.time()
+    if run.hparams:
+        yield Hparams(run.hparams, now)
+    for name in run.names:
+        steps, values, times = run.scalars(name)
+        times[np.isnan(times)] = now
+        for start in range(0, len(steps), _BLOCK):
+            at = slice(start, start + _BLOCK)
+            yield Scalars([name] * len(steps[at]), steps[at], values[at], times[at])
+    for one in run.histograms():
+        binned = Binned(*(getattr(one, field) for field in Binned._fields))
+        yield Histogram(one.name, one.step, one.wall_time, binned)
+    for item in run._contents.media:
+        head = item.name, item.step, item.wall_time
+        try:
+            form = "md" if item._markdown else ""
+            yield media_class(item.kind)._from_file(*head, item.read_bytes(), form)
+        except (OSError, ValueError) as error:
+            warn(f"rllog: left out the {item.kind} {item.name!r} ({explain(error)}).")

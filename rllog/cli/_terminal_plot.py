@@ -8,9 +8,8 @@ import plotext
 from rich.console import Console
 from rich.text import Text
 
-from ..analysis._cells import short_number, with_unit
-from ..analysis._chart import Chart, Line, legend_names
-from ..analysis._short_names import cut_middle
+from .._reading.text import cut_middle, short_number, with_unit
+from ..analysis._figures.chart import Chart, Line, legend_names
 from ._terminal import encodable
 
 # The terminal's own colours, which suit its background: blue, red, green, magenta, cyan, yellow.

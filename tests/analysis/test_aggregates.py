@@ -8,7 +8,7 @@ import pytest
 import scipy.stats
 
 from rllog import analysis
-from rllog.analysis._stratified import aggregate_interval
+from rllog.analysis._stats.stratified import aggregate_interval
 
 pytestmark = pytest.mark.extra
 

@@ -8,10 +8,10 @@ import pytest
 from experiments import make_run
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from rllog.analysis._figures.chart import make_chart
 
 import rllog
 from rllog import analysis
-from rllog.analysis._chart import make_chart
 
 pytestmark = pytest.mark.extra
 
@@ -78,10 +78,10 @@ def test_a_long_curve_is_thinned_but_shows_where_a_run_diverged(warned):
 def test_time_leaves_out_the_gaps_between_attempts():
     make_run("a", [1, 2, 3, 4])
     run = rllog.read_run("logs/a")
-    run._scalars["return"].wall_times[:] = type(run._scalars["return"].values)(
+    run._contents.scalars["return"].wall_times[:] = type(run._contents.scalars["return"].values)(
         "d", [1060, 1120, 90_060, 90_180]
     )
-    run._attempt_starts = [1000, 50_000, 90_000]
+    run._contents.attempt_starts = [1000, 50_000, 90_000]
     axes = analysis.plot(run, "return", x="time").axes[0]
     assert drawn(axes) == [(1, 1), (2, 2), (3, 3), (5, 4)]
     assert axes.get_xlabel() == "elapsed time (minutes)"

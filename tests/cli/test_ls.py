@@ -19,17 +19,15 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 import rllog
+from rllog._reading.names import by_interest
+from rllog._reading.overview.notebook import folder_html
+from rllog._reading.overview.survey import Overview, Survey
+from rllog._reading.text import duration, with_unit
 from rllog._store import reading
 from rllog._store.format import read_description
-from rllog.analysis import _survey
-from rllog.analysis._cells import duration, with_unit
 from rllog.analysis._curves import smoothed
-from rllog.analysis._metric_names import by_interest
-from rllog.analysis._notebook import folder_html
-from rllog.analysis._overview import Overview
-from rllog.analysis._short_names import cut_to, without_shared_parts
-from rllog.analysis._survey import Survey
 from rllog.cli import main
+from rllog.cli._ls_table import cut_to, without_shared_parts
 
 
 @pytest.fixture
@@ -66,8 +64,8 @@ def past_run(monkeypatch):
     def status_of(folder):
         return read_description(folder).latest.status
 
-    for module in ("_survey", "_assembling"):
-        monkeypatch.setattr(f"rllog.analysis.{module}.status_of", status_of)
+    for module in ("overview.survey", "assembling"):
+        monkeypatch.setattr(f"rllog._reading.{module}.status_of", status_of)
     return write
 
 
@@ -236,7 +234,7 @@ def test_the_rate_is_recent_and_counts_steps_not_episodes(past_run):
         for name, divisor in (("return", 1), ("by_episode", 100))
     ]
     folder = past_run("run", slow + fast)
-    for overview in (*Survey("logs").look(), Overview.of(rllog.read_run(folder))):
+    for overview in (*Survey("logs").look(), Overview.of(rllog.read_run(folder)._contents)):
         assert overview.pace.rate == pytest.approx(50, rel=0.1)
 
 
@@ -249,7 +247,7 @@ def test_only_rows_past_the_index_are_read(monkeypatch):
 
     folder = log("big", x=np.arange(60_000.0))
     monkeypatch.setattr(reading, "scan", noting_scan)
-    monkeypatch.setattr(_survey.FolderReader, "read", pytest.fail)
+    monkeypatch.setattr("rllog._reading.assembling.FolderReader.read", pytest.fail)
     survey = Survey("logs")
     assert (survey.look()[0].metrics["x"].highest, scanned) == (59_999, [])
     with open(folder / "scalars.csv", "ab") as file:
@@ -291,7 +289,7 @@ def test_a_watch_waits_for_runs_and_follows_them(command, monkeypatch):
         raise KeyboardInterrupt
 
     events = [lambda: log("a", x=[1]), lambda: log("b", y=[2]), lambda: log("c", y=[3]), interrupt]
-    monkeypatch.setattr("rllog.cli._ls_output.sleep", lambda _: events.pop(0)())
+    monkeypatch.setattr("rllog.cli._ls.sleep", lambda _: events.pop(0)())
     monkeypatch.setattr("signal.signal", lambda *_: None)
     lines = command("ls", "logs", "--watch", "--json", "--where", "y>0").splitlines()
     assert [[run["name"] for run in json.loads(line)] for line in lines] == [["b"], ["b", "c"]]

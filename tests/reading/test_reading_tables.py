@@ -8,7 +8,7 @@ import pytest
 from test_reading import points, write_events, write_run
 
 import rllog
-from rllog.analysis._read import read_found
+from rllog._reading.stored_run import read_found
 
 
 def write(files):
@@ -336,8 +336,8 @@ def test_attempt_starts():
         "earlier": [{"start": "1970-01-01T00:01:00+00:00"}],
     }
     (folder / "run.json").write_text(json.dumps(info))
-    assert rllog.read_run(folder)._attempt_starts == [60, 120]
-    assert rllog.read_run(folder / "scalars.csv")._attempt_starts == []
+    assert rllog.read_run(folder)._contents.attempt_starts == [60, 120]
+    assert rllog.read_run(folder / "scalars.csv")._contents.attempt_starts == []
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\r\n"])

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rllog
-from rllog.analysis._formats import clean_store
-from rllog.analysis._read import read_found
+from rllog._reading.formats import clean_store
+from rllog._reading.stored_run import read_found
 
 pytestmark = pytest.mark.extra
 
@@ -45,7 +45,7 @@ def test_values_are_exact_with_pandas_and_without():
         )
     assert everything(stored) == everything(read_without_pandas(run.log_dir))
     (partial,) = read_found(run.log_dir, iter, names=["=c"])
-    assert (partial.names, list(partial._scalars)) == (stored.names, ["=c"])
+    assert (partial.names, list(partial._contents.scalars)) == (stored.names, ["=c"])
 
 
 def test_a_row_that_is_being_written_is_not_taken_for_whole(monkeypatch, warned):

@@ -1,0 +1,35 @@
+# The public names. Type checkers read this file, and `__init__.py` imports by it.
+
+from . import analysis as analysis
+from . import integrations as integrations
+from . import records as records
+from . import testing as testing
+from . import training as training
+from ._backend import BatchLogger as BatchLogger
+from ._backend import Refused as Refused
+from ._backend import RunInfo as RunInfo
+from ._buffer import LogBuffer as LogBuffer
+from ._logger import Logger as Logger
+from ._reading.stored_run import read_run as read_run
+from ._reading.stored_run import read_runs as read_runs
+from ._registry import available_adapters as available_adapters
+from ._registry import register_adapter as register_adapter
+from ._run.current import current as current
+from ._run.current import disable as disable
+from ._run.current import enable as enable
+from ._run.current import log_metric as log_metric
+from ._run.current import log_parameters as log_parameters
+from ._run.current import save_model as save_model
+from ._run.current import set_experiment_name as set_experiment_name
+from ._run.current import set_model_graph as set_model_graph
+from ._run.current import set_verbose as set_verbose
+from ._run.opening import from_config as from_config
+from ._run.opening import set_adapter as set_adapter
+from ._run.run import Run as Run
+from ._version import __version__ as __version__
+from .adapters.csv import CSVLogger as CSVLogger
+from .adapters.tensorboard import TensorboardLogger as TensorboardLogger
+from .adapters.visdom import VisdomLogger as VisdomLogger
+from .analysis._curves import compare as compare
+from .integrations._summary_writer import SummaryWriter as SummaryWriter
+from .training._queue_writer import QueueWriter as QueueWriter

@@ -1,0 +1,268 @@
+"""What readers return: the contents of one file, and of a whole run, as plain data."""
+
+import time
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._records.kinds import Histogram
+from .._records.tally import Tally, stats_of
+from .._support.messages import plural, shorten, warn
+
+
+class Series(NamedTuple):
+    """The points of one scalar, as three arrays of shape (n,), in the order of logging.
+
+    Attributes:
+        steps: The step of each point.
+        values: Its value, which may be NaN or infinite.
+        wall_times: When it was logged, in seconds since 1970; NaN where the format has no times.
+    """
+
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    wall_times: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class StoredHistogram:
+    """One histogram of a stored run.
+
+    Attributes:
+        name: The name that it was logged under.
+        step: The step that it was logged at.
+        wall_time: When it was logged, in seconds since 1970.
+        min, max, sum, sum_squares: These statistics of the values that went into it.
+        edges: The n + 1 edges of its bins, ascending.
+        counts: How many values each of the n bins holds.
+    """
+
+    name: str
+    step: int
+    wall_time: float
+    min: float
+    max: float
+    sum: float
+    sum_squares: float
+    edges: list[float]
+    counts: list[int]
+
+    @classmethod
+    def _of(cls, record: Histogram) -> "StoredHistogram":
+        return cls(record.name, record.step, record.wall_time, *record._binned)
+
+
+@dataclass(frozen=True)
+class StoredMedia:
+    """One video, image or text of a stored run. `read_bytes` reads its content.
+
+    Attributes:
+        name: The name that it was logged under.
+        step: The step that it was logged at.
+        wall_time: When it was logged, in seconds since 1970.
+        kind: "video", "image" or "text".
+        path: Its file; None if it is inside an event file.
+    """
+
+    name: str
+    step: int
+    wall_time: float
+    kind: str
+    path: Path | None
+    _load: Callable[[], bytes] = field(repr=False, compare=False)
+    _markdown: bool = field(default=False, repr=False)
+
+    def read_bytes(self) -> bytes:
+        """Read the content: the bytes of the MP4, GIF or image file, or the text as UTF-8."""
+        return self._load()
+
+
+class Columns:
+    """One name's points, while they are being read."""
+
+    __slots__ = ("steps", "values", "wall_times")
+
+    def __init__(self) -> None:
+        self.steps, self.values, self.wall_times = array("q"), array("d"), array("d")
+
+    def extend(self, steps: Any, values: Any, wall_times: Any = np.nan) -> None:
+        own: list[array[Any]] = [self.steps, self.values, self.wall_times]
+        for column, new in zip(own, (steps, values, wall_times)):
+            spread = np.broadcast_to(np.asarray(new, column.typecode), len(steps))
+            column.frombytes(np.ascontiguousarray(spread).view(np.uint8).data)
+
+    def series(self) -> Series:
+        steps = np.array(self.steps, np.int64)
+        return Series(steps, np.array(self.values), np.array(self.wall_times))
+
+    def keep_before(self, step: int) -> None:
+        if self.steps and max(self.steps) >= step:
+            old = self.series()
+            del self.steps[:], self.values[:], self.wall_times[:]
+            self.extend(*(column[old.steps < step] for column in old))
+
+    def laid_over(self, other: "Columns") -> "Columns":
+        """These points, and those of `other` that lie before or after all of them."""
+        own, theirs, both = self.series(), other.series(), Columns()
+        both.extend(*(column[theirs.steps < own.steps.min()] for column in theirs))
+        both.extend(*own)
+        both.extend(*(column[theirs.steps > own.steps.max()] for column in theirs))
+        return both
+
+    def filled_from(self, other: "Columns", values: list[float]) -> "Columns":
+        """These points, and `values`, which have no step, at the steps where `other` has them."""
+        own, theirs, both = self.series(), other.series(), Columns()
+        known = set(zip(own.steps.tolist(), _as_in_events(own.values)))
+        waiting: dict[int, deque[float]] = defaultdict(deque)
+        for rounded, value in zip(_as_in_events(values), values):
+            waiting[rounded].append(value)
+        both.extend(*own)
+        for step, rounded, moment in zip(
+            other.steps, _as_in_events(theirs.values), other.wall_times
+        ):
+            if waiting[rounded] and (step, rounded) not in known:
+                both.extend([step], waiting[rounded].popleft(), moment)
+        if (np.diff(own.steps) < 0).any():
+            return both
+        points, in_order = both.series(), Columns()
+        in_order.extend(*(column[np.argsort(points.steps, kind="stable")] for column in points))
+        return in_order
+
+
+def _as_in_events(values: Any) -> list[int]:
+    """The bits of each value as float32, by which NaN equals itself."""
+    with np.errstate(over="ignore"):
+        bits: list[int] = np.asarray(values, np.float32).view(np.int32).tolist()
+    return bits
+
+
+@dataclass
+class Contents:
+    """What one reader found in a file, or in a few that belong together."""
+
+    scalars: dict[str, Columns] = field(default_factory=dict)
+    histograms: list[StoredHistogram] = field(default_factory=list)
+    media: list[StoredMedia] = field(default_factory=list)
+    hparams: dict[str, Any] = field(default_factory=dict)
+    only_new_names: bool = False
+    """Whether its scalars yield to those of the same names in the run's earlier files."""
+    other_steps: bool = False
+    """Whether the user chose a step column that the run's other files may not count by."""
+    stepless: dict[str, list[float]] = field(default_factory=dict)
+    """The values in rows whose step is empty."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Further names by which a scalar can be asked for."""
+    wanted: Collection[str] | None = None
+    """The scalars that need to be read; None for all."""
+    unread: set[str] = field(default_factory=set)
+    """The names of those that are there, but were not wanted."""
+
+    def wants(self, name: str) -> bool:
+        """Whether to read a scalar that is there. If not, only its name is kept."""
+        if self.wanted is None or name in self.wanted:
+            return True
+        self.unread.add(name)
+        return False
+
+    def names(self) -> set[str]:
+        return {name for name, columns in self.scalars.items() if columns.steps} | self.unread
+
+    def rename(self, new_names: dict[str, str]) -> None:
+        self.scalars = {new_names.get(name, name): one for name, one in self.scalars.items()}
+        self.stepless = {new_names.get(name, name): one for name, one in self.stepless.items()}
+        self.unread = {new_names.get(name, name) for name in self.unread}
+
+    def columns(self, name: str) -> Columns:
+        if name not in self.scalars:
+            self.scalars[name] = Columns()
+        return self.scalars[name]
+
+    def add_mixed(self, keys: Sequence[Any], name_of: Callable[[Any], str], *points: Any) -> None:
+        """Add arrays of steps, values and times, in which each point has a key of its own."""
+        codes = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+        coded = np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys))
+        self.add_coded(map(name_of, codes), coded, *points)
+
+    def add_coded(self, names: Iterable[str], codes: NDArray[Any], *points: Any) -> None:
+        """As `add_mixed`, where each point has the position of its name among `names`."""
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        for name, members in zip(names, groups):
+            if self.wants(name):
+                self.columns(name).extend(*(column[members] for column in points))
+
+
+@dataclass(eq=False)
+class RunContents:
+    """One run as plain data: the `Contents` of its files, laid over each other."""
+
+    name: str
+    path: Path
+    status: str
+    """The value of a `Status`, as users are given it."""
+    hparams: dict[str, Any] = field(default_factory=dict)
+    scalars: dict[str, Columns] = field(default_factory=dict)
+    histograms: list[StoredHistogram] = field(default_factory=list)
+    media: list[StoredMedia] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
+    unread: set[str] = field(default_factory=set)
+    attempt_starts: list[float] = field(default_factory=list)
+    """When each attempt in run.json began, in seconds since 1970, ascending."""
+    total_steps: int | None = None
+    read_at: float = field(default_factory=lambda: time.time())
+
+    def names(self) -> set[str]:
+        return {*self.scalars, *self.unread}
+
+    def series(self) -> dict[str, Series]:
+        return {name: builder.series() for name, builder in self.scalars.items()}
+
+    def add(self, part: Contents) -> None:
+        """Lay a part over those before it. Where they overlap, it wins."""
+        self.hparams.update(part.hparams)
+        self._add_scalars(part)
+        self.histograms = _without_twins(self.histograms, part.histograms)
+        self.media = _without_twins(self.media, part.media)
+
+    def _add_scalars(self, part: Contents) -> None:
+        earlier = {} if part.other_steps else self.scalars
+        unplaced: dict[str, int] = {}
+        for key, values in part.stepless.items():
+            own = part.columns(key)
+            part.scalars[key] = own.filled_from(earlier.get(key, Columns()), values)
+            if missing := len(own.steps) + len(values) - len(part.scalars[key].steps):
+                unplaced[key] = missing
+        if unplaced:
+            warn(
+                f"rllog: {self.path}: left out {plural(sum(unplaced.values()), 'value')} in rows "
+                f"that have no step, of {shorten(list(unplaced), 60)}."
+            )
+        for key, columns in part.scalars.items():
+            if not (columns.steps and part.wants(key)):
+                continue
+            if key not in earlier:
+                self.scalars[key] = columns
+            elif not part.only_new_names:
+                self.scalars[key] = columns.laid_over(earlier[key])
+        self.unread |= part.unread
+        self.aliases |= part.aliases
+
+
+def tally_of(points: Mapping[str, Series]) -> Tally:
+    """What the store's index would say of these scalars."""
+    tally = Tally()
+    for name, (steps, values, times) in points.items():
+        (tally.stats[name],) = stats_of(values, np.array([len(values)]), times[-1:])
+        tally.counts["scalar", name] = len(values)
+        tally.last_steps["scalar", name] = int(steps[-1])
+    return tally
+
+
+def _without_twins(earlier: list[Any], later: list[Any]) -> list[Any]:
+    taken = {(item.name, item.step) for item in later}
+    return [*(item for item in earlier if (item.name, item.step) not in taken), *later]

@@ -1,0 +1,172 @@
+"""Finding the folders that hold runs, and telling what each file in them is."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .._disk.layout import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
+from .._support.messages import describe, warn
+from .._support.platform import long_tree
+from .formats import one_metric
+from .formats.grid import has_step_column, is_json_lines, json_header
+from .formats.hparams import has_hparams_file
+from .formats.monitor import is_monitor_header
+from .formats.sheet import Row, Sheet, unwrap_tensors
+from .formats.table import has_seed_column, is_exported
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+# A run's main table, by the names that tools give it. Later ones win.
+_LOGS_IF_STEPPED = ("scores.jsonl", "result.json")
+_LOGS = ("metrics.jsonl", "progress.json", "progress.txt", "metrics.csv", "progress.csv")
+_TRACKERS_FOLDERS = ("wandb", "mlruns", "comet", "trackio")
+
+
+@dataclass
+class Files:
+    """The data files of one folder, by how they are read."""
+
+    folder: Path
+    has_store: bool = False
+    events: list[Path] = field(default_factory=list)
+    logs: list[Path] = field(default_factory=list)
+    monitors: list[Path] = field(default_factory=list)
+    metrics: list[Path] = field(default_factory=list)
+    """Those with one metric each."""
+    tables: dict[Path, Row] = field(default_factory=dict)
+    """Any others with a step column, and their headers."""
+    stepless: list[Path] = field(default_factory=list)
+
+    @property
+    def has_log(self) -> bool:
+        return bool(self.has_store or self.events or self.logs or self.monitors)
+
+    @property
+    def is_run(self) -> bool:
+        """Whether more than `tables`, which could be anything, shows that this is a run."""
+        folder = self.folder
+        return (
+            self.has_log
+            or bool(self.metrics)
+            or (folder / one_metric.HYPER_PARAMS).exists()
+            or (info_path(folder).exists() and (folder / LOCK).exists())
+            or (bool(self.tables) and has_hparams_file(folder))
+        )
+
+
+def find(root: Path, step: str | None) -> list[Files]:
+    """The folders in or below `root` that hold runs, or tables whose steps can't be told."""
+    found = list(_walk(root, step))
+    runs = {files.folder for files in found if files.is_run}
+    above_runs = {parent for folder in runs for parent in folder.parents}
+    for files in found:
+        # Among runs, a stray table is something that was made from them.
+        if not files.is_run and not runs.isdisjoint(files.folder.parents):
+            files.tables = {}
+        elif not files.is_run and files.folder in above_runs:
+            files.tables = {path: row for path, row in files.tables.items() if has_seed_column(row)}
+    return [files for files in found if files.is_run or files.tables or files.stepless]
+
+
+def find_runs(root: Path, step: str | None = None) -> list[Path]:
+    return [files.folder for files in find(root, step) if files.is_run or files.tables]
+
+
+def existing_path(path: str | os.PathLike[str], step: object) -> Path:
+    if step is not None and not (isinstance(step, str) and step):
+        raise TypeError(f"step is {describe(step)}. Pass the name of a column, such as 'epoch'.")
+    place = long_tree(Path(os.path.abspath(os.path.expanduser(path))))
+    if not place.exists():
+        raise FileNotFoundError(f"{place} does not exist.")
+    return place
+
+
+def _walk(root: Path, step: str | None) -> Iterator[Files]:
+    visited: set[str] = set()
+    for top, children, _ in os.walk(root, followlinks=True, onerror=lambda e: warn(f"rllog: {e}")):
+        folder, real = Path(top), os.path.realpath(top)
+        if real in visited:
+            children.clear()
+            continue
+        visited.add(real)
+        yield (files := files_in(folder, step))
+        inside: list[str] = []
+        if files.is_run:
+            inside = [name for name in _TRACKERS_FOLDERS if not holds_run(folder / name)]
+            if (folder / one_metric.HYPER_PARAMS).exists():
+                inside += [name for name in children if _csv_files(folder / name)]
+            else:
+                inside += [ABANDONED, "scalars"]
+            if not files.has_store:
+                inside += [below.name for below in hparams_runs(folder)]
+            elif not holds_run(folder / MEDIA):  # It may hold thousands of files.
+                inside.append(MEDIA)
+        children[:] = sorted(name for name in children if name[0] != "." and name not in inside)
+
+
+def files_in(folder: Path, step: str | None) -> Files:
+    if (folder / SCALARS).is_file() and not one_metric.starts_pairs(
+        first_row(folder / SCALARS, None)
+    ):
+        return Files(folder, has_store=True)
+    files = Files(folder, events=event_files(folder), metrics=_csv_files(folder / "scalars"))
+    beside_params = (folder / one_metric.HYPER_PARAMS).exists()
+    for path in sorted(folder.glob("*")):
+        name = path.name.lower()
+        is_table = name.endswith(_TABLE_SUFFIXES) or name in _LOGS + _LOGS_IF_STEPPED
+        if not is_table or name.startswith(("._", "~$")) or not path.is_file():
+            continue
+        row = first_row(path, step)
+        stepped = has_step_column(row, step)
+        if _is_one_metric(path, row):
+            files.metrics.append(path)
+        elif name in _LOGS or (name in _LOGS_IF_STEPPED and stepped):
+            files.logs.append(path)
+        elif name.endswith("monitor.csv"):
+            files.monitors.append(path)
+        elif stepped and not is_exported(row):
+            files.tables[path] = row
+        elif beside_params and name.endswith(".csv"):  # Its faults are worth hearing of.
+            files.metrics.append(path)
+        elif not stepped and name.endswith(_TABLE_SUFFIXES):
+            files.stepless.append(path)
+    if beside_params:
+        below = (path for path in _csv_files(folder) if path.parent != folder)
+        pairs = (path for path in below if one_metric.starts_pairs(first_row(path, None)))
+        files.metrics += [path for path in pairs if path not in files.metrics]
+    files.logs.sort(key=lambda path: (_LOGS_IF_STEPPED + _LOGS).index(path.name.lower()))
+    return files
+
+
+def hparams_runs(folder: Path) -> list[Path]:
+    """torch's `add_hparams` makes a sub-run named by the time. A lone one is its parent's."""
+    named = (path for path in folder.glob("[0-9]*") if re.fullmatch(r"\d{10}\.\d+", path.name))
+    found = [path for path in named if event_files(path)]
+    return found if len(found) == 1 and event_files(folder) else []
+
+
+def is_first_row(row: Row, step: str | None) -> bool:
+    """Whether any reader knows a table that starts so."""
+    return one_metric.starts_metric(row) or has_step_column(row, step) or is_monitor_header(row)
+
+
+def first_row(path: Path, step: str | None) -> Row:
+    """The first row that any reader knows; empty if there is none."""
+    try:
+        if is_json_lines(path):
+            return json_header(path)
+        return Sheet(path, lambda row: is_first_row(row, step), "", unwrap_tensors).first
+    except (OSError, ValueError):
+        return []
+
+
+def _is_one_metric(path: Path, row: Row) -> bool:
+    if one_metric.starts_triples(row):  # Three columns of numbers could be anything.
+        return path.with_name("params.json").exists()
+    return one_metric.starts_metric(row) and not is_json_lines(path)
+
+
+def _csv_files(folder: Path) -> list[Path]:
+    found = folder.glob("**/*.[cC][sS][vV]") if folder.is_dir() else ()
+    return sorted(path for path in found if path.is_file() and not path.name.startswith("._"))

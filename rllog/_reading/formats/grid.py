@@ -1,0 +1,175 @@
+"""The cells of a CSV or JSON Lines table by column, and which column holds the steps."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any
+
+from ..._support.messages import plural, warn
+from ..._support.nested import unused
+from .sheet import NUMBER, Numbers, Row, Sheet, fold, open_text, unwrap_tensors
+
+STEP_HINT = "a header with a step column. Name that column with step= or --step"
+_SAMPLE_LINES = 20
+# Numbers stay text, so that both kinds of file are converted in one place.
+_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+
+Cells = dict[int, str]
+"""A column's cells that are not empty, by their row."""
+# Each list is in the order of preference.
+CERTAIN = (
+    *("time/total_timesteps", "total_timesteps", "step", "global_step", "timesteps_total"),
+    *("misc/total_timesteps", "num_env_steps_sampled_lifetime"),
+    *("env_runners/num_env_steps_sampled_lifetime", "TotalEnvInteracts", "TotalEnvSteps"),
+)
+IF_RISING = (
+    *("env_steps", "env_step", "total_steps", "timesteps", "timestep", "steps", "frames", "frame"),
+)
+"""In other tables these are each episode's length."""
+LAST_RESORT = ("training_iteration", "epoch")
+WALL_TIMES = ("wall_time", "timestamp")
+
+
+@dataclass
+class Grid:
+    """A table's cells by column, whichever format they came from."""
+
+    path: Path
+    numbers: Numbers
+    columns: dict[str, Cells] = field(default_factory=dict)
+    length: int = 0
+    config: dict[str, Any] = field(default_factory=dict)
+    """What Ray Tune repeats in each line."""
+
+
+def read_grid(path: Path, step: str | None) -> Grid:
+    return _read_json_lines(path) if is_json_lines(path) else _read_sheet(path, step)
+
+
+def is_json_lines(path: Path) -> bool:
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return True
+    with open_text(path) as file:
+        return file.read(2) == '{"'
+
+
+def json_header(path: Path) -> Row:
+    """The names in the first lines."""
+    with open_text(path) as file:
+        rows = [_json_row(line) or {} for line in islice(file, _SAMPLE_LINES)]
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _read_sheet(path: Path, step: str | None) -> Grid:
+    sheet = Sheet(path, lambda row: has_step_column(row, step), STEP_HINT, unwrap_tensors)
+    grid, places = Grid(path, sheet.numbers), {}
+    for place, name in enumerate(map(sheet.text, sheet.first)):
+        if not name:  # It is the index that pandas saved.
+            continue
+        places[place] = distinct = unused(name, grid.columns)
+        grid.columns[distinct] = {}
+        if distinct != name:
+            warn(f"rllog: {path} has the column {name!r} again. It is read as {distinct!r}.")
+    for chunk in sheet.chunks():
+        # A writer that adds to a file may repeat the header.
+        rows = [row for row in chunk if row != sheet.first]
+        if rows and rows[-1][0].strip().casefold() in ("total", "totals"):
+            sheet.skip(f"{rows.pop()[0]!r} starts a row of totals")
+        for place, name in places.items():
+            cells = [row[place].strip() for row in rows]
+            grid.columns[name].update(compress(enumerate(cells, grid.length), cells))
+        grid.length += len(rows)
+    return grid
+
+
+def _read_json_lines(path: Path) -> Grid:
+    grid, damaged = Grid(path, Numbers(path)), []
+    columns: dict[str, Cells] = defaultdict(dict)
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if (row := _json_row(line)) is None:
+                damaged.append(number)
+            elif row:
+                for name, cell in row.items():
+                    columns[name][grid.length] = cell
+                grid.length += 1
+            if row is not None and not grid.config and '"config"' in line:
+                config = json.loads(line).get("config")
+                grid.config = config if isinstance(config, dict) else {}
+    if damaged:
+        if not grid.length:
+            raise ValueError(
+                f"{path} is not JSON Lines: line {damaged[0]} is no whole JSON object."
+            )
+        count = plural(len(damaged), "damaged line")
+        warn(f"rllog: {path}: left out {count}; first, line {damaged[0]} is no whole JSON object.")
+    if odd := next((name for name in columns if not _is_unicode(name)), None):
+        raise ValueError(f"{path}: the name {odd!a} is not UTF-8. Save the file as UTF-8.")
+    grid.columns = dict(columns)
+    return grid
+
+
+def _json_row(line: str) -> dict[str, str] | None:
+    """A line's cells by name. None if it is damaged."""
+    try:
+        content = _decode(line) if line.strip() else {}
+        if not isinstance(content, dict):
+            return None
+        if isinstance(content.get("config"), dict):
+            del content["config"]
+        return dict(_leaves(content, ""))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _leaves(content: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in content.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}/")
+        elif isinstance(value, list):
+            yield prefix + key, f"[{value[0]}]" if len(value) == 1 else "[...]"
+        elif value is not None and (cell := str(value).strip()):
+            yield prefix + key, cell
+
+
+def _is_unicode(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name
+
+
+def columns_called(names: Iterable[str], header: Iterable[str]) -> list[str]:
+    """The cells of `header` that are one of `names`, whatever their letter case and punctuation."""
+    cells: dict[str, list[str]] = {}
+    for cell in header:
+        cells.setdefault(_letters(cell), []).append(cell)
+    return [
+        cell
+        for name in names
+        for cell in sorted(
+            cells.get(_letters(name), ()), key=lambda c: (c != name, fold(c) != name)
+        )
+    ]
+
+
+def has_step_column(header: Row, step: str | None) -> bool:
+    """Whether a row can be the header of a table whose steps can be told."""
+    if len(header) < 2:  # It is a title.
+        return False
+    if columns_called(CERTAIN if step is None else (step, *CERTAIN), header):
+        return True
+    # `epoch,100` is a note above a table, or a row of settings.
+    has_numbers = any(map(NUMBER.fullmatch, header))
+    return not has_numbers and bool(columns_called(IF_RISING + LAST_RESORT, header))
+
+
+def is_counter(name: str, step: str | None) -> bool:
+    """Whether a column says when a row was logged, and is no result."""
+    counters = (*CERTAIN, *IF_RISING, *LAST_RESORT, *WALL_TIMES, "time", step or "")
+    return bool(columns_called(counters, [name]))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())

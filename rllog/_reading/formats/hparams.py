@@ -1,0 +1,166 @@
+"""Reading the hparams that other tools leave beside their data."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ..._config.files import check_yaml_size, read_config_text
+from ..._config.limits import TooLarge, check_depth
+from ..._config.plain import to_config
+from ..._support.messages import explain, warn
+from ..._support.process import load
+from ..contents import StoredMedia
+from .one_metric import HYPER_PARAMS
+
+_LIGHTNING = "hparams.yaml"
+# In each list, later ones win.
+_CONFIGS = ("config.yml", "config.yaml", "config.json", "variant.json", "params.json")
+_EXACT_COPIES = (HYPER_PARAMS, _LIGHTNING)
+"""They hold what was logged, which an event file keeps only in part."""
+_HYDRA, _HYDRA_LEVELS = ".hydra/config.yaml", 2
+_TABLE_HEAD = re.compile(r"\s*\|? *param *\| *value *\|? *\r?\n[-:| ]+(\r?\n|$)", re.IGNORECASE)
+_TABLE_ROW = re.compile(r"^ *\|([^|\n]+)\|(.*?)\|[ \r]*$(?=\n *\||\s*\Z|\n\s*\n)", re.M | re.S)
+_DECIMAL = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+
+
+def masked(hparams: dict[Any, Any], source: object) -> dict[str, Any]:
+    """Plain data without secrets; nothing, with a warning, if it is past a limit."""
+    try:
+        return to_config(hparams)[0] if hparams else {}
+    except ValueError as error:
+        warn(f"rllog: the hparams in {source} are left out: {error}")
+        return {}
+
+
+def has_hparams_file(folder: Path) -> bool:
+    return bool(_present(folder, _CONFIGS + _EXACT_COPIES)) or (folder / _HYDRA).is_file()
+
+
+def with_hparams_files(folder: Path, logged: dict[str, Any]) -> dict[str, Any]:
+    """The hparams in a folder's files, together with those that were `logged` with the data."""
+    configs, copies = _present(folder, _CONFIGS), _present(folder, _EXACT_COPIES)
+    # A logger often makes a folder of its own inside the output of a Hydra job.
+    jobs = [folder] if configs else [folder, *folder.parents[:_HYDRA_LEVELS]]
+    hydra = [job / _HYDRA for job in jobs if (job / _HYDRA).is_file()][:1]
+    hparams: dict[str, Any] = {}
+    for part in (*map(_read_file, hydra + configs), logged, *map(_read_file, copies)):
+        hparams |= part
+    for path in sorted(folder.glob("texts/hparams*.txt"), key=lambda p: (len(p.name), p.name)):
+        lines = (
+            line.partition(": ") for line in path.read_text("utf-8-sig", "replace").splitlines()
+        )
+        hparams |= masked({key: _literal(text) for key, colon, text in lines if colon}, path)
+    return hparams
+
+
+def _present(folder: Path, names: Iterable[str]) -> list[Path]:
+    paths = {path.name.lower(): path for path in sorted(folder.glob("*"))}
+    return [paths[name] for name in names if name in paths and paths[name].is_file()]
+
+
+def read_hparams_tables(media: Iterable[StoredMedia]) -> dict[str, Any]:
+    """CleanRL logs its arguments as a text, a Markdown table with the header `param`, `value`."""
+    hparams: dict[str, Any] = {}
+    for item in media:
+        if item.kind != "text" or not re.search("h(yper.?)?param", item.name, re.IGNORECASE):
+            continue
+        try:
+            text = item.read_bytes().decode(errors="replace")
+        except OSError as error:
+            warn(f"rllog: the hparams in the text {item.name!r} are left out ({explain(error)}).")
+            continue
+        if head := _TABLE_HEAD.match(text):
+            rows = _TABLE_ROW.findall(text, head.end())
+            hparams |= {key.strip(): _printed_value(value.strip()) for key, value in rows}
+    return masked(hparams, "a Markdown table")
+
+
+def _printed_value(text: str) -> Any:
+    # Python would also read the names 1_2, 0x10 and 1,2 as values.
+    if _DECIMAL.fullmatch(text) or text in ("True", "False", "None") or text[:1] in "([{":
+        return _literal(text)
+    return {"true": True, "false": False}.get(text, text)
+
+
+def _literal(text: str) -> Any:
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text)
+    return text
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    yaml, is_json = load("yaml"), path.suffix.lower() == ".json"
+    try:
+        text = read_config_text(path)
+        content = json.loads(text.strip() or "{}") if is_json else _parse_yaml(text, path)
+        check_depth(content)
+    except (TooLarge, OSError) as error:
+        problem = str(error)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        # YAML's own message quotes the line, which may hold a password.
+        problem = "it is not valid YAML." if isinstance(error, yaml.YAMLError) else explain(error)
+    else:
+        if isinstance(content, dict):
+            is_hydras = not is_json and path.name != _LIGHTNING and "${" in text
+            return masked(_with_references(content) if is_hydras else content, path)
+        if content is None:
+            return {}
+        problem = f"it holds a {type(content).__name__} where a mapping should be."
+    warn(f"rllog: the hparams in {path} are left out: {problem}")
+    return {}
+
+
+def _parse_yaml(text: str, path: Path) -> Any:
+    yaml = load("yaml")
+
+    def as_plain_data(loader: Any, tag: str, node: Any) -> Any:
+        """Lightning writes Python's own tags. Nothing that they name is imported or run."""
+        if isinstance(node, yaml.MappingNode):
+            return loader.construct_mapping(node, deep=True)
+        if isinstance(node, yaml.SequenceNode):
+            return _from_arguments(tag, loader.construct_sequence(node, deep=True))
+        return node.value or tag.rpartition(":")[2]
+
+    loader: Any = type("Loader", (yaml.SafeLoader,), {})
+    loader.add_multi_constructor("", as_plain_data)
+    if path.name != _LIGHTNING:  # As in Hydra, `3e-4` is a number.
+        exponent = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
+        loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
+    check_yaml_size(text)
+    return yaml.load(text, loader)
+
+
+def _from_arguments(tag: str, arguments: list[Any]) -> Any:
+    """The path or NumPy number that a tag and its arguments stand for; otherwise those."""
+    with suppress(TypeError, ValueError, LookupError):
+        if re.search(r":pathlib\.[\w.]*Path$", tag):
+            return str(PurePosixPath(*arguments))
+        if tag.endswith("multiarray.scalar"):
+            kind, data = arguments
+            if re.fullmatch(r"[<>|][biuf]\d", code := kind["state"][1] + kind["args"][0]):
+                return np.frombuffer(data, code).item()
+    return arguments
+
+
+def _with_references(content: dict[Any, Any]) -> Any:
+    """A config in which `${seed}` is filled in. `${oc.env:USER}` meant another time and place."""
+
+    def without_resolvers(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_resolvers(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(without_resolvers, value))
+        if isinstance(value, str) and ":" in value.partition("${")[2].rpartition("}")[0]:
+            return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+        return value
+
+    try:
+        return load("omegaconf").OmegaConf.create(without_resolvers(content))
+    except load("omegaconf.errors").OmegaConfBaseException:
+        return content

@@ -1,0 +1,364 @@
+"""Reading any table that has a step column, and telling apart the runs that share it."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._config.plain import to_utf8
+from ..._support.messages import choices, plural, warn
+from ..._support.nested import unused
+from ..contents import Contents
+from .grid import (
+    CERTAIN,
+    IF_RISING,
+    LAST_RESORT,
+    STEP_HINT,
+    WALL_TIMES,
+    Cells,
+    Grid,
+    columns_called,
+    read_grid,
+)
+from .hparams import masked
+from .one_metric import run_and_tag
+from .sheet import NUMBER, Ambiguous, Row, fold
+
+_SEED_COLUMNS = ("seed", "random_seed")
+_SETTING_COLUMNS = ("algo", "algorithm", "agent", "method", "env", "env_id", "task", "game")
+_DATE_OR_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
+_NAME_COLUMNS = ("name", "tag", "metric", "key")
+# Ray Tune's ids and addresses look like numbers now and then.
+_NEVER_SCALARS = {"node_ip", "hostname", "trial_id", "experiment_id", "experiment_tag"}
+_DRESSED_NUMBER = re.compile(r"\W{0,4}([A-Z]{3} ?)?-?\d[\d ,'_]*(\.\d+)?([eE][-+]?\d+)?\D{0,10}")
+"""Such as `(20.2)`, `20%` or `1.2k`."""
+
+
+class RunRows(NamedTuple):
+    """The rows of one run."""
+
+    label: str
+    settings: dict[str, Any]
+    rows: Sequence[int]
+    columns: Sequence[str]
+    """Those that tell the runs apart, and so are no scalars."""
+
+
+def has_seed_column(header: Row) -> bool:
+    return bool(columns_called(_SEED_COLUMNS, header))
+
+
+def group_rows(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
+    """A group per seed, and per value of any text column, such as `algo`, in which runs differ."""
+    whole = RunRows("", {}, range(grid.length), ())
+    seeds = columns_called(_SEED_COLUMNS, (name for name in grid.columns if grid.columns[name]))[:1]
+    texts = [name for name in grid.columns if name not in seeds and _is_label(grid, name)]
+    values = {name: _typed(grid, name) for name in (*texts, *seeds)}
+    keys: list[str] = []
+    for name in texts:
+        if len(set(values[name].values())) > 1 and (
+            columns_called(_SETTING_COLUMNS, [name])
+            or _setbacks(values, [*keys, name, *seeds], steps)
+            < _setbacks(values, keys + seeds, steps)
+        ):
+            keys.append(name)
+    if not seeds:
+        if keys and _repeats_a_step(grid, [whole], steps):
+            warn(
+                f"rllog: {grid.path} has rows of one step that differ in {keys[0]!r}. They are "
+                f"read as one run; with a seed column, each would be a run of its own."
+            )
+        return [whole]
+    groups = _groups(values, keys + seeds)
+    if len(groups) == 1:
+        return [whole._replace(settings=groups[0].settings)]
+    if not _overlap(groups, steps):  # It is one run that took a new seed as it went on.
+        return [whole]
+    if without := grid.length - len(values[seeds[0]]):
+        if without > grid.length / 2:
+            warn(f"rllog: {grid.path} is read as one run, as most of its rows have no seed.")
+            return [whole]
+        warn(f"rllog: {grid.path}: left out {plural(without, 'row')} without a seed.")
+    for key in keys:
+        _warn_of_spellings(grid, key, values[key].values())
+    if _repeats_a_step(grid, groups, steps):
+        warn(
+            f"rllog: {grid.path} has several rows for one seed and step. If they are runs that "
+            f"differ in a number, such as a learning rate, save a table for each value."
+        )
+    return groups
+
+
+def _groups(values: dict[str, dict[int, Any]], keys: list[str]) -> list[RunRows]:
+    """The last of the `keys` is the seed."""
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    for row in values[keys[-1]]:
+        rows.setdefault(tuple(values[key][row] for key in keys), []).append(row)
+    groups: dict[str, RunRows] = {}
+    for key, own in sorted(rows.items(), key=lambda item: [(type(k) is str, k) for k in item[0]]):
+        *texts, seed = key
+        constant = (name for name in values if len({values[name][row] for row in own}) == 1)
+        settings = {name: values[name][own[0]] for name in constant if name != keys[-1]}
+        label = unused("/".join(map(_folder_name, [*texts, f"seed{seed}"])), groups)
+        groups[label] = RunRows(label, settings | {"seed": seed}, own, keys)
+    return list(groups.values())
+
+
+def _folder_name(value: object) -> str:
+    """`export` and `replay` make folders from a run's name, and a cell may hold anything."""
+    return re.sub(r"^\.|[/\\\x00-\x1f]", "_", to_utf8(str(value)))[:50]
+
+
+def _warn_of_spellings(grid: Grid, key: str, labels: Iterable[object]) -> None:
+    seen: dict[str, object] = {}
+    for label in dict.fromkeys(labels):
+        plain = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
+        if (first := seen.setdefault(plain, label)) != label:
+            warn(f"rllog: {grid.path}: {key} has {first!r} and {label!r}, read as different runs.")
+
+
+def _is_label(grid: Grid, name: str) -> bool:
+    """Whether a column has text in every row, and the same text in several."""
+    cells = grid.columns[name]
+    if len(cells) < grid.length or NUMBER.fullmatch(cells[0]) or _DATE_OR_TIME.match(cells[0]):
+        return False
+    distinct = set(cells.values())
+    is_setting = len(distinct) < max(2, grid.length) or columns_called(_SETTING_COLUMNS, [name])
+    return bool(is_setting) and not any(
+        NUMBER.fullmatch(cell) or cell[0] in "[{(" or cell.lower() in ("true", "false")
+        for cell in distinct
+    )
+
+
+def _typed(grid: Grid, name: str) -> dict[int, int | str]:
+    meanings: dict[str, int | str] = {
+        cell: unicodedata.normalize("NFC", cell) for cell in set(grid.columns[name].values())
+    }
+    for cell in meanings:
+        with suppress(ValueError):
+            meanings[cell] = grid.numbers.whole(cell)
+    return {row: meanings[cell] for row, cell in grid.columns[name].items()}
+
+
+def _setbacks(values: dict[str, dict[int, Any]], keys: list[str], steps: dict[int, int]) -> int:
+    """How often a run's step fails to rise, if `keys` tell the runs apart."""
+    latest: dict[tuple[Any, ...], int] = {}
+    count = 0
+    for row, step in steps.items():
+        run = tuple(values[key].get(row) for key in keys)
+        count += run in latest and step <= latest[run]
+        latest[run] = step
+    return count
+
+
+def _overlap(groups: list[RunRows], steps: dict[int, int]) -> bool:
+    own_steps = ([steps[row] for row in group.rows if row in steps] for group in groups)
+    spans = sorted((min(own), max(own)) for own in own_steps if own)
+    return any(later[0] <= earlier[1] for earlier, later in pairwise(spans))
+
+
+def _repeats_a_step(grid: Grid, groups: list[RunRows], steps: dict[int, int]) -> bool:
+    """Whether two rows of a run have the same step and fill the same columns."""
+    for group in groups:
+        rows = [row for row in group.rows if row in steps]
+        places = {(steps[row], *(row in cells for cells in grid.columns.values())) for row in rows}
+        if len(places) < len(rows):
+            return True
+    return False
+
+
+def is_exported(header: Row) -> bool:
+    """Whether `rllog export` wrote the table. Its runs are on disk already."""
+    return [*map(fold, header[:2])] == ["run", "step"]
+
+
+def read_table(
+    path: Path, step: str | None, names: Collection[str] | None, by_seed: bool = True
+) -> dict[str, Contents]:
+    """The runs in a table by their label, such as "seed1". The label of an only run is empty."""
+    grid = read_grid(path, step)
+    if is_exported(list(grid.columns)):
+        raise ValueError(f"{path} is an exported table of runs. Read the runs, or it with pandas.")
+    if not grid.length:
+        return {"": Contents(hparams=masked(grid.config, path))}
+    usual = _usual_step_column(grid)
+    column = usual if step is None else next(iter(columns_called([step], grid.columns)), None)
+    if column is None:
+        problem = f"has no column {step!r}." if step else f"needs {STEP_HINT}."
+        raise ValueError(f"{path} {problem} {choices(step or 'step', grid.columns)}")
+    steps, damaged = _steps(grid, column)
+    _spread_names(grid)
+    groups = group_rows(grid, steps) if by_seed else [RunRows("", {}, range(grid.length), ())]
+    runs = {
+        group.label: Contents(
+            hparams=masked(grid.config | group.settings, path),
+            other_steps=column != usual,
+            wanted=names,
+        )
+        for group in groups
+    }
+    places = _places(grid, groups, steps, damaged)
+    _name_download(grid)
+    for name in grid.columns:
+        if name not in (column, *groups[0].columns) and name not in _NEVER_SCALARS:
+            add = _add_column if names is None or name in names else _add_only_name
+            add(grid, name, places, list(runs.values()))
+    return runs
+
+
+class _Places(NamedTuple):
+    """Where each row of a table belongs."""
+
+    runs: NDArray[np.int64]
+    """The number of its run, or -1 if it is left out."""
+    has_step: NDArray[np.bool_]
+    steps: NDArray[np.int64]
+    wall_times: NDArray[np.float64]
+
+
+def _places(
+    grid: Grid, groups: list[RunRows], steps: dict[int, int], damaged: list[int]
+) -> _Places:
+    runs = np.full(grid.length, -1, np.int64)
+    for number, group in enumerate(groups):
+        runs[group.rows] = number
+    runs[damaged] = -1
+    has_step, step_of = np.zeros(grid.length, bool), np.zeros(grid.length, np.int64)
+    has_step[list(steps)], step_of[list(steps)] = True, list(steps.values())
+    return _Places(runs, has_step, step_of, _wall_times(grid))
+
+
+def _add_column(grid: Grid, name: str, places: _Places, runs: list[Contents]) -> None:
+    rows, values = _values(grid, name, grid.columns[name])
+    owners, has_step = places.runs[rows], places.has_step[rows]
+    steps, wall_times = places.steps[rows], places.wall_times[rows]
+    for number, contents in enumerate(runs):
+        own = owners == number
+        placed = own & has_step
+        contents.columns(name).extend(steps[placed], values[placed], wall_times[placed])
+        if stepless := values[own & ~has_step].tolist():
+            contents.stepless[name] = stepless
+
+
+def _add_only_name(grid: Grid, name: str, places: _Places, runs: list[Contents]) -> None:
+    lacking = set(range(len(runs)))
+    for row, cell in grid.columns[name].items():
+        if (
+            (number := places.runs[row]) in lacking
+            and places.has_step[row]
+            and _is_value(grid, cell)
+        ):
+            runs[number].unread.add(name)
+            lacking.remove(number)
+        if not lacking:
+            return
+
+
+def _usual_step_column(grid: Grid) -> str | None:
+    filled = [name for name, cells in grid.columns.items() if cells]
+    certain = columns_called(CERTAIN, filled)
+    # Lightning's `step` is in every row, and what else looks like one is a metric. It is the
+    # other way round in the progress.csv of Stable-Baselines3.
+    if grid.path.stem.lower() != "progress":
+        certain.sort(key=lambda name: fold(name) != "step" or len(grid.columns[name]) < grid.length)
+    rising = (name for name in columns_called(IF_RISING, filled) if _rises(grid, name))
+    return next(iter(certain or [*rising, *columns_called(LAST_RESORT, filled)]), None)
+
+
+def _rises(grid: Grid, name: str) -> bool:
+    """Whether a column counts up within each seed, but for fresh starts."""
+    seeds = next((grid.columns[seed] for seed in columns_called(["seed"], grid.columns)), {})
+    by_seed: dict[str | None, list[float]] = {}
+    for row, cell in grid.columns[name].items():
+        if (value := grid.numbers.value(cell)) is not None:
+            by_seed.setdefault(seeds.get(row), []).append(value)
+    pairs = [(a, b, values[0]) for values in by_seed.values() for a, b in pairwise(values)]
+    return bool(by_seed) and all(b > a or b == first < a for a, b, first in pairs)
+
+
+def _steps(grid: Grid, column: str) -> tuple[dict[int, int], list[int]]:
+    """The step of each row that has one, and the rows in which it is damaged."""
+    steps, problems = {}, {}
+    for row, cell in grid.columns[column].items():
+        try:
+            steps[row] = grid.numbers.whole(cell)
+        except Ambiguous:
+            raise
+        except ValueError as error:
+            problems[row] = str(error)
+    first = next(iter(problems.values()), "it is empty")
+    if not steps:
+        raise ValueError(f"{grid.path}: the column {column!r} holds no steps: {first}.")
+    if problems:
+        warn(
+            f"rllog: {grid.path}: left out {plural(len(problems), 'damaged row')}; first, {first}."
+        )
+    return steps, list(problems)
+
+
+def _spread_names(grid: Grid) -> None:
+    """Give each metric a column, in a table with one column of names and one of values."""
+    names = columns_called(_NAME_COLUMNS, grid.columns)
+    values = columns_called(["value"], grid.columns)
+    if not (names and values) or any(_is_value(grid, c) for c in grid.columns[names[0]].values()):
+        return
+    name_cells, value_cells = grid.columns[names[0]], grid.columns[values[0]]
+    if value_cells.keys() <= name_cells.keys() and grid.columns.keys().isdisjoint(
+        name_cells.values()
+    ):
+        del grid.columns[names[0]], grid.columns[values[0]]
+        for row, cell in value_cells.items():
+            grid.columns.setdefault(name_cells[row], {})[row] = cell
+
+
+def _name_download(grid: Grid) -> None:
+    """Read a file from TensorBoard's page as ever, when somebody has added a column to it."""
+    own = columns_called(["value", "wall_time"], grid.columns)
+    if (tag := run_and_tag(grid.path)[1]) and len(own) == 2 and tag not in grid.columns:
+        grid.columns[tag] = grid.columns.pop(own[0])
+        del grid.columns[own[1]]
+
+
+def _wall_times(grid: Grid) -> NDArray[np.float64]:
+    times = np.full(grid.length, np.nan)
+    for name in columns_called(WALL_TIMES, grid.columns)[:1]:
+        for row, cell in grid.columns[name].items():
+            with suppress(ValueError):
+                # Some tools put the time since the start, or milliseconds, under these names.
+                if 1e8 < (moment := grid.numbers.number(cell)) < 1e11:
+                    times[row] = moment
+    return times
+
+
+def _is_value(grid: Grid, cell: str) -> bool:
+    try:
+        return grid.numbers.value(cell) is not None
+    except Ambiguous:
+        return True
+
+
+def _values(grid: Grid, name: str, cells: Cells) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The rows of a column that hold numbers, and those."""
+    with suppress(ValueError):
+        return np.array(list(cells), np.int64), np.array(grid.numbers.floats(list(cells.values())))
+    found = {row: grid.numbers.value(cell) for row, cell in cells.items()}
+    values = {row: value for row, value in found.items() if value is not None}
+    words = [cells[row] for row in cells if row not in values]
+    # A column of only text or lists is no scalar, and no damage.
+    if not values:
+        has_lists = any(word[0] == "[" and not _is_dressed_number(word) for word in words)
+        words = [] if has_lists else list(filter(_is_dressed_number, words))
+    if words:
+        word = words[0][:40]
+        warn(f"rllog: {grid.path}: left out cells of {name!r} that are no numbers: {word!r}.")
+    return np.array(list(values), np.int64), np.array(list(values.values()))
+
+
+def _is_dressed_number(word: str) -> bool:
+    return len(word) < 50 and ", " not in word and bool(_DRESSED_NUMBER.fullmatch(word))

@@ -1,0 +1,179 @@
+"""The facts of a run: how each attempt started and ended, and what it has logged and sent."""
+
+import os
+import re
+import shlex
+from collections import Counter
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from .._disk.layout import SCALARS, event_files, read_hparams
+from .._records.kinds import Hparams
+from .._records.tally import Tally
+from .._store import attempts as files
+from .._store.attempts import DIFF_FILE, read_output
+from .._store.format import Attempt, Launch, RunDescription, Status, read_description
+from .._store.liveness import last_beat, status_of
+from .._store.positions import saved_positions
+from .._store.store import Store
+from .._store.tables import SCALAR_TABLE
+from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
+from .._tfevents.values import name_of
+from .assembling import FolderReader, read_one
+from .contents import RunContents, tally_of
+from .finding import files_in
+from .names import is_system
+
+_AS_STORED = (
+    *("status", "start", "end", "error", "cause", "lost", "total_steps", "host", "pid"),
+    *("scheduler", "job_id", "hydra", "command", "cwd", "git_commit", "git_dirty", "versions"),
+)
+_FROM_FILES = ("folder", "last_seen", "traceback", "output", "diff", "packages")
+NO_ATTEMPT: dict[str, Any] = dict.fromkeys((*_AS_STORED, "rerun", *_FROM_FILES))
+_FATAL_ERROR = re.compile(r"^(?:Fatal Python error|Windows fatal exception): (.+)", re.MULTILINE)
+_HYDRA_PLACES = ("--config-path", "-cp", "--config-dir", "-cd", "--config-name", "-cn")
+
+
+def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
+    """What `rllog show` tells of a run, as plain data. It reads the store's index, not its rows.
+
+    Args:
+        folder: The run's folder, or another tool's file.
+        run: The run, if it has been read. Only one that has no store needs reading.
+
+    Returns:
+        The keys of the latest attempt, and `name`, `path`, `id`, `step`, `last_record`,
+        `hparams`, `metrics`, `backends` and `attempts`. What is not known is None, or empty.
+    """
+    description, status = RunDescription(), Status.UNKNOWN
+    if folder.is_dir():
+        description, status = read_description(folder), status_of(folder)
+    tally, backends = None, []
+    if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
+        (store := Store(folder)).load()
+        tally = store.tally()
+        backends = _backends(folder, tally, read_hparams(folder))
+    if tally is None or files_beyond_store(folder):  # No index knows all of its scalars.
+        run = run or read_one(folder, None)
+        tally = tally_of(run.series())
+    run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
+    metrics = {name: _metric(name, tally) for name in sorted(tally.stats)}
+    training = [one for name, one in metrics.items() if not is_system(name)]
+    attempts = describe_attempts(folder, description, status)
+    return {
+        "name": description.name or run.name,
+        "path": str(folder),
+        "id": description.id,
+        **(attempts[-1] if attempts else NO_ATTEMPT),
+        "status": status.value,
+        "step": max((one["step"] for one in training), default=None),
+        "last_record": max(filter(None, (one["time"] for one in training)), default=None),
+        "hparams": description.latest.hparams or run.hparams,
+        "metrics": metrics,
+        "backends": backends,
+        "attempts": attempts,
+    }
+
+
+def _metric(name: str, tally: Tally) -> dict[str, Any]:
+    stats = tally.stats[name]
+    return {
+        "last": stats.last,
+        "lowest": stats.lowest,
+        "highest": stats.highest,
+        "recent": stats.recent,
+        "points": tally.counts["scalar", name],
+        "step": tally.last_steps["scalar", name],
+        "time": iso_time(stats.last_time),
+    }
+
+
+def _backends(folder: Path, stored: Tally, config: dict[str, Any]) -> list[dict[str, Any]]:
+    """What each backend lacks of the store. Unless that is `exact`, it may lack less."""
+    found = []
+    for adapter, options, position in saved_positions(folder):
+        lacks = position.lacks(stored, Hparams(config, 0.0) if config else None)
+        exact = position.is_exact or not lacks
+        if lacks and adapter == "tensorboard":  # It saves its position only at the end.
+            lacks, exact = _not_in_event_files(folder, stored), True
+        found.append({"adapter": adapter, "options": options, "lacks": lacks, "exact": exact})
+    return sorted(found, key=lambda backend: backend["adapter"] or "")
+
+
+def _not_in_event_files(folder: Path, stored: Tally) -> int:
+    events = EventFolder(folder, [])  # Given the files, it would save their indexes.
+    for path in filter(mirrors_store, event_files(folder)):
+        events.add(path, is_mirror=True)
+    written = Counter(
+        {(kind, name_of(kind, tag)): n for (kind, tag), n in events.tally().counts.items()}
+    )
+    return (stored.counts - written).total()
+
+
+def describe_attempts(folder: Path, run: RunDescription, status: Status) -> list[dict[str, Any]]:
+    """Oldest first. `status` is the run's true one."""
+    return [
+        _attempt(folder, one, status if one is run.latest else Status.KILLED)
+        for one in run.attempts
+    ]
+
+
+def iso_time(seconds: float | None) -> str | None:
+    """As run.json has times. None for NaN, and for what is no date."""
+    with suppress(TypeError, ValueError, OverflowError, OSError):
+        moment = datetime.fromtimestamp(seconds, timezone.utc)  # type: ignore[arg-type]
+        return moment.isoformat(timespec="milliseconds")
+    return None
+
+
+def _attempt(folder: Path, stored: Attempt, if_unended: Status) -> dict[str, Any]:
+    content = stored.to_json()
+    attempt = {**NO_ATTEMPT, **{key: content.get(key) for key in _AS_STORED}}
+    attempt["rerun"] = _rerun(stored.launch)
+    if stored.status is Status.RUNNING:
+        attempt["status"] = if_unended.value
+    if (number := stored.number) is None:
+        return attempt
+    own = files.attempt_folder(folder, number)
+    attempt.update(
+        folder=str(own),
+        last_seen=iso_time(last_beat(folder, number)),
+        traceback=files.read_text(own / files.TRACEBACK),
+        output=read_output(own) or None if own.is_dir() else None,
+        diff=files.read_text(own / DIFF_FILE),
+        packages=files.read_packages(own),
+    )
+    if attempt["status"] == "killed" and (crash := files.read_text(own / files.CRASH)):
+        named = _FATAL_ERROR.findall(crash)
+        attempt.update(traceback=crash, error=named[-1] if named else "Crash")
+        attempt["last_seen"] = iso_time((own / files.CRASH).stat().st_mtime)
+    return attempt
+
+
+def _rerun(launch: Launch) -> str | None:
+    """A shell's line that starts this attempt again. None for a notebook or a prompt."""
+    program, *arguments = launch.command or [""]
+    python, script, cwd = launch.executable, launch.script, launch.cwd
+    if not python or program in ("", "-", "-c") or program.endswith("ipykernel_launcher.py"):
+        return None
+    if module := launch.module:
+        start = ["-m", module]
+    elif script and cwd and os.path.normpath(os.path.join(cwd, program)) != script:
+        start = [script]  # It has changed its working directory since it started.
+    else:
+        start = [program]
+    if (hydra := launch.hydra) and hydra.is_multirun:
+        arguments = [*_config_flags(arguments), *hydra.overrides]
+    line = shlex.join([python, *start, *arguments])
+    return f"cd {shlex.quote(cwd)} && {line}" if cwd else line
+
+
+def _config_flags(arguments: list[str]) -> list[str]:
+    """Of a sweep's arguments, those that tell Hydra where its config is."""
+    return [
+        argument
+        for previous, argument in zip(["", *arguments], arguments)
+        if argument.partition("=")[0] in _HYDRA_PLACES or previous in _HYDRA_PLACES
+    ]

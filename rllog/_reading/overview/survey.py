@@ -1,0 +1,253 @@
+"""Where each run stands and how fast it goes, from its index or else from its points."""
+
+import math
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._records.tally import ScalarStats, Tally
+from ..._store.liveness import status_of
+from ..._store.reading import Glance
+from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
+from ..._support.nested import flatten
+from ..._tfevents.folder import files_beyond_store
+from ..assembling import FolderReader, Track, read_each, read_file
+from ..contents import Columns, RunContents, Series, tally_of
+from ..finding import Files, existing_path, files_in
+from ..names import is_system
+
+_RATE_SECONDS = 120.0
+"""Long enough to take in both the rollouts and the updates of most algorithms."""
+_TAIL_BYTES, _SAMPLE_BYTES, _SAMPLE_SPACING = 32 * 1024, 8 * 1024, 4
+_PAUSE_POINTS = 200
+_QUIET_SECONDS, _QUIET_SECONDS_AT_FIRST = 60.0, 600.0
+_QUIET_PAUSES = 5
+
+
+class Pace(NamedTuple):
+    """The speed of a run's latest attempt, towards its end."""
+
+    rate: float | None = None
+    """Steps per second."""
+    longest_pause: float = 0.0
+    """In seconds, among the last records."""
+
+
+def pace_of_points(points: Mapping[str, Series], step: int, since: float) -> Pace:
+    """`step` is how far the run has come, and `since` when its latest attempt began."""
+    times = [one.wall_times[-_PAUSE_POINTS:] for one in points.values()]
+    latest = np.sort(np.concatenate([[], *times]))
+    return Pace(_rate(points, step, since), _longest_pause(latest[latest >= since].tolist()))
+
+
+def pace_of_store(folder: Path, step: int, since: float) -> Pace:
+    """As `pace_of_points`, from the end of scalars.csv and a few small samples further back."""
+    size = (folder / SCALAR_TABLE.file).stat().st_size
+    distance = _TAIL_BYTES
+    rows = list(_rows(folder, size - distance, size))
+    pause = _longest_pause(sorted(moment for _, _, moment in rows if moment >= since))
+    while distance < size and not (rows and rows[0][2] < max(since, rows[-1][2] - _RATE_SECONDS)):
+        start = max(0, size - distance * _SAMPLE_SPACING)
+        rows[:0] = _rows(folder, start, min(start + _SAMPLE_BYTES, size - distance))
+        distance *= _SAMPLE_SPACING
+    found: dict[str, Columns] = defaultdict(Columns)
+    for name, row_step, moment in rows:
+        found[name].steps.append(row_step)
+        found[name].wall_times.append(moment)
+    return Pace(_rate({name: one.series() for name, one in found.items()}, step, since), pause)
+
+
+def _rows(folder: Path, start: int, stop: int) -> Iterator[tuple[str, int, float]]:
+    """The name, step and time of the rows between two offsets, but for system metrics."""
+    rows = SCALAR_TABLE.rows(folder, max(start, 0))
+    if start > 0:
+        next(rows, None)  # It starts in the middle.
+    for end, _, fields in rows:
+        if fields and not is_system(fields[1]):
+            with suppress(ValueError):
+                yield fields[1], int(fields[0]), float(fields[3])
+        if end >= stop:
+            return
+
+
+def _rate(points: Mapping[str, Series], step: int, since: float) -> float | None:
+    # One name may count episodes or updates while another counts steps, so they can't be pooled.
+    on_the_axis = [one for one in points.values() if one.steps[-1] >= step / 2]
+    for steps, _, times in sorted(on_the_axis, key=lambda one: one.steps[-1], reverse=True):
+        if not len(own := np.flatnonzero(times >= since)):
+            continue
+        last = own[-1]
+        earlier = own[times[own] <= times[last] - _RATE_SECONDS]
+        first = earlier[-1] if len(earlier) else own[0]
+        seconds, gained = float(times[last] - times[first]), int(steps[last]) - int(steps[first])
+        # Points that were logged in one burst say nothing of the speed.
+        if 1 <= seconds < math.inf and gained > 0:
+            return gained / seconds
+    return None
+
+
+def _longest_pause(sorted_times: list[float]) -> float:
+    return float(np.diff(sorted_times[-_PAUSE_POINTS:]).max(initial=0))
+
+
+@dataclass(eq=False)
+class Overview:
+    """Where one run stands. Times are in seconds, and None is what can't be known."""
+
+    name: str
+    path: Path
+    status: str
+    hparams: dict[str, Any]
+    total_steps: int | None
+    started: float | None
+    """When the latest attempt began."""
+    metrics: dict[str, ScalarStats] = field(default_factory=dict)
+    step: int | None = None
+    most_points: int = 0
+    """Of any one metric."""
+    last_time: float | None = None
+    pace: Pace = field(default_factory=Pace)
+    now: float = 0.0
+    """When this was so."""
+
+    @classmethod
+    def without_metrics(cls, run: RunContents) -> "Overview":
+        started = max(run.attempt_starts, default=None)
+        facts = run.name, run.path, run.status, run.hparams, run.total_steps, started
+        # A run that was read an hour ago has not gone quiet since.
+        return cls(*facts, now=run.read_at)
+
+    @classmethod
+    def of(cls, run: RunContents) -> "Overview":
+        overview = cls.without_metrics(run)
+        points = run.series()
+        overview.add_scalars(tally_of(points))
+        for items in (run.histograms, run.media):
+            overview.note_record(max((item.wall_time for item in items), default=math.nan))
+        if overview.step is not None:
+            training = {name: one for name, one in points.items() if not is_system(name)}
+            overview.pace = pace_of_points(training, overview.step, overview.started or 0)
+        return overview
+
+    def add_scalars(self, tally: Tally) -> None:
+        for name, stats in tally.stats.items():
+            self.metrics[name] = stats
+            if not is_system(name):
+                step = tally.last_steps["scalar", name]
+                self.step = step if self.step is None else max(self.step, step)
+                self.most_points = max(self.most_points, stats.points)
+                self.note_record(stats.last_time)
+
+    def note_record(self, wall_time: float) -> None:
+        if math.isfinite(wall_time):
+            self.last_time = max(self.last_time or wall_time, wall_time)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The hparams by dotted key."""
+        return flatten(self.hparams)
+
+    @property
+    def progress(self) -> float | None:
+        """From 0 to 1."""
+        if not self.total_steps:
+            return None
+        # Steps may count from 0 or from 1.
+        return 0.0 if self.step is None else min(1.0, max(0.0, (self.step + 1) / self.total_steps))
+
+    @property
+    def rate(self) -> float | None:
+        """Steps per second. What a quiet run once did says nothing of now."""
+        return None if self.quiet else self.pace.rate
+
+    @property
+    def left(self) -> float | None:
+        if self.status != "running" or not (self.total_steps and self.rate) or self.step is None:
+            return None
+        return max(0, self.total_steps - self.step) / self.rate
+
+    @property
+    def age(self) -> float | None:
+        """Since the last record. Another machine's clock may be ahead of ours."""
+        return None if self.last_time is None else max(0.0, self.now - self.last_time)
+
+    @property
+    def quiet(self) -> bool:
+        """Whether the run is alive, but has logged nothing for much longer than it usually does."""
+        if self.status != "running" or self.started is None:
+            return False
+        if self.last_time is None or self.last_time < self.started:  # It may still be compiling.
+            return self.now - self.started > _QUIET_SECONDS_AT_FIRST
+        mean_pause = (self.last_time - self.started) / max(1, self.most_points)
+        least = _QUIET_SECONDS if self.most_points > 1 else _QUIET_SECONDS_AT_FIRST
+        usual = max(self.pace.longest_pause, mean_pause)
+        return self.now - self.last_time > max(least, _QUIET_PAUSES * usual)
+
+    @property
+    def state(self) -> str:
+        """The status, or "quiet"."""
+        return "quiet" if self.quiet else self.status
+
+
+class Survey:
+    """Looks at the runs in or below a folder. Each further look costs only what is new."""
+
+    def __init__(self, root: str | os.PathLike[str], step: str | None = None) -> None:
+        self._root, self._step = root, step
+        self._glances: dict[tuple[Path, float | None], Glance] = {}
+        """By folder and start, as a sweep may be deleted and launched again between two looks."""
+        self._seen: dict[Path, tuple[object, list[Overview]]] = {}
+        """For each folder, the state of its files when they were read, and its runs then."""
+
+    def look(self, track: Track = iter) -> list[Overview]:
+        """The runs as `read_runs` finds and names them. `track` shows progress."""
+        top = existing_path(self._root, self._step)
+        if top.is_file():
+            return list(map(Overview.of, read_file(top, self._step, None)))
+        return read_each(top, self._step, track, self._look_into)
+
+    def _look_into(self, files: Files, name: str, prefix: str) -> list[Overview]:
+        folder = files.folder
+        state = status_of(folder), _state_of(files)
+        if folder not in self._seen or self._seen[folder][0] != state:
+            self._seen[folder] = state, self._read(files, name, prefix)
+        return [replace(run, now=time.time()) for run in self._seen[folder][1]]
+
+    def _read(self, files: Files, name: str, prefix: str) -> list[Overview]:
+        folder = files.folder
+        # The index knows nothing of another writer's events, or of a table that was saved again.
+        if not files.has_store or SCALAR_TABLE.is_foreign(folder) or files_beyond_store(folder):
+            return list(map(Overview.of, FolderReader(files, self._step, None).read(name, prefix)))
+        overview = Overview.without_metrics(FolderReader(files, None, ()).describe(name))
+        if (attempt := (folder, overview.started)) not in self._glances:
+            self._glances[attempt] = Glance(folder)
+        overview.add_scalars(self._glances[attempt].refresh())
+        if overview.step is not None:
+            overview.pace = pace_of_store(folder, overview.step, overview.started or 0)
+        if overview.status == "running":  # Later, a file's time may be that of a copy.
+            for table in (HISTOGRAM_TABLE, MEDIA_TABLE):
+                with suppress(FileNotFoundError):
+                    if (stat := (folder / table.file).stat()).st_size > len(table.header):
+                        overview.note_record(stat.st_mtime)
+        return [overview]
+
+
+def overviews_in(folder: Path, name: str) -> list[Overview]:
+    """Of this one folder, without a search below it."""
+    return Survey(folder)._read(files_in(folder, None), name, f"{name}/")
+
+
+def _state_of(files: Files) -> dict[Path, tuple[int, int]]:
+    state = {}
+    for path in (*files.folder.iterdir(), *files.metrics):
+        with suppress(OSError):
+            state[path] = (stat := path.stat()).st_size, stat.st_mtime_ns
+    return state

@@ -1,0 +1,36 @@
+"""Numbers, times and long names as short text."""
+
+TIME_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+ELLIPSIS = "*"
+"""It stands for what is left out, as it does in a shell and in `--where name=`."""
+_THOUSANDS = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+
+
+def short_number(value: float) -> str:
+    if 1e3 <= abs(value) < 1e6:
+        return f"{value:.0f}"
+    return f"{value:.4g}" if 1 <= abs(value) < 1e3 else f"{value:.3g}"
+
+
+def with_unit(number: float, digits: int = 3) -> str:
+    """1,234,567 as 1.23M. No digit before the point is rounded away."""
+    for size, letter in (*_THOUSANDS, (1, "")):
+        if abs(number) >= 0.9995 * size:
+            scaled = number / size
+            return f"{scaled:.{max(digits, len(f'{abs(scaled):.0f}'))}g}{letter}"
+    return f"{number:.{digits}g}"
+
+
+def duration(seconds: float) -> str:
+    """45s, 12m, 3h05m, 30h or 12d."""
+    if 3600 <= seconds < 36_000:
+        return f"{seconds // 3600:.0f}h{seconds % 3600 // 60:02.0f}m"
+    name, size = next((unit for unit in TIME_UNITS if seconds >= 2 * unit[1]), TIME_UNITS[-1])
+    return f"{seconds // size:.0f}{name[0]}"
+
+
+def cut_middle(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    end = (width - 1) // 2
+    return text[: width - 1 - end] + ELLIPSIS + text[len(text) - end :]

@@ -1,0 +1,1 @@
+"""Centres and intervals of plain arrays. Nothing here knows of runs."""
