@@ -1,6 +1,5 @@
 """Reading our CSV store, and an event file with one scalar in each event, as torch writes them."""
 
-import sys
 from time import perf_counter
 
 import rllog
@@ -34,8 +33,6 @@ def csv(side: str, count: int) -> dict[str, float]:
         for step in range(count):
             run.log_scalar(NAMES[step % 10], step / 7, step)
     read_run = rllog.read_run
-    if side == "rllog, base install":
-        sys.modules["pandas"] = None
     start = perf_counter()
     if side == "pandas":
         found = len(pandas.read_csv(run.log_dir / "scalars.csv"))

@@ -191,7 +191,9 @@ class Contents:
 
     def add_coded(self, names: Iterable[str], codes: NDArray[Any], *points: Any) -> None:
         """As `add_mixed`, where each point has the position of its name among `names`."""
-        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        # NumPy sorts integers of up to 16 bits in linear time.
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
+        groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
         for name, members in zip(names, groups):
             if self.wants(name):
                 self.columns(name).extend(*(column[members] for column in points))

@@ -8,10 +8,10 @@ import pytest
 from experiments import make_run
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from rllog.analysis._figures.chart import make_chart
 
 import rllog
 from rllog import analysis
+from rllog.analysis._figures.chart import make_chart
 
 pytestmark = pytest.mark.extra
 

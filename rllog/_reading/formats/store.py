@@ -1,7 +1,12 @@
 """Reading our own store."""
 
+import io
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -24,12 +29,14 @@ from ..._support.files import read_json
 from ..._support.messages import warn
 from ..._support.nested import merge
 from ..contents import Contents, StoredHistogram, StoredMedia
-from .clean_store import read_clean_table
 from .sheet import Row, Sheet, fold
+
+_BLOCK_CHARACTERS = 4 * 1024**2
+_SCALAR_ROW = np.dtype([("step", "i8"), ("name", "i8"), ("value", "f8"), ("wall_time", "f8")])
 
 
 def read_store(folder: Path, names: Collection[str] | None) -> Contents:
-    """With `names`, only those scalars and no histograms."""
+    """Read a run's tables and hparams. With `names`, only those scalars and no histograms."""
     contents = read_scalar_table(folder / SCALAR_TABLE.file, names)
     for sheet, rows in (
         _chunks(HISTOGRAM_TABLE, folder / HISTOGRAM_TABLE.file) if names is None else ()
@@ -78,16 +85,50 @@ def is_header(table: Table, row: Row) -> bool:
 
 
 def read_scalar_table(path: Path, names: Collection[str] | None) -> Contents:
-    if contents := read_clean_table(path, names):
-        return contents
+    """Read scalars.csv: by NumPy while it is as rllog wrote it, and otherwise row by row."""
+    with suppress(FileNotFoundError, ValueError, Warning):
+        return _read_intact(path, names)
     contents = Contents(wanted=names)
     for sheet, rows in _chunks(SCALAR_TABLE, path):
         _add_scalars(contents, sheet, rows)
     return contents
 
 
+def _read_intact(path: Path, names: Collection[str] | None) -> Contents:
+    """Raises at the first sign of damage, or of another program having saved the file."""
+    contents = Contents(wanted=names)
+    with open(path, encoding="utf-8", newline="") as file:
+        if file.readline() != SCALAR_TABLE.header.decode():
+            raise ValueError("another header")
+        while block := file.read(_BLOCK_CHARACTERS) + file.readline():
+            if block.count('"') % 2:  # It ends at a line break inside a name.
+                block += file.read()
+            if not block.endswith("\n"):
+                raise ValueError("the last row may be cut off")
+            _add_block(contents, block)
+    return contents
+
+
+def _add_block(contents: Contents, block: str) -> None:
+    codes: dict[str, int] = defaultdict(count().__next__)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # An older NumPy reads the step 1.5 as 1, and only warns.
+        rows = np.loadtxt(
+            io.StringIO(block, newline=""),
+            _SCALAR_ROW,
+            comments=None,
+            delimiter=",",
+            quotechar='"',
+            converters={1: codes.__getitem__},
+            encoding=None,
+            ndmin=1,
+        )
+    points = rows["step"], rows["value"], rows["wall_time"]
+    contents.add_coded(map(unescape, codes), rows["name"], *points)
+
+
 def _chunks(table: Table, path: Path) -> Iterator[tuple[Sheet, list[Row]]]:
-    """Rows with their cells in the table's own order."""
+    """The rows of a table that may be damaged or saved again, with the cells in our order."""
     if not path.exists():
         return
     expected = f"the columns {', '.join(table.columns)}"

@@ -1,0 +1,88 @@
+"""NumPy's quick reading of scalars.csv gives what the careful reading row by row does."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import rllog
+from rllog._reading.formats import store
+from rllog._reading.stored_run import read_found
+
+NAMES = ["a", "nan", "NA", "1", "True", " b", "=c", "'d", 'e,"f"', "g\nh", "é", "#i"]
+
+
+def everything(run):
+    """Bytes, so that NaN equals itself and -0.0 differs from 0.0."""
+    return {name: [column.tobytes() for column in run.scalars(name)] for name in run.names}
+
+
+def read_row_by_row(path):
+    def refuse(*_):
+        raise ValueError
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_read_intact", refuse)
+        return rllog.read_run(path)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("block", [7, 1000, store._BLOCK_CHARACTERS])
+def test_values_are_exact_wherever_a_block_ends(monkeypatch, block):
+    monkeypatch.setattr(store, "_BLOCK_CHARACTERS", block)
+    values = np.random.default_rng(0).integers(0, 2**64, 2000, np.uint64).view(np.float64)
+    values = [*values[np.isfinite(values)].tolist(), np.nan, np.inf, -np.inf, -0.0, 5e-324]
+    with rllog.set_adapter("csv", "run") as run:
+        for number, value in enumerate(values):
+            run.log_scalar(NAMES[number % len(NAMES)], value, 2**62 + number)
+    assert store._read_intact(run.log_dir / "scalars.csv", None).names() == set(NAMES)
+    stored = rllog.read_run(run.log_dir)
+    for number, name in enumerate(NAMES):
+        assert (
+            stored.scalars(name).values.tobytes()
+            == np.array(values[number :: len(NAMES)]).tobytes()
+        )
+    assert everything(stored) == everything(read_row_by_row(run.log_dir))
+    (partial,) = read_found(run.log_dir, iter, names=["=c"])
+    assert (partial.names, list(partial._contents.scalars)) == (stored.names, ["=c"])
+
+
+def test_a_row_that_is_being_written_is_not_taken_for_whole(monkeypatch, warned):
+    path, add_block = Path("scalars.csv"), store._add_block
+    path.write_bytes(b"step,name,value,wall_time\n" + b"1,a,0.5,1700000000.5\n" * 4000)
+
+    def add_while_the_run_writes(*arguments):
+        with open(path, "a") as file:
+            file.write("2,a,0.5,170")
+        add_block(*arguments)
+
+    monkeypatch.setattr(store, "_add_block", add_while_the_run_writes)
+    assert rllog.read_run(".").scalars("a").steps.tolist() == [1] * 4000
+    assert "looks cut off" in warned[0]
+
+
+DAMAGE = [b"", b",", b"\n", b"\r", b'"', b"\0", b" ", b"x", b"\xe9", b".000", b"True", b"_", b"e9"]
+
+
+@settings(max_examples=150)
+@example(1, 0, b".000", False)
+@example(1, 0, b".5", False)
+@given(st.integers(0, 300), st.integers(0, 30), st.sampled_from(DAMAGE), st.booleans())
+def test_numpy_changes_no_result_or_warning_for_a_damaged_table(warned, at, cut, insert, torn):
+    cells = (
+        '"' + name.replace('"', '""') + '"' if "," in name or "\n" in name else name
+        for name in NAMES
+    )
+    rows = "".join(f"{n + 1},{cell},{n / 7},1.5\n" for n, cell in enumerate(cells)).encode()
+    rows = rows[:at] + insert + (b"" if torn else rows[at + cut :])
+    Path("scalars.csv").write_bytes(b"step,name,value,wall_time\n" + rows)
+    outcomes = []
+    for read in (rllog.read_run, read_row_by_row):
+        warned.clear()
+        try:
+            outcomes.append((everything(read("scalars.csv")), warned.copy()))
+        except ValueError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
