@@ -7,6 +7,7 @@ _THOUSANDS = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 
 
 def short_number(value: float) -> str:
+    """A metric's value in three or four digits, or whole from a thousand to a million."""
     if 1e3 <= abs(value) < 1e6:
         return f"{value:.0f}"
     return f"{value:.4g}" if 1 <= abs(value) < 1e3 else f"{value:.3g}"
@@ -14,8 +15,9 @@ def short_number(value: float) -> str:
 
 def with_unit(number: float, digits: int = 3) -> str:
     """1,234,567 as 1.23M. No digit before the point is rounded away."""
+    rounds_to_one = 1 - 0.5 / 10 ** max(digits, 3)
     for size, letter in (*_THOUSANDS, (1, "")):
-        if abs(number) >= 0.9995 * size:
+        if abs(number) >= rounds_to_one * size:
             scaled = number / size
             return f"{scaled:.{max(digits, len(f'{abs(scaled):.0f}'))}g}{letter}"
     return f"{number:.{digits}g}"

@@ -15,9 +15,8 @@ from .._reading.overview.listing import Listing, cell, labels, metric_keys, tell
 from .._reading.overview.survey import Overview
 from .._reading.text import ELLIPSIS, cut_middle
 from .._support.messages import plural
-from ._terminal import encodable
+from ._terminal import GAP, encodable, packed, table_lines
 
-_GAP = 2
 _HEADING_LINES, _UNBROKEN_HEADING, _WIDEST_CELL = 3, 9, 20
 _FIRST_HPARAMS, _MOST_METRICS = 3, 6
 # In the order in which runs get the lines of a screen that is too short for all.
@@ -47,10 +46,6 @@ class _Column:
     def width(self) -> int:
         return max(map(cell_len, [*self.heading, *self.cells]))
 
-    def padded(self, text: str, width: int) -> str:
-        space = " " * (width - cell_len(text))
-        return text + space if self.is_text else space + text
-
 
 def fitted_lines(
     listing: Listing, width: int, height: int | None = None, clock: str = ""
@@ -74,7 +69,7 @@ def fitted_lines(
     tables = tables[:1] if height else tables
     hidden = len(columns) - sum(map(len, tables))
     notes = _notes(runs, short.pattern, hidden, clock)
-    footer = _wrapped(notes, width)
+    footer = [part for line in _packed(notes, width, gap=1) for part in chop_cells(line, width)]
     parts = [[names, *(columns[key] for key in keys)] for keys in tables]
     shown = list(range(len(runs)))
     if height:
@@ -144,24 +139,18 @@ def _heading(label: str, width: int) -> list[str]:
     """`charts/episodic_return` takes three lines, so that its column can be narrow."""
     words = re.split(r"(?<=[/._, ])|(?=:)", label)
     for size in range(width, max(width, _WIDEST_CELL) + 1):
-        lines = _wrapped(words, size, gap="", chop=False)
+        lines = _packed(words, size, gap=0)
         if len(lines) <= _HEADING_LINES and max(map(cell_len, lines)) <= size:
             return lines
     return chop_cells(cut_middle(label, _HEADING_LINES * size), size)
 
 
-def _wrapped(pieces: Sequence[str], width: int, gap: str = " ", chop: bool = True) -> list[str]:
-    lines = [pieces[0]]
-    for piece in pieces[1:]:
-        if cell_len(lines[-1] + gap + piece) <= width:
-            lines[-1] += gap + piece
-        else:
-            lines.append(piece)
-    return [part for line in lines for part in chop_cells(line, width)] if chop else lines
+def _packed(pieces: Sequence[str], width: int, gap: int) -> list[str]:
+    return [line.plain for line in packed(map(Text, pieces), width, gap)]
 
 
 def _room_for(keys: list[Key], columns: dict[Key, _Column]) -> int:
-    return sum(columns[key].width + _GAP for key in keys)
+    return sum(columns[key].width + GAP for key in keys)
 
 
 def _those_that_fit(keys: list[Key], columns: dict[Key, _Column], room: int) -> list[Key]:
@@ -215,23 +204,15 @@ def _notes(runs: list[Overview], pattern: str, hidden: int, clock: str) -> list[
 def _table(
     columns: list[_Column], keys: list[Key], runs: list[Overview], shown: list[int]
 ) -> list[Text]:
-    widths = [column.width for column in columns]
-
-    def line(texts: Sequence[str], styles: Sequence[str]) -> Text:
-        padded = (one.padded(text, width) for one, text, width in zip(columns, texts, widths))
-        joined = Text(" " * _GAP).join(map(Text, padded, styles))
-        joined.rstrip()
-        return joined
-
     depth = max(len(column.heading) for column in columns)
     headings = [[""] * (depth - len(column.heading)) + column.heading for column in columns]
-    lines = [line(texts, ["bold"] * len(columns)) for texts in zip(*headings)]
+    rows = [[Text(text, "bold") for text in texts] for texts in zip(*headings)]
     for index in shown:
         state = runs[index].state
         marked = [fact("status"), *([fact("name"), fact("age")] if state == "quiet" else [])]
         styles = [_STYLES.get(state, "") if key in marked else "" for key in keys]
-        lines.append(line([column.cells[index] for column in columns], styles))
-    return lines
+        rows.append([Text(column.cells[index], style) for column, style in zip(columns, styles)])
+    return table_lines(rows, [one.width for one in columns], [not one.is_text for one in columns])
 
 
 def without_shared_parts(names: Sequence[str]) -> _ShortNames:

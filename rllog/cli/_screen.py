@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.text import Text
 
 from .._support.nested import printable
+from ._terminal import GAP, table_lines
 
-LABEL_WIDTH, _GAP = 10, "  "
+LABEL_WIDTH = 10
 _PIPE_WIDTH = 100
 _FEWEST_ROWS = 23
 _STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "killed": "red"}
@@ -59,22 +60,15 @@ def aligned(
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells)]
     if width:
         widths = [min(one, width) for one in widths]
-        while sum(widths) + len(_GAP) * (len(widths) - 1) > width and max(widths) > 8:
+        while sum(widths) + GAP * (len(widths) - 1) > width and max(widths) > 8:
             widths[widths.index(max(widths))] -= 1
-    lines = []
-    for row in cells:
-        fitted = [_without_middle(cell, size) for cell, size in zip(row, widths)]
-        for index, cell in enumerate(fitted):
-            is_right = right_from is not None and index >= right_from
-            cell.align("right" if is_right else "left", widths[index])
-        lines.append(Text(_GAP).join(cell for cell, size in zip(fitted, widths) if size))
-        lines[-1].rstrip()
-    return lines
+    is_right = [right_from is not None and index >= right_from for index in range(len(widths))]
+    return table_lines((list(map(_without_middle, row, widths)) for row in cells), widths, is_right)
 
 
 def _without_middle(cell: Text, width: int) -> Text:
     if cell.cell_len <= width:
-        return cell.copy()
+        return cell
     start, end = cell.copy(), cell[-((width - 1) // 2) :]
     while end.cell_len > (width - 1) // 2:
         end = end[1:]
@@ -89,19 +83,13 @@ class Screen:
         self._console = Console(highlight=False, soft_wrap=True)
         self.width = self._console.width if sys.stdout.isatty() else None
 
-    def packed(self, items: Iterable[Text]) -> list[Text]:
-        """As many items on each line as fit, and in a pipe one."""
-        lines: list[Text] = []
-        for item in items:
-            if (
-                self.width
-                and lines
-                and lines[-1].cell_len + len(_GAP) + item.cell_len <= self.width
-            ):
-                lines[-1] = Text(_GAP).join([lines[-1], item])
-            else:
-                lines.append(item)
-        return lines
+    def table(
+        self, title: str, rows: list[list[str]], right_from: int | None = None, weight: int = 1
+    ) -> Part:
+        """A table that fits the width. Its first row is the header, which is always shown."""
+        header, *lines = aligned(rows, self.width, right_from)
+        header.stylize("dim")
+        return Part(lines, title, header=header, weight=weight)
 
     def print(self, parts: list[Part]) -> None:
         parts = [part for part in parts if part.lines]

@@ -22,6 +22,7 @@ from .._store.attempts import CRASH, DIFF_FILE
 from .._support.messages import plural
 from .._support.nested import as_text, flatten
 from ._screen import LABEL_WIDTH, Part, Screen, aligned, facts, plain, status_text
+from ._terminal import packed
 
 Info = dict[str, Any]
 """Of a run or of one attempt, as `run_info` gives it."""
@@ -72,7 +73,7 @@ def _story(info: Info, screen: Screen) -> list[Part]:
         Part(facts("Backends", _backends(info)), wraps=True),
         *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
         Part(_output(info, screen), "Output", keep_end=True, weight=2),
-        Part(screen.packed(_config(info["hparams"])), "Config"),
+        Part(packed(_config(info["hparams"]), screen.width or 0), "Config"),
         _metrics(info, screen),
     ]
 
@@ -231,9 +232,7 @@ def _metrics(info: Info, screen: Screen) -> Part:
     for name in by_interest([info["metrics"]]):
         metric = info["metrics"][name]
         rows.append([name, *(f"{metric[key]:.5g}" for key in _LEVELS), f"{metric['step']:,}"])
-    header, *lines = aligned(rows, screen.width, right_from=1)
-    header.stylize("dim")
-    return Part(lines, "Metrics", header=header, weight=2)
+    return screen.table("Metrics", rows, right_from=1, weight=2)
 
 
 def _near(path: str, folder: str) -> str:
@@ -273,9 +272,8 @@ def _differences(
     rows = [[key, *cells] for key in keys if (cells := _differing(key, a, b))]
     if not rows:
         return Part([plain(f"the same, in {plural(len(keys), noun)}" if keys else "none")], title)
-    header, *lines = aligned([["", "A", "B"], *rows], screen.width)
-    header.stylize("dim")
-    return Part(lines, f"{title}: {len(rows):,} of {len(keys):,} differ", header=header, weight=3)
+    title = f"{title}: {len(rows):,} of {len(keys):,} differ"
+    return screen.table(title, [["", "A", "B"], *rows], weight=3)
 
 
 def _differing(key: str, a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str]:
@@ -353,6 +351,4 @@ def _last_values(a: Info, b: Info, screen: Screen) -> Part:
         [name, *(f"{side[name]['last']:.5g}" if name in side else _ABSENT for side in sides)]
         for name in by_interest(sides)
     ]
-    header, *lines = aligned([["", "A", "B"], *rows], screen.width, right_from=1)
-    header.stylize("dim")
-    return Part(lines, "Last values", header=header)
+    return screen.table("Last values", [["", "A", "B"], *rows], right_from=1)

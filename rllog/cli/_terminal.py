@@ -1,4 +1,4 @@
-"""Tables and progress bars for the `rllog` command."""
+"""What the commands share of a terminal: tables, progress bars and collected warnings."""
 
 import logging
 import sys
@@ -8,15 +8,19 @@ from typing import Any, TypeVar
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from .._support import messages
 from .._support.nested import printable
 
 _T = TypeVar("_T")
-_GAP = 3
+GAP = 2
+"""The spaces between two columns."""
+_RULED_GAP = 3
+_UNLIMITED_WIDTH = 100_000
 
 
 def progress_bar() -> Progress:
@@ -73,26 +77,57 @@ def collected_warnings() -> Iterator[list[str]]:
 
 def encodable(text: str) -> str:
     """As `printable`, with what standard output can't encode spelt out as well."""
-    encoding = sys.stdout.encoding or "utf-8"
-    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    return messages.encodable(printable(text), sys.stdout)
+
+
+def table_lines(
+    rows: Iterable[Sequence[Text]], widths: Sequence[int], is_right: Sequence[bool]
+) -> list[Text]:
+    """Lay rows out in columns of these widths, as lines that a screen can choose among."""
+    shown = [index for index, width in enumerate(widths) if width]
+    table = Table(box=None, show_header=False, padding=(0, GAP, 0, 0))
+    for index in shown:
+        justify: JustifyMethod = "right" if is_right[index] else "left"
+        table.add_column(width=widths[index], justify=justify, no_wrap=True)
+    for row in rows:
+        table.add_row(*(row[index] for index in shown))
+    console = Console(width=sum(widths) + GAP * len(widths), legacy_windows=False)
+    lines = [
+        Text.assemble(*((text, style or "") for text, style, _ in segments))
+        for segments in console.render_lines(table, pad=False)
+    ]
+    for line in lines:
+        line.rstrip()
+    return lines
+
+
+def packed(items: Iterable[Text], width: int, gap: int = GAP) -> list[Text]:
+    """Put as many items on each line as fit. An item is never broken."""
+    lines: list[Text] = []
+    for item in items:
+        if lines and lines[-1].cell_len + gap + item.cell_len <= width:
+            lines[-1] = Text(" " * gap).join([lines[-1], item])
+        else:
+            lines.append(item)
+    return lines
 
 
 def print_table(header: list[str], rows: Sequence[Sequence[Any]], text_columns: int) -> None:
-    """Columns that the terminal has no room for follow below, beside the first one again."""
-    console = Console(width=None if sys.stdout.isatty() else 100_000)
+    """Print a whole table. Columns that have no room follow below, beside the first again."""
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     cells = [
         ["" if cell is None else encodable(str(cell)) for cell in row] for row in (header, *rows)
     ]
-    widths = [max(map(cell_len, column)) + _GAP for column in zip(*cells)]
+    widths = [max(map(cell_len, column)) + _RULED_GAP for column in zip(*cells)]
     parts = [[0, 1][: len(header)]]
     for index in range(2, len(header)):
-        if sum(widths[i] for i in (*parts[-1], index)) > console.width + _GAP:
+        if sum(widths[i] for i in (*parts[-1], index)) > console.width + _RULED_GAP:
             parts.append([0])
         parts[-1].append(index)
     for part in parts:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index in part:
-            justify: Any = "left" if index < text_columns else "right"
+            justify: JustifyMethod = "left" if index < text_columns else "right"
             table.add_column(Text(cells[0][index]), justify=justify, overflow="fold")
         for row in cells[1:]:
             table.add_row(*(Text(row[index]) for index in part))

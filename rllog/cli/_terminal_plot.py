@@ -10,7 +10,7 @@ from rich.text import Text
 
 from .._reading.text import cut_middle, short_number, with_unit
 from ..analysis._figures.chart import Chart, Line, legend_names
-from ._terminal import encodable
+from ._terminal import encodable, packed
 
 # The terminal's own colours, which suit its background: blue, red, green, magenta, cyan, yellow.
 _COLOURS = (12, 9, 2, 13, 6, 3)
@@ -37,7 +37,7 @@ def print_chart(chart: Chart) -> None:
         Text.assemble((symbol * 2, f"color({colour})"), " ", encodable(name))
         for (symbol, colour), name in zip(styles, legend_names(chart).values())
     ]
-    footer = [*_side_by_side(entries, console.width), Text(encodable(chart.note), style="dim")]
+    footer = [*packed(entries, console.width, gap=3), Text(encodable(chart.note), style="dim")]
     height = min(console.height - len(footer) - 4, _HIGHEST)
     height = max(_LOWEST, min(height, _HEIGHT_OF_SEVERAL) if chart.panels[1:] else height)
     size = max(_NARROWEST, console.width), height
@@ -57,16 +57,6 @@ def print_chart(chart: Chart) -> None:
             console.print("No run has a finite value.")
     for text in footer:
         console.print(text)
-
-
-def _side_by_side(entries: list[Text], width: int) -> list[Text]:
-    lines = entries[:1]
-    for entry in entries[1:]:
-        if (joined := Text("   ").join([lines[-1], entry])).cell_len <= width:
-            lines[-1] = joined
-        else:
-            lines.append(entry)
-    return lines
 
 
 def _draw(

@@ -320,6 +320,11 @@ def test_wide_characters_keep_columns_in_line(command):
 def test_numbers_and_times_are_short():
     numbers = [0, 999, 999.6, 12_345, 999_999, 1_234_567, -5000, 0.0123]
     assert " ".join(map(with_unit, numbers)) == "0 999 1k 12.3k 1M 1.23M -5k 0.0123"
+    assert [with_unit(tick, 10) for tick in (999.6, 1_000_250, 0.25)] == [
+        "999.6",
+        "1.00025M",
+        "0.25",
+    ]
     seconds = [0.4, 119, 120, 3599, 3900, 40_000, 200_000]
     assert " ".join(map(duration, seconds)) == "0s 119s 2m 59m 1h05m 11h 2d"
 

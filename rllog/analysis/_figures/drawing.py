@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._reading.text import with_unit
 from ..._support.messages import plural
 from .._arguments import Runs, Window, load_runs
 from .._groups import Keys, key_values
@@ -24,7 +25,6 @@ from .style import (
 )
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 2.4, 1.9
-_THOUSANDS = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
 _FAR_OUT = 3
 
 
@@ -124,7 +124,7 @@ def _draw_panel(axes: Any, title: str, lines: list[Line | None]) -> None:
     start, end = axes.dataLim.intervalx
     if 0 < start < end / 10:  # The first episode ends a little after 0.
         axes.update_datalim([(0, 0)], updatey=False)
-    axes.xaxis.set_major_formatter(_short_number)
+    axes.xaxis.set_major_formatter(_tick_label)
     if title:
         axes.set_title(textwrap.fill(title, 30), size=9 if len(title) < 26 else 7.5, **AS_TEXT)
 
@@ -143,9 +143,8 @@ def _draw_line(axes: Any, line: Line, style: dict[str, str]) -> None:
         axes.vlines(line.x, line.low, line.high, color=style["color"], alpha=0.4)
 
 
-def _short_number(value: float, _position: int) -> str:
-    size, letter = next((unit for unit in _THOUSANDS if abs(value) >= unit[0]), (1, ""))
-    return f"{value / size:.10g}{letter}".replace("-", "−")
+def _tick_label(value: float, _position: int) -> str:
+    return with_unit(value, 10).replace("-", "−")
 
 
 def _label_axes(places: list[Any], chart: Chart) -> None:
