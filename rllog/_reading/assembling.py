@@ -16,7 +16,7 @@ from .._support.messages import warn
 from .._tfevents.folder import files_beyond_store
 from .contents import Contents, RunContents
 from .finding import (
-    Files,
+    FolderFiles,
     existing_path,
     files_in,
     find,
@@ -77,9 +77,12 @@ def read_each(
     top: Path,
     step: str | None,
     track: Track,
-    read: Callable[[Files, str, str], list[_T]],
+    read: Callable[[FolderFiles, str, str], list[_T]],
 ) -> list[_T]:
-    """What `read` makes of each folder of runs, given the `name` and `prefix` of `FolderReader`."""
+    """Call `read` for each folder of runs, with the `name` and `prefix` of `FolderReader.read`.
+
+    A folder that can't be read is left out, with a warning.
+    """
     candidates, runs = find(top, step), []
     found = {files.folder: files for files in candidates if files.is_run or files.tables}
     if candidates and not found:
@@ -106,7 +109,7 @@ def _read_one_folder(folder: Path, step: str | None) -> list[RunContents]:
     raise FileNotFoundError(f"There is no run in {folder}. {hint}")
 
 
-def _no_steps(files: Files) -> str:
+def _no_steps(files: FolderFiles) -> str:
     return f"No column of {files.stepless[0]} is known as the step. Name it with step= or --step."
 
 
@@ -149,7 +152,7 @@ def _read_any_file(
 class FolderReader:
     """Reads the run of one folder, and any further runs that its tables hold."""
 
-    def __init__(self, files: Files, step: str | None, names: Collection[str] | None) -> None:
+    def __init__(self, files: FolderFiles, step: str | None, names: Collection[str] | None) -> None:
         self._files, self._folder = files, files.folder
         self._step, self._names = step, names
         self._parts: list[Contents] = []
@@ -159,7 +162,7 @@ class FolderReader:
         self._errors: list[ValueError] = []
 
     def read(self, name: str, prefix: str) -> list[RunContents]:
-        """The folder's own run is called `name`, and the names of others start with `prefix`."""
+        """Read the folder's own run as `name`, and any others under names that have `prefix`."""
         folder, status = self._folder, status_of(self._folder)
         if self._files.has_store:
             self._add(read_events, files_beyond_store(folder), self._names)
@@ -180,7 +183,7 @@ class FolderReader:
         return runs
 
     def describe(self, name: str) -> RunContents:
-        """The run of a folder that has a store, without its scalars and histograms."""
+        """Read the run of a folder that has a store, without its scalars and histograms."""
         status = status_of(self._folder)
         self._add(add_hparams_and_media, self._folder, Contents())
         self._warn_of_errors(name)

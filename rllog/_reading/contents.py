@@ -83,8 +83,8 @@ class StoredMedia:
         return self._load()
 
 
-class Columns:
-    """One name's points, while they are being read."""
+class SeriesBuilder:
+    """Collects one scalar's points while they are being read, and gives them as a `Series`."""
 
     __slots__ = ("steps", "values", "wall_times")
 
@@ -107,17 +107,17 @@ class Columns:
             del self.steps[:], self.values[:], self.wall_times[:]
             self.extend(*(column[old.steps < step] for column in old))
 
-    def laid_over(self, other: "Columns") -> "Columns":
+    def laid_over(self, other: "SeriesBuilder") -> "SeriesBuilder":
         """These points, and those of `other` that lie before or after all of them."""
-        own, theirs, both = self.series(), other.series(), Columns()
+        own, theirs, both = self.series(), other.series(), SeriesBuilder()
         both.extend(*(column[theirs.steps < own.steps.min()] for column in theirs))
         both.extend(*own)
         both.extend(*(column[theirs.steps > own.steps.max()] for column in theirs))
         return both
 
-    def filled_from(self, other: "Columns", values: list[float]) -> "Columns":
+    def filled_from(self, other: "SeriesBuilder", values: list[float]) -> "SeriesBuilder":
         """These points, and `values`, which have no step, at the steps where `other` has them."""
-        own, theirs, both = self.series(), other.series(), Columns()
+        own, theirs, both = self.series(), other.series(), SeriesBuilder()
         known = set(zip(own.steps.tolist(), _as_in_events(own.values)))
         waiting: dict[int, deque[float]] = defaultdict(deque)
         for rounded, value in zip(_as_in_events(values), values):
@@ -130,7 +130,7 @@ class Columns:
                 both.extend([step], waiting[rounded].popleft(), moment)
         if (np.diff(own.steps) < 0).any():
             return both
-        points, in_order = both.series(), Columns()
+        points, in_order = both.series(), SeriesBuilder()
         in_order.extend(*(column[np.argsort(points.steps, kind="stable")] for column in points))
         return in_order
 
@@ -146,7 +146,7 @@ def _as_in_events(values: Any) -> list[int]:
 class Contents:
     """What one reader found in a file, or in a few that belong together."""
 
-    scalars: dict[str, Columns] = field(default_factory=dict)
+    scalars: dict[str, SeriesBuilder] = field(default_factory=dict)
     histograms: list[StoredHistogram] = field(default_factory=list)
     media: list[StoredMedia] = field(default_factory=list)
     hparams: dict[str, Any] = field(default_factory=dict)
@@ -171,16 +171,16 @@ class Contents:
         return False
 
     def names(self) -> set[str]:
-        return {name for name, columns in self.scalars.items() if columns.steps} | self.unread
+        return {name for name, builder in self.scalars.items() if builder.steps} | self.unread
 
     def rename(self, new_names: dict[str, str]) -> None:
         self.scalars = {new_names.get(name, name): one for name, one in self.scalars.items()}
         self.stepless = {new_names.get(name, name): one for name, one in self.stepless.items()}
         self.unread = {new_names.get(name, name) for name in self.unread}
 
-    def columns(self, name: str) -> Columns:
+    def builder(self, name: str) -> SeriesBuilder:
         if name not in self.scalars:
-            self.scalars[name] = Columns()
+            self.scalars[name] = SeriesBuilder()
         return self.scalars[name]
 
     def add_mixed(self, keys: Sequence[Any], name_of: Callable[[Any], str], *points: Any) -> None:
@@ -196,7 +196,7 @@ class Contents:
         groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
         for name, members in zip(names, groups):
             if self.wants(name):
-                self.columns(name).extend(*(column[members] for column in points))
+                self.builder(name).extend(*(column[members] for column in points))
 
 
 @dataclass(eq=False)
@@ -208,7 +208,7 @@ class RunContents:
     status: str
     """The value of a `Status`, as users are given it."""
     hparams: dict[str, Any] = field(default_factory=dict)
-    scalars: dict[str, Columns] = field(default_factory=dict)
+    scalars: dict[str, SeriesBuilder] = field(default_factory=dict)
     histograms: list[StoredHistogram] = field(default_factory=list)
     media: list[StoredMedia] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
@@ -235,8 +235,8 @@ class RunContents:
         earlier = {} if part.other_steps else self.scalars
         unplaced: dict[str, int] = {}
         for key, values in part.stepless.items():
-            own = part.columns(key)
-            part.scalars[key] = own.filled_from(earlier.get(key, Columns()), values)
+            own = part.builder(key)
+            part.scalars[key] = own.filled_from(earlier.get(key, SeriesBuilder()), values)
             if missing := len(own.steps) + len(values) - len(part.scalars[key].steps):
                 unplaced[key] = missing
         if unplaced:
@@ -244,13 +244,13 @@ class RunContents:
                 f"rllog: {self.path}: left out {plural(sum(unplaced.values()), 'value')} in rows "
                 f"that have no step, of {shorten(list(unplaced), 60)}."
             )
-        for key, columns in part.scalars.items():
-            if not (columns.steps and part.wants(key)):
+        for key, builder in part.scalars.items():
+            if not (builder.steps and part.wants(key)):
                 continue
             if key not in earlier:
-                self.scalars[key] = columns
+                self.scalars[key] = builder
             elif not part.only_new_names:
-                self.scalars[key] = columns.laid_over(earlier[key])
+                self.scalars[key] = builder.laid_over(earlier[key])
         self.unread |= part.unread
         self.aliases |= part.aliases
 

@@ -24,7 +24,7 @@ _TRACKERS_FOLDERS = ("wandb", "mlruns", "comet", "trackio")
 
 
 @dataclass
-class Files:
+class FolderFiles:
     """The data files of one folder, by how they are read."""
 
     folder: Path
@@ -55,7 +55,7 @@ class Files:
         )
 
 
-def find(root: Path, step: str | None) -> list[Files]:
+def find(root: Path, step: str | None) -> list[FolderFiles]:
     """The folders in or below `root` that hold runs, or tables whose steps can't be told."""
     found = list(_walk(root, step))
     runs = {files.folder for files in found if files.is_run}
@@ -82,7 +82,7 @@ def existing_path(path: str | os.PathLike[str], step: object) -> Path:
     return place
 
 
-def _walk(root: Path, step: str | None) -> Iterator[Files]:
+def _walk(root: Path, step: str | None) -> Iterator[FolderFiles]:
     visited: set[str] = set()
     for top, children, _ in os.walk(root, followlinks=True, onerror=lambda e: warn(f"rllog: {e}")):
         folder, real = Path(top), os.path.realpath(top)
@@ -105,12 +105,13 @@ def _walk(root: Path, step: str | None) -> Iterator[Files]:
         children[:] = sorted(name for name in children if name[0] != "." and name not in inside)
 
 
-def files_in(folder: Path, step: str | None) -> Files:
+def files_in(folder: Path, step: str | None) -> FolderFiles:
+    """Tell what each file of one folder is, and so which reader it needs."""
     if (folder / SCALARS).is_file() and not one_metric.starts_pairs(
         first_row(folder / SCALARS, None)
     ):
-        return Files(folder, has_store=True)
-    files = Files(folder, events=event_files(folder), metrics=_csv_files(folder / "scalars"))
+        return FolderFiles(folder, has_store=True)
+    files = FolderFiles(folder, events=event_files(folder), metrics=_csv_files(folder / "scalars"))
     beside_params = (folder / one_metric.HYPER_PARAMS).exists()
     for path in sorted(folder.glob("*")):
         name = path.name.lower()
@@ -140,7 +141,7 @@ def files_in(folder: Path, step: str | None) -> Files:
 
 
 def hparams_runs(folder: Path) -> list[Path]:
-    """torch's `add_hparams` makes a sub-run named by the time. A lone one is its parent's."""
+    """The sub-run that torch's `add_hparams` made, if it is the only one and so its parent's."""
     named = (path for path in folder.glob("[0-9]*") if re.fullmatch(r"\d{10}\.\d+", path.name))
     found = [path for path in named if event_files(path)]
     return found if len(found) == 1 and event_files(folder) else []

@@ -31,7 +31,7 @@ _AS_STORED = (
     *("scheduler", "job_id", "hydra", "command", "cwd", "git_commit", "git_dirty", "versions"),
 )
 _FROM_FILES = ("folder", "last_seen", "traceback", "output", "diff", "packages")
-NO_ATTEMPT: dict[str, Any] = dict.fromkeys((*_AS_STORED, "rerun", *_FROM_FILES))
+_NO_ATTEMPT: dict[str, Any] = dict.fromkeys((*_AS_STORED, "rerun", *_FROM_FILES))
 _FATAL_ERROR = re.compile(r"^(?:Fatal Python error|Windows fatal exception): (.+)", re.MULTILINE)
 _HYDRA_PLACES = ("--config-path", "-cp", "--config-dir", "-cd", "--config-name", "-cn")
 
@@ -61,12 +61,12 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
     run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
     metrics = {name: _metric(name, tally) for name in sorted(tally.stats)}
     training = [one for name, one in metrics.items() if not is_system(name)]
-    attempts = describe_attempts(folder, description, status)
+    attempts = _describe_attempts(folder, description, status)
     return {
         "name": description.name or run.name,
         "path": str(folder),
         "id": description.id,
-        **(attempts[-1] if attempts else NO_ATTEMPT),
+        **(attempts[-1] if attempts else _NO_ATTEMPT),
         "status": status.value,
         "step": max((one["step"] for one in training), default=None),
         "last_record": max(filter(None, (one["time"] for one in training)), default=None),
@@ -86,7 +86,7 @@ def _metric(name: str, tally: Tally) -> dict[str, Any]:
         "recent": stats.recent,
         "points": tally.counts["scalar", name],
         "step": tally.last_steps["scalar", name],
-        "time": iso_time(stats.last_time),
+        "time": _iso_time(stats.last_time),
     }
 
 
@@ -112,16 +112,16 @@ def _not_in_event_files(folder: Path, stored: Tally) -> int:
     return (stored.counts - written).total()
 
 
-def describe_attempts(folder: Path, run: RunDescription, status: Status) -> list[dict[str, Any]]:
-    """Oldest first. `status` is the run's true one."""
+def _describe_attempts(folder: Path, run: RunDescription, status: Status) -> list[dict[str, Any]]:
+    """The facts of each attempt, oldest first. `status` is the run's true one."""
     return [
         _attempt(folder, one, status if one is run.latest else Status.KILLED)
         for one in run.attempts
     ]
 
 
-def iso_time(seconds: float | None) -> str | None:
-    """As run.json has times. None for NaN, and for what is no date."""
+def _iso_time(seconds: float | None) -> str | None:
+    """A time as run.json spells it. None for NaN, and for what is no date."""
     with suppress(TypeError, ValueError, OverflowError, OSError):
         moment = datetime.fromtimestamp(seconds, timezone.utc)  # type: ignore[arg-type]
         return moment.isoformat(timespec="milliseconds")
@@ -130,7 +130,7 @@ def iso_time(seconds: float | None) -> str | None:
 
 def _attempt(folder: Path, stored: Attempt, if_unended: Status) -> dict[str, Any]:
     content = stored.to_json()
-    attempt = {**NO_ATTEMPT, **{key: content.get(key) for key in _AS_STORED}}
+    attempt = {**_NO_ATTEMPT, **{key: content.get(key) for key in _AS_STORED}}
     attempt["rerun"] = _rerun(stored.launch)
     if stored.status is Status.RUNNING:
         attempt["status"] = if_unended.value
@@ -139,16 +139,16 @@ def _attempt(folder: Path, stored: Attempt, if_unended: Status) -> dict[str, Any
     own = files.attempt_folder(folder, number)
     attempt.update(
         folder=str(own),
-        last_seen=iso_time(last_beat(folder, number)),
+        last_seen=_iso_time(last_beat(folder, number)),
         traceback=files.read_text(own / files.TRACEBACK),
         output=read_output(own) or None if own.is_dir() else None,
         diff=files.read_text(own / DIFF_FILE),
         packages=files.read_packages(own),
     )
-    if attempt["status"] == "killed" and (crash := files.read_text(own / files.CRASH)):
+    if attempt["status"] == Status.KILLED and (crash := files.read_text(own / files.CRASH)):
         named = _FATAL_ERROR.findall(crash)
         attempt.update(traceback=crash, error=named[-1] if named else "Crash")
-        attempt["last_seen"] = iso_time((own / files.CRASH).stat().st_mtime)
+        attempt["last_seen"] = _iso_time((own / files.CRASH).stat().st_mtime)
     return attempt
 
 

@@ -12,7 +12,7 @@ from .._records.kinds import LAYOUT_NAME
 from .._support.messages import UnknownName, choices
 from .._support.process import require
 from .assembling import Track, read_all, read_one
-from .contents import Columns, RunContents, Series, StoredHistogram, StoredMedia
+from .contents import RunContents, Series, SeriesBuilder, StoredHistogram, StoredMedia
 
 
 class StoredRun:
@@ -87,7 +87,7 @@ class StoredRun:
             A row per point, with the columns `step`, `name`, `value` and `wall_time`.
         """
         pandas = require("pandas", "to_pandas", "analysis")
-        none = Columns().series()
+        none = SeriesBuilder().series()
         series = [self.scalars(name) for name in self.names]
         steps, values, wall_times = map(np.concatenate, zip(none, *series))
         names = np.repeat(np.array(self.names, object), [len(one.steps) for one in series])

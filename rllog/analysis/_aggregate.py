@@ -87,13 +87,13 @@ def profile(
     check_scores(scores)
     warn_of_pooling(scores, by, task)
     results = _results(scores, row_groups(scores, by), task, normalize)
-    levels = _steps_of(results) if thresholds is None else np.asarray(thresholds, float)
-    if levels.ndim != 1 or not len(levels) or np.isnan(levels).any():
+    cutoffs = _default_thresholds(results) if thresholds is None else np.asarray(thresholds, float)
+    if cutoffs.ndim != 1 or not len(cutoffs) or np.isnan(cutoffs).any():
         raise ValueError(f"thresholds is {describe(thresholds)}. Pass a list of numbers.")
     rows = [
-        (method, {"threshold": level}, interval)
+        (method, {"threshold": cutoff}, interval)
         for method, tasks in results
-        for level, interval in zip(levels, profile_interval(tasks, levels).T)
+        for cutoff, interval in zip(cutoffs, profile_interval(tasks, cutoffs).T)
     ]
     return _frame(rows)
 
@@ -160,7 +160,7 @@ def _results(
 
 
 def shared_tasks(methods: list[Group], tasks: list[Group]) -> list[Group]:
-    """Averages over different tasks can't be compared, so only those of every method count."""
+    """The tasks that every method has. Averages over different tasks can't be compared."""
     lacking = [[method.label for method in methods if not method.within(task)] for task in tasks]
     if all(lacking):
         raise ValueError(
@@ -176,10 +176,10 @@ def shared_tasks(methods: list[Group], tasks: list[Group]) -> list[Group]:
     return [task for task, labels in zip(tasks, lacking) if not labels]
 
 
-def _steps_of(results: _Results) -> Floats:
-    levels = np.unique(np.concatenate([task for _, tasks in results for task in tasks]))
-    chosen = np.unique(np.linspace(0, len(levels) - 1, _MAX_THRESHOLDS).round().astype(int))
-    return np.concatenate([np.nextafter(levels[:1], -np.inf), levels[chosen]])
+def _default_thresholds(results: _Results) -> Floats:
+    cutoffs = np.unique(np.concatenate([task for _, tasks in results for task in tasks]))
+    chosen = np.unique(np.linspace(0, len(cutoffs) - 1, _MAX_THRESHOLDS).round().astype(int))
+    return np.concatenate([np.nextafter(cutoffs[:1], -np.inf), cutoffs[chosen]])
 
 
 def _frame(rows: list[tuple[Group, dict[str, Any], Floats]]) -> Any:

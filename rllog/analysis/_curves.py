@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._reading.contents import Columns, Series
+from .._reading.contents import Series, SeriesBuilder
 from .._reading.overview.keys import column_name
 from .._reading.stored_run import StoredRun
 from .._support.messages import warn
@@ -19,7 +19,7 @@ from ._arguments import (
     load_runs,
     percent,
 )
-from ._groups import Keys, key_values, split, warn_unless_seeds
+from ._groups import GroupBy, key_values, split, warn_unless_seeds
 from ._stats.bands import Floats, summarise
 
 _GRID_POINTS = 1000
@@ -27,7 +27,7 @@ _COLUMNS = ("step", "center", "low", "high", "n")
 
 
 class Curve(NamedTuple):
-    """`x` rises strictly. `y` is NaN where the run had no finite value."""
+    """One run's values against any x axis, which rises strictly. `y` is NaN where not finite."""
 
     x: NDArray[Any]
     y: Floats
@@ -39,7 +39,7 @@ def rising_points(run: StoredRun, name: str) -> Series:
     NaNs before its first value are left out. They are a mean over no episodes yet, and no fault.
     """
     if name not in run.names:
-        return Columns().series()
+        return SeriesBuilder().series()
     points = run.scalars(name)
     if (points.steps[1:] < points.steps[:-1]).any():
         warn(
@@ -59,7 +59,7 @@ def cut(points: Series, end: int | None) -> Series:
 
 
 def smoothed(points: Series, smooth: Window) -> Series:
-    """One value per step. Of several at a step the last counts, as in TensorBoard."""
+    """A moving average, with one value per step. Of several the last counts, as in TensorBoard."""
     steps, values, wall_times = _take(points, _last_of_each(points.steps))
     values[~np.isfinite(values)] = np.nan
     if smooth != 1 and len(steps):
@@ -155,7 +155,7 @@ def align(curves: list[Curve]) -> tuple[NDArray[Any], Floats]:
 def compare(
     runs: Runs,
     name: str,
-    by: Keys = None,
+    by: GroupBy = None,
     stat: str = "mean",
     band: str = "ci",
     *,

@@ -14,8 +14,9 @@ from .._reading.stored_run import StoredRun
 from .._support.messages import UnknownName, choices, describe, warn
 from .._support.nested import as_text, flatten, printable, unused
 
-Key = str | re.Pattern[str] | Callable[[StoredRun], Any]
-Keys = Key | Sequence[Key] | None
+Grouper = str | re.Pattern[str] | Callable[[StoredRun], Any]
+"""One thing to group by: an hparam's key, a pattern over the runs' names, or a function."""
+GroupBy = Grouper | Sequence[Grouper] | None
 KeyValues = dict[str, list[Any]]
 """For each key, its value in each run."""
 
@@ -60,7 +61,7 @@ def value_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else as_text(value)
 
 
-def key_values(runs: list[StoredRun], *roles: Keys) -> list[KeyValues]:
+def key_values(runs: list[StoredRun], *roles: GroupBy) -> list[KeyValues]:
     """The values for each of several arguments, such as `by` and `panel`.
 
     A pattern's group can be named in another argument, and then belongs to that one.
@@ -85,7 +86,7 @@ def key_values(runs: list[StoredRun], *roles: Keys) -> list[KeyValues]:
     return results
 
 
-def _as_list(role: Any) -> list[Key]:
+def _as_list(role: Any) -> list[Grouper]:
     if role is None:
         return []
     keys = list(role) if isinstance(role, Iterable) and not isinstance(role, str) else [role]

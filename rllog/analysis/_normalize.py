@@ -29,7 +29,7 @@ def _name(key: Any) -> str:
 
 
 def scale_of(task: Group, values: Floats, normalize: Normalize) -> Scale:
-    """`values` are those of all methods on the task."""
+    """The scores that count as 0 and 1 on a task. `values` are those of all methods on it."""
     if normalize is None:
         return 0.0, 1.0
     if isinstance(normalize, Mapping):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._reading.contents import Series
 from .._reading.stored_run import StoredRun
+from .._store.format import Status
 from .._support.messages import plural, warn
 from ._curves import cut
 from ._groups import Group
@@ -34,9 +35,10 @@ class Problem(NamedTuple):
 def find_problems(
     runs: list[StoredRun], points: list[Series], groups: list[Group], end: int | None = None
 ) -> list[Problem]:
-    """Each run should get as far as `end`, or else as the longest of its group.
+    """Find the runs that have no values, diverged or stopped early.
 
-    `points` are not yet cut at `end`, since a later one shows that the run got there.
+    Each should get as far as `end`, or else as the longest of its group. `points` are not yet cut
+    at `end`, since a later one shows that the run got there.
     """
     return sorted(problem for group in groups for problem in _in_group(runs, points, group, end))
 
@@ -53,7 +55,7 @@ def _in_group(
             continue
         if len(bad := steps[~np.isfinite(values)]):
             yield Problem(member, DIVERGED, f"NaN or infinite at step {bad[0]:,}")
-        unfinished = status in ("failed", "killed", "running")
+        unfinished = status in (Status.FAILED, Status.KILLED, Status.RUNNING)
         if falls_short(points[member].steps, goal):
             detail = f"at step {steps[-1]:,} of {goal:,}"
             yield Problem(member, STOPPED_EARLY, f"{status} {detail}" if unfinished else detail)
@@ -61,14 +63,14 @@ def _in_group(
             yield Problem(member, STOPPED_EARLY, f"{status} at step {steps[-1]:,}")
 
 
-def set_live_run_apart(problem: Problem, runs: list[StoredRun]) -> Problem:
-    """In a figure of a live sweep, runs that have not ended are counted, but need no warning."""
-    is_live = problem.kind == STOPPED_EARLY and runs[problem.member].status == "running"
+def relabel_if_live(problem: Problem, runs: list[StoredRun]) -> Problem:
+    """Count a live run as still running, which needs no warning, and not as stopped early."""
+    is_live = problem.kind == STOPPED_EARLY and runs[problem.member].status == Status.RUNNING
     return problem._replace(kind=_STILL_RUNNING) if is_live else problem
 
 
 def falls_short(steps: NDArray[Any], goal: float) -> bool:
-    """Episodes end at other steps in each run, so one is short only if it had room for another."""
+    """Whether a run stopped well before `goal`, with room for another of its episodes."""
     missing = goal - steps[-1]
     room = np.diff(steps[-11:]).max(initial=0)
     return bool(missing > _TOLERANCE * (goal - steps[0]) and missing >= room)

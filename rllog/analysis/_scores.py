@@ -15,7 +15,7 @@ from .._support.messages import UnknownName, choices, describe, plural, warn
 from .._support.process import require
 from ._arguments import Runs, Window, check_scalar, check_window, load_runs, percent, window_text
 from ._curves import cut, rising_points
-from ._groups import Group, Keys, KeyValues, key_values, split, warn_unless_seeds
+from ._groups import Group, GroupBy, KeyValues, key_values, split, warn_unless_seeds
 from ._problems import falls_short, find_problems, warn_of_problems
 from ._stats.bands import Floats
 
@@ -25,7 +25,7 @@ RESULT_COLUMNS = ("stat", "threshold", "center", "low", "high")
 
 
 def scores(
-    runs: Runs, name: str, by: Keys = None, *, last: Window = "10%", at: int | None = None
+    runs: Runs, name: str, by: GroupBy = None, *, last: Window = "10%", at: int | None = None
 ) -> Any:
     """Give each run one final score, for `table`, `aggregate`, `profile` and `improvement`.
 
@@ -123,7 +123,7 @@ def score_values(frame: Any) -> Floats:
 
 
 def warn_of_pooling(frame: Any, *axes: ColumnNames) -> None:
-    """Of the keys that `scores` told runs apart by, and that are in none of `axes`."""
+    """Warn of keys that `scores` told runs apart by, and that are in none of `axes`."""
     used = [key for axis in axes for key in _listed(axis)]
     unused = [key for key in frame.attrs.get("by", ()) if key in frame and key not in used]
     cells = len(row_groups(frame, used))
@@ -152,11 +152,17 @@ def row_groups(frame: Any, columns: ColumnNames) -> list[Group]:
     return split({key: column.tolist() for key, column in cells.items()}, len(frame))
 
 
-class Experiment:
+class Comparison:
     """The runs that are being compared on one scalar, with their groups and their problems."""
 
     def __init__(
-        self, runs: list[StoredRun], name: str, by: Keys, task: Keys, last: Window, at: int | None
+        self,
+        runs: list[StoredRun],
+        name: str,
+        by: GroupBy,
+        task: GroupBy,
+        last: Window,
+        at: int | None,
     ) -> None:
         self.runs, self.name, self.last, self.at = runs, name, last, at
         self.by, self.task = (
@@ -183,7 +189,7 @@ class Experiment:
         return np.sort(run.scalars(self.name).steps if self.name in run.names else np.empty(0, int))
 
     def _warn_of_unequal_training(self) -> None:
-        """Within a method, `scores` has named the short runs. Here a whole method is short."""
+        """Warn of methods that ran for fewer steps than others. `scores` names single runs."""
         found = []
         for task in self.tasks:
             longest = [

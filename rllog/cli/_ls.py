@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from .._reading.overview.keys import BASICS, PACE, fact, parse_condition
-from .._reading.overview.listing import Listing, Query, cell, hparam_keys, labels, metric_keys
+from .._reading.overview.listing import Listing, Query, cell_text, hparam_keys, labels, metric_keys
 from .._reading.overview.survey import Survey
 from .._support.messages import UnknownName, plural
 from .._support.nested import printable
@@ -47,18 +47,18 @@ def _print(listing: Listing, as_json: bool) -> None:
 
 
 def _print_unshortened(listing: Listing) -> None:
-    """For a program or a file, where whole names and numbers matter more than the width."""
+    """Print for a program or a file, where whole names and numbers matter more than the width."""
     runs, hidden = listing.runs, 0
     if listing.columns is None:
         known = metric_keys(runs)
         criteria = [key for key in listing.criteria if key.kind == "metric"]
         metrics = listing.metrics or list(dict.fromkeys(criteria + known))[:_METRICS_IN_A_PIPE]
         hidden = 0 if listing.metrics else len({*known} - {*metrics})
-        pace = [key for key in map(fact, PACE) if any(cell(key, run) for run in runs)]
+        pace = [key for key in map(fact, PACE) if any(cell_text(key, run) for run in runs)]
         keys = [*map(fact, BASICS), *hparam_keys(runs), *metrics, *pace]
     else:
         keys = list(dict.fromkeys([fact("name"), *listing.columns, *listing.metrics]))
-    rows = [[cell(key, run) for key in keys] for run in runs]
+    rows = [[cell_text(key, run) for key in keys] for run in runs]
     print_table(labels(keys), rows, text_columns=2 if keys[1:2] == [fact("status")] else 1)
     if hidden:
         print(f"{plural(hidden, 'more metric')}: choose with --metric.", file=sys.stderr)
@@ -95,12 +95,12 @@ def _watch_on_screen(look: Callable[[], Listing], console: Console) -> None:
 
 
 def _watch_in_pipe(look: Callable[[], Listing], as_json: bool) -> None:
-    said = None
+    reported = None
     while True:
         latest, pause = _timed_look(look)
         if isinstance(latest, str):
-            if latest != said:
-                print(f"rllog: {(said := latest)}", file=sys.stderr, flush=True)
+            if latest != reported:
+                print(f"rllog: {(reported := latest)}", file=sys.stderr, flush=True)
         elif as_json:
             print(latest.as_json(indent=None), flush=True)
         else:

@@ -1,4 +1,4 @@
-"""The list of runs, fitted to a terminal with one line per run."""
+"""The list of runs, fitted to a terminal: one line per run, with short names."""
 
 import re
 from collections import Counter
@@ -11,16 +11,22 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from .._reading.overview.keys import PACE, Key, fact
-from .._reading.overview.listing import Listing, cell, labels, metric_keys, telling_hparam_keys
+from .._reading.overview.listing import Listing, cell_text, labels, metric_keys, telling_hparam_keys
 from .._reading.overview.survey import Overview
 from .._reading.text import ELLIPSIS, cut_middle
+from .._store.format import Status
 from .._support.messages import plural
 from ._terminal import GAP, encodable, packed, table_lines
 
 _HEADING_LINES, _UNBROKEN_HEADING, _WIDEST_CELL = 3, 9, 20
 _FIRST_HPARAMS, _MOST_METRICS = 3, 6
 # In the order in which runs get the lines of a screen that is too short for all.
-_STYLES = {"quiet": "bold yellow", "failed": "red", "killed": "red", "running": "green"}
+_STYLES = {
+    "quiet": "bold yellow",
+    Status.FAILED: "red",
+    Status.KILLED: "red",
+    Status.RUNNING: "green",
+}
 # `-` and `_` divide words, but not the digits of `1e-3`, `seed_1` or a date.
 _BETWEEN_PARTS, _BETWEEN_WORDS = re.compile(r"([/,]|__)"), re.compile(r"([-_](?=[^\W\d_]))")
 
@@ -50,7 +56,7 @@ class _Column:
 def fitted_lines(
     listing: Listing, width: int, height: int | None = None, clock: str = ""
 ) -> list[Text]:
-    """With `height`, the runs that need attention are kept, and the others as there is room."""
+    """The table's lines for a screen. With `height`, the runs that need attention come first."""
     if not (runs := listing.runs):
         return [Text(f"{clock} No run meets the conditions.".lstrip())]
     needed, optional = _wanted_keys(listing)
@@ -94,10 +100,10 @@ def _wanted_keys(listing: Listing) -> tuple[list[Key], list[Key]]:
         metrics = listing.metrics or metric_keys(runs)
         criteria = [key for key in listing.criteria if key.kind != "hparam"]
         criteria = [key for key in criteria if key.name != "quiet"]
-        is_live = any(run.status == "running" for run in runs)
+        is_live = any(run.status == Status.RUNNING for run in runs)
         pace = map(fact, ("age", "progress", "left", "rate") if is_live else ("age", "progress"))
         needed = [fact("status"), fact("step"), *(listing.metrics or criteria), *metrics[:1]]
-        needed += [key for key in pace if any(cell(key, run) for run in runs)]
+        needed += [key for key in pace if any(cell_text(key, run) for run in runs)]
         hparams = telling_hparam_keys(runs)
         common = [key for key in hparams if all(key.name in r.config for r in runs if r.config)]
         first = list(dict.fromkeys([key for key in hparams if key in listing.criteria] + common))
@@ -114,12 +120,12 @@ def _labelled(keys: list[Key]) -> list[tuple[Key, str]]:
 
 
 def _column(key: Key, label: str, runs: list[Overview]) -> _Column:
-    is_live = any(run.status == "running" for run in runs)
+    is_live = any(run.status == Status.RUNNING for run in runs)
     cells = [
         # Beside live runs, the rate of one that has ended would pass for a sign of life.
         ""
-        if key == fact("rate") and is_live and run.status != "running"
-        else cut_middle(encodable(cell(key, run, short=True)), _WIDEST_CELL)
+        if key == fact("rate") and is_live and run.status != Status.RUNNING
+        else cut_middle(encodable(cell_text(key, run, short=True)), _WIDEST_CELL)
         for run in runs
     ]
     is_text = any(isinstance(key.value(run), str) for run in runs)
@@ -136,7 +142,7 @@ def _name_column(short: _ShortNames, room: int, width: int) -> _Column:
 
 
 def _heading(label: str, width: int) -> list[str]:
-    """`charts/episodic_return` takes three lines, so that its column can be narrow."""
+    """Break a label such as `charts/episodic_return` into lines, to keep its column narrow."""
     words = re.split(r"(?<=[/._, ])|(?=:)", label)
     for size in range(width, max(width, _WIDEST_CELL) + 1):
         lines = _packed(words, size, gap=0)
@@ -154,7 +160,7 @@ def _room_for(keys: list[Key], columns: dict[Key, _Column]) -> int:
 
 
 def _those_that_fit(keys: list[Key], columns: dict[Key, _Column], room: int) -> list[Key]:
-    """A metric is not shown in place of a more wanted one that had no room."""
+    """The keys that have room. No metric takes the place of a more wanted one that had none."""
     chosen, metrics_left = [], _MOST_METRICS
     for key in keys:
         is_metric, fits = key.kind == "metric", _room_for([key], columns) <= room
@@ -167,7 +173,7 @@ def _those_that_fit(keys: list[Key], columns: dict[Key, _Column], room: int) -> 
 
 
 def _in_parts(keys: list[Key], columns: dict[Key, _Column], room: int) -> list[list[Key]]:
-    """What the user has asked for is not dropped, but continues in another table."""
+    """Split the keys over several tables, so that none that the user asked for is dropped."""
     parts: list[list[Key]] = [[]]
     for key in keys:
         if parts[-1] and _room_for([*parts[-1], key], columns) > room:

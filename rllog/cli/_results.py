@@ -168,7 +168,7 @@ def table(
     """
     from ..analysis._arguments import check_choice
     from ..analysis._report.table import FORMATS, plain_rows, tabulate
-    from ..analysis._scores import Experiment
+    from ..analysis._scores import Comparison
     from ._export import check_not_a_source
 
     form = form or _TABLE_SUFFIXES.get(output.suffix.lower() if output else "", "text")
@@ -178,16 +178,16 @@ def table(
             f"End {output} in .md, .tex or .csv, or pass --format markdown, latex or csv."
         )
     runs = read(folder, where, step, names=[name])
-    experiment = Experiment(runs, name, by, task, last, at)
-    keys = list(experiment.task), list(experiment.by)
-    results = tabulate(experiment.scores, *keys, stat, band, lower_is_better)
+    comparison = Comparison(runs, name, by, task, last, at)
+    keys = list(comparison.task), list(comparison.by)
+    results = tabulate(comparison.scores, *keys, stat, band, lower_is_better)
     if output:
         check_not_a_source(output, runs)
         _write(output, FORMATS[form](results).encode())
     elif form == "text":
         header, *rows = plain_rows(results)
         print_table(header, rows, text_columns=len(header))
-        print("", *map(printable, [experiment.score_text, *results.notes("marked *")]), sep="\n")
+        print("", *map(printable, [comparison.score_text, *results.notes("marked *")]), sep="\n")
     else:
         sys.stdout.buffer.write(FORMATS[form](results).encode())
 
@@ -215,13 +215,13 @@ def report(
     """
     from ..analysis._normalize import parse_normalize
     from ..analysis._report.report import FILES, PAGE, Report, check_free, write_folder
-    from ..analysis._scores import Experiment
+    from ..analysis._scores import Comparison
 
     check_free(output, FILES)
     scales = parse_normalize(normalize)
     with collected_warnings() as warnings:
-        experiment = Experiment(read(folder, where, step, names=[name]), name, by, task, last, at)
-        made = Report(experiment, scales, smooth, lower_is_better)
+        comparison = Comparison(read(folder, where, step, names=[name]), name, by, task, last, at)
+        made = Report(comparison, scales, smooth, lower_is_better)
         for add_section in track(made.sections, "Drawing"):
             add_section()
     files = made.finish(shlex.join(["rllog", *sys.argv[1:]]), warnings)

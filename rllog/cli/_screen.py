@@ -1,4 +1,4 @@
-"""Fitting the parts of `rllog show` on one screen."""
+"""Fitting the sections of `rllog show` on one screen."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -8,18 +8,24 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from .._store.format import Status
 from .._support.nested import printable
 from ._terminal import GAP, table_lines
 
 LABEL_WIDTH = 10
 _PIPE_WIDTH = 100
 _FEWEST_ROWS = 23
-_STATUS_STYLES = {"running": "cyan", "finished": "green", "failed": "red", "killed": "red"}
+_STATUS_STYLES: dict[str, str] = {
+    Status.RUNNING: "cyan",
+    Status.FINISHED: "green",
+    Status.FAILED: "red",
+    Status.KILLED: "red",
+}
 
 
 @dataclass
-class Part:
-    """Some lines of the screen. Only a part that has a title is ever shortened."""
+class Section:
+    """Some lines of the screen. Only a section that has a title is ever shortened."""
 
     lines: list[Text]
     title: str = ""
@@ -85,50 +91,54 @@ class Screen:
 
     def table(
         self, title: str, rows: list[list[str]], right_from: int | None = None, weight: int = 1
-    ) -> Part:
+    ) -> Section:
         """A table that fits the width. Its first row is the header, which is always shown."""
         header, *lines = aligned(rows, self.width, right_from)
         header.stylize("dim")
-        return Part(lines, title, header=header, weight=weight)
+        return Section(lines, title, header=header, weight=weight)
 
-    def print(self, parts: list[Part]) -> None:
-        parts = [part for part in parts if part.lines]
-        for part, count in zip(parts, self._share_rows(parts)):
-            if part.title:
-                self._write(self._heading(part, len(part.lines) - count), False)
-            if part.header:
-                self._write(part.header, False)
-            for line in _first(part, count):
-                self._write(line, part.wraps)
+    def print(self, sections: list[Section]) -> None:
+        sections = [section for section in sections if section.lines]
+        for section, count in zip(sections, self._share_rows(sections)):
+            if section.title:
+                self._write(self._heading(section, len(section.lines) - count), False)
+            if section.header:
+                self._write(section.header, False)
+            for line in _first(section, count):
+                self._write(line, section.wraps)
 
-    def _share_rows(self, parts: list[Part]) -> list[int]:
-        """How many of its lines each part shows."""
+    def _share_rows(self, sections: list[Section]) -> list[int]:
+        """How many of its lines each section shows."""
         if not self.width:
-            return [len(part.lines) for part in parts]
-        counts = [1 if part.title else len(part.lines) for part in parts]
+            return [len(section.lines) for section in sections]
+        counts = [1 if section.title else len(section.lines) for section in sections]
         room = max(self._console.height - 1, _FEWEST_ROWS)  # The prompt takes a row.
-        for part, count in zip(parts, counts):
-            room -= bool(part.title) + bool(part.header)
-            room -= sum(self._rows(line, part) for line in _first(part, count))
-        growing = [index for index, part in enumerate(parts) if counts[index] < len(part.lines)]
+        for section, count in zip(sections, counts):
+            room -= bool(section.title) + bool(section.header)
+            room -= sum(self._rows(line, section) for line in _first(section, count))
+        growing = [
+            index for index, section in enumerate(sections) if counts[index] < len(section.lines)
+        ]
         while growing:
-            index = min(growing, key=lambda one: counts[one] / parts[one].weight)
-            part = parts[index]
-            rows = self._rows(part.lines[~counts[index] if part.keep_end else counts[index]], part)
+            index = min(growing, key=lambda one: counts[one] / sections[one].weight)
+            section = sections[index]
+            rows = self._rows(
+                section.lines[~counts[index] if section.keep_end else counts[index]], section
+            )
             if fits := rows <= room:
                 room -= rows
                 counts[index] += 1
-            if not fits or counts[index] == len(part.lines):
+            if not fits or counts[index] == len(section.lines):
                 growing.remove(index)
         return counts
 
-    def _rows(self, line: Text, part: Part) -> int:
-        return max(-(-line.cell_len // self.width), 1) if part.wraps and self.width else 1
+    def _rows(self, line: Text, section: Section) -> int:
+        return max(-(-line.cell_len // self.width), 1) if section.wraps and self.width else 1
 
-    def _heading(self, part: Part, hidden: int) -> Text:
-        where = "earlier" if part.keep_end else "more"
+    def _heading(self, section: Section, hidden: int) -> Text:
+        where = "earlier" if section.keep_end else "more"
         note = f"({hidden:,} {where} line{'s' * (hidden > 1)}: add | less) " if hidden else ""
-        title = printable(part.title)
+        title = printable(section.title)
         rest = (self.width or _PIPE_WIDTH) - cell_len(f"── {title} {note}")
         return Text.assemble(("── ", "dim"), (title, "bold"), (f" {note}{'─' * rest}", "dim"))
 
@@ -141,6 +151,6 @@ class Screen:
         self._console.print(line)
 
 
-def _first(part: Part, count: int) -> list[Text]:
+def _first(section: Section, count: int) -> list[Text]:
     """The lines that matter most, in their order."""
-    return part.lines[-count:] if part.keep_end else part.lines[:count]
+    return section.lines[-count:] if section.keep_end else section.lines[:count]

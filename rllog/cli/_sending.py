@@ -20,7 +20,7 @@ from .._run.opening import absolute
 from .._run.owner import Settings
 from .._run.run import Run
 from .._run.sync import Sync
-from .._store.format import read_description
+from .._store.format import Status, read_description
 from .._store.positions import PositionTaken, saved_positions
 from .._store.reading import media_class
 from .._store.tables import SCALAR_TABLE
@@ -37,10 +37,11 @@ _BLOCK = 4096
 
 
 def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
+    """Copy a stored run to a backend as a new run, with its original steps and times."""
     settings = Settings(absolute(log_dir), run.name, choices=[choice], csv_copy=False)
     with counting_down(f"Replaying {run.name}") as progress, Run._open(settings, True) as target:
         if target._owner:
-            target._owner.send_stored(stored_records(run), count_records(run), progress)
+            target._owner.send_stored(_stored_records(run), _count_records(run), progress)
     if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
     print(printable(f"Replayed {run.name} to {choice.label} as {target.log_dir}"))
@@ -55,7 +56,7 @@ class Syncer:
         self._open: dict[tuple[Path, str], Sync] = {}
         self._done: dict[tuple[Path, str], int] = {}
         """When each ended run's run.json was written. A later time means that it was resumed."""
-        self._said: dict[object, str] = {}
+        self._reported: dict[object, str] = {}
         self.failed = False
 
     def run(self, watch: bool) -> None:
@@ -66,19 +67,19 @@ class Syncer:
             logging.getLogger("rllog").addFilter(
                 DuplicateLogFilter()
             )  # Each round would warn anew.
-            if not self._round(watch) and not watch:
+            if not self._sync_all(watch) and not watch:
                 raise FileNotFoundError(
                     f"There is no run with a CSV store in or below {self._root}."
                 )
             while watch:
                 time.sleep(_WATCH_INTERVAL)
-                self._round(watch)
+                self._sync_all(watch)
         finally:
             for sync in self._open.values():
                 sync.abandon()
 
-    def _round(self, watch: bool) -> bool:
-        """Says whether there is any run."""
+    def _sync_all(self, watch: bool) -> bool:
+        """Sync each run once, and return whether there was any."""
         found = False
         for folder in find_runs(self._root):
             name = (
@@ -87,7 +88,9 @@ class Syncer:
                 else folder.relative_to(self._root).as_posix()
             )
             if not (folder / SCALARS).exists() or SCALAR_TABLE.is_foreign(folder):
-                self._say(folder, f"{name}: left out, as it has no CSV store. Use rllog replay.")
+                self._report_once(
+                    folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
+                )
                 continue
             found = True
             for adapter, options in self._targets(folder, name):
@@ -95,12 +98,12 @@ class Syncer:
                 try:
                     self._sync(key, name, adapter, options, watch)
                 except PositionTaken:
-                    self._say(
+                    self._report_once(
                         key, f"{name}: left out, as another process is sending it to {adapter}."
                     )
                 except _FAILURES as error:
                     self.failed = True
-                    self._say(key, f"{name}: {message_of(error)}")
+                    self._report_once(key, f"{name}: {message_of(error)}")
                 else:
                     continue
                 with suppress(KeyError):
@@ -116,7 +119,9 @@ class Syncer:
         elif named := [(adapter, options) for adapter, options in known if adapter]:
             yield from named
         if not self._to and (not known or any(adapter is None for adapter, _ in known)):
-            self._say(folder, f"{name}: name its backend with --to, and its options with --option.")
+            self._report_once(
+                folder, f"{name}: name its backend with --to, and its options with --option."
+            )
 
     def _sync(
         self,
@@ -139,7 +144,7 @@ class Syncer:
         sync = self._open[key]
         with counting_down(f"Sending {name} to {adapter}") as progress:
             sent = sync.send(progress)
-            if not (watch and sync.status == "running"):
+            if not (watch and sync.status == Status.RUNNING):
                 sync.close(progress)
                 del self._open[key]
                 self._done[key] = written
@@ -153,9 +158,9 @@ class Syncer:
                 news += ", whatever its options are now. For a new copy, use rllog replay"
             print(printable(f"{name}: {news}."), flush=True)
 
-    def _say(self, key: object, message: str) -> None:
-        if self._said.get(key) != message:
-            self._said[key] = message
+    def _report_once(self, key: object, message: str) -> None:
+        if self._reported.get(key) != message:
+            self._reported[key] = message
             print(printable_lines(f"rllog: {message}"), file=sys.stderr, flush=True)
 
 
@@ -166,12 +171,12 @@ def _in_common(earlier: list[dict[str, object]], given: dict[str, object]) -> di
     return {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
 
 
-def count_records(run: StoredRun) -> int:
+def _count_records(run: StoredRun) -> int:
     points = sum(len(run.scalars(name).steps) for name in run.names)
     return bool(run.hparams) + points + len(run.histograms()) + len(run._contents.media)
 
 
-def stored_records(run: StoredRun) -> Iterator[Record]:
+def _stored_records(run: StoredRun) -> Iterator[Record]:
     now = time.time()
     if run.hparams:
         yield Hparams(run.hparams, now)

@@ -19,16 +19,17 @@ from .._reading.info import run_info
 from .._reading.names import by_interest
 from .._reading.text import duration
 from .._store.attempts import CRASH, DIFF_FILE
+from .._store.format import Status
 from .._support.messages import plural
 from .._support.nested import as_text, flatten
-from ._screen import LABEL_WIDTH, Part, Screen, aligned, facts, plain, status_text
+from ._screen import LABEL_WIDTH, Screen, Section, aligned, facts, plain, status_text
 from ._terminal import packed
 
 Info = dict[str, Any]
 """Of a run or of one attempt, as `run_info` gives it."""
 _ATTEMPTS_ON_SCREEN = 4
 _MESSAGE_ROWS = 4
-_LEVELS = ("last", "recent", "lowest", "highest")
+_STATISTICS = ("last", "recent", "lowest", "highest")
 _CHAINED = "\nDuring handling of the above exception, another exception occurred:\n"
 _LIBRARIES = r'[^"\n]*[/\\](?:site-packages|dist-packages|lib/python3[.\d]+)[/\\]'
 _UP_TO_PACKAGE = re.compile(rf'(?<=File "){_LIBRARIES}')
@@ -60,20 +61,20 @@ def _info(path: Path) -> Info:
     return run_info(place)
 
 
-def _story(info: Info, screen: Screen) -> list[Part]:
+def _story(info: Info, screen: Screen) -> list[Section]:
     attempts = info["attempts"]
     # After a requeue, why the attempt before ended is still of interest.
     failures = [pair for pair in enumerate(attempts, 1) if pair[1]["traceback"]]
     if screen.width:
-        failures = [] if info["status"] == "finished" else failures[-1:]
+        failures = [] if info["status"] == Status.FINISHED else failures[-1:]
     return [
-        Part([_headline(info, screen.width)], wraps=True),
-        Part(facts("Attempts", _attempts(attempts, screen))),
-        Part([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
-        Part(facts("Backends", _backends(info)), wraps=True),
+        Section([_headline(info, screen.width)], wraps=True),
+        Section(facts("Attempts", _attempts(attempts, screen))),
+        Section([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
+        Section(facts("Backends", _backends(info)), wraps=True),
         *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
-        Part(_output(info, screen), "Output", keep_end=True, weight=2),
-        Part(packed(_config(info["hparams"]), screen.width or 0), "Config"),
+        Section(_output(info, screen), "Output", keep_end=True, weight=2),
+        Section(packed(_config(info["hparams"]), screen.width or 0), "Config"),
         _metrics(info, screen),
     ]
 
@@ -111,20 +112,24 @@ def _attempts(attempts: list[Info], screen: Screen) -> list[Text | str]:
 
 def _attempt(number: int, attempt: Info) -> list[Text | str]:
     status, start = attempt["status"], _seconds(attempt["start"])
-    end = time.time() if status == "running" else _seconds(attempt["end"] or attempt["last_seen"])
+    end = (
+        time.time()
+        if status == Status.RUNNING
+        else _seconds(attempt["end"] or attempt["last_seen"])
+    )
     lasted = duration(max(end - start, 0)) if start and end else ""
     why = attempt["cause"] or attempt["error"]
     return [
         str(number),
         _local(start),
-        f"{lasted}+" if lasted and status == "killed" and not why else lasted,
+        f"{lasted}+" if lasted and status == Status.KILLED and not why else lasted,
         " ".join(filter(None, (attempt["host"], attempt["job_id"] and f"#{attempt['job_id']}"))),
         Text.assemble(status_text(status), plain(f": {why}" if why else "")),
     ]
 
 
 def _silent_end(info: Info) -> list[str]:
-    if info["status"] != "killed" or info["error"]:
+    if info["status"] != Status.KILLED or info["error"]:
         return []
     signs = [_seconds(info[key]) or 0 for key in ("start", "last_seen", "last_record")]
     was_watched = info["folder"] and os.path.exists(os.path.join(info["folder"], CRASH))
@@ -167,7 +172,7 @@ def _backends(info: Info) -> list[str]:
             )
         else:
             whole.append(name)
-    if lines and info["status"] != "running":
+    if lines and info["status"] != Status.RUNNING:
         lines.append(f"to send them: rllog sync {shlex.quote(_near(info['path'], os.getcwd()))}")
     for name, count in (info["lost"] or {}).items():
         if name not in named:
@@ -175,13 +180,13 @@ def _backends(info: Info) -> list[str]:
     return [f"up to date: {', '.join(whole)}", *lines] if whole else lines
 
 
-def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
-    text, is_crash = attempt["traceback"].rstrip("\n"), attempt["status"] == "killed"
+def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Section:
+    text, is_crash = attempt["traceback"].rstrip("\n"), attempt["status"] == Status.KILLED
     title = "Traceback" if number == count else f"Traceback of attempt {number}"
     if is_crash:
         text = _crashed_thread_first(text)
     if not screen.width:
-        return Part([plain(line) for line in text.split("\n")], title)
+        return Section([plain(line) for line in text.split("\n")], title)
     if is_crash:
         text = text.partition("\n\n")[0]
     elif attempt["error"] == "SystemExit":  # As when Hydra has caught the real one, and exits.
@@ -191,7 +196,7 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Part:
     lines = [plain(line) for line in text.split("\n") if line.strip(" ^~")]
     for line in lines:
         line.truncate(_MESSAGE_ROWS * screen.width, overflow="ellipsis")
-    return Part(lines, title, keep_end=not is_crash, weight=4, wraps=True)
+    return Section(lines, title, keep_end=not is_crash, weight=4, wraps=True)
 
 
 def _crashed_thread_first(dump: str) -> str:
@@ -227,11 +232,11 @@ def _config(hparams: dict[str, Any]) -> list[Text]:
     return [plain(f"{key}=", "dim") + plain(as_text(value)) for key, value in flat.items()]
 
 
-def _metrics(info: Info, screen: Screen) -> Part:
-    rows = [["", *_LEVELS, "step"]]
+def _metrics(info: Info, screen: Screen) -> Section:
+    rows = [["", *_STATISTICS, "step"]]
     for name in by_interest([info["metrics"]]):
         metric = info["metrics"][name]
-        rows.append([name, *(f"{metric[key]:.5g}" for key in _LEVELS), f"{metric['step']:,}"])
+        rows.append([name, *(f"{metric[key]:.5g}" for key in _STATISTICS), f"{metric['step']:,}"])
     return screen.table("Metrics", rows, right_from=1, weight=2)
 
 
@@ -249,13 +254,15 @@ def _local(seconds: float | None, form: str = "%b %d %H:%M") -> str:
     return time.strftime(form, time.localtime(seconds)) if seconds else ""
 
 
-def _difference(a: Info, b: Info, screen: Screen) -> list[Part]:
+def _difference(a: Info, b: Info, screen: Screen) -> list[Section]:
     if a["name"] == b["name"]:
         a, b = {**a, "name": a["path"]}, {**b, "name": b["path"]}
     return [
-        Part([_lettered_headline("A", a, screen), _lettered_headline("B", b, screen)], wraps=True),
+        Section(
+            [_lettered_headline("A", a, screen), _lettered_headline("B", b, screen)], wraps=True
+        ),
         _differences("Config", "key", flatten(a["hparams"]), flatten(b["hparams"]), screen),
-        Part(_code_difference(a, b), "Code", weight=3),
+        Section(_code_difference(a, b), "Code", weight=3),
         _packages(a, b, screen),
         _last_values(a, b, screen),
     ]
@@ -267,11 +274,13 @@ def _lettered_headline(letter: str, info: Info, screen: Screen) -> Text:
 
 def _differences(
     title: str, noun: str, a: Mapping[str, Any], b: Mapping[str, Any], screen: Screen
-) -> Part:
+) -> Section:
     keys = list({**a, **b})
     rows = [[key, *cells] for key in keys if (cells := _differing(key, a, b))]
     if not rows:
-        return Part([plain(f"the same, in {plural(len(keys), noun)}" if keys else "none")], title)
+        return Section(
+            [plain(f"the same, in {plural(len(keys), noun)}" if keys else "none")], title
+        )
     title = f"{title}: {len(rows):,} of {len(keys):,} differ"
     return screen.table(title, [["", "A", "B"], *rows], weight=3)
 
@@ -333,7 +342,7 @@ def _without(lines: list[str], others: list[str]) -> list[str]:
     return kept
 
 
-def _packages(a: Info, b: Info, screen: Screen) -> Part:
+def _packages(a: Info, b: Info, screen: Screen) -> Section:
     if a["packages"] and b["packages"]:
         sides = [
             {"python": (one["versions"] or {}).get("python"), **one["packages"]} for one in (a, b)
@@ -342,10 +351,10 @@ def _packages(a: Info, b: Info, screen: Screen) -> Part:
     if a["versions"] and b["versions"]:  # All that an older run has.
         return _differences("Main packages", "package", a["versions"], b["versions"], screen)
     unknown = " and ".join(name for name, one in zip("AB", (a, b)) if not one["versions"])
-    return Part([plain(f"not known for {unknown}")], "Packages")
+    return Section([plain(f"not known for {unknown}")], "Packages")
 
 
-def _last_values(a: Info, b: Info, screen: Screen) -> Part:
+def _last_values(a: Info, b: Info, screen: Screen) -> Section:
     sides = a["metrics"], b["metrics"]
     rows = [
         [name, *(f"{side[name]['last']:.5g}" if name in side else _ABSENT for side in sides)]

@@ -86,14 +86,14 @@ class _Reader:
     def _purge_from(self, step: int) -> None:
         """The writer was given a `purge_step`."""
         contents = self._contents
-        for columns in contents.scalars.values():
-            columns.keep_before(step)
+        for builder in contents.scalars.values():
+            builder.keep_before(step)
         contents.histograms = [item for item in contents.histograms if item.step < step]
         contents.media = [item for item in contents.media if item.step < step]
 
     def _make_appenders(self, tag: str) -> list[Callable[[Any], None]]:
-        columns = self._contents.columns(_scalar_name(tag.encode()))
-        return [columns.steps.append, columns.values.append, columns.wall_times.append]
+        builder = self._contents.builder(_scalar_name(tag.encode()))
+        return [builder.steps.append, builder.values.append, builder.wall_times.append]
 
     def _add(self, event: Any, index: int, place: _Place) -> None:
         value, contents = event.summary.value[index], self._contents
@@ -108,7 +108,7 @@ class _Reader:
         kind = self._kinds[value.tag] = values.kind_of(value) or self._kinds.get(value.tag)
         head = name_of(str(kind), value.tag), event.step, event.wall_time
         if kind == "scalar" or (kind is None and values.is_bare_number(value)):
-            contents.columns(head[0]).extend(
+            contents.builder(head[0]).extend(
                 [event.step], values.array(value).item(), event.wall_time
             )
         elif kind == "histogram" and (binned := values.bins(value)):

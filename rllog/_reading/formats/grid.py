@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._support.messages import plural, warn
 from ..._support.nested import unused
-from .sheet import NUMBER, Numbers, Row, Sheet, fold, open_text, unwrap_tensors
+from .sheet import NUMBER, NumberParser, Row, Sheet, fold, open_text, unwrap_tensors
 
 STEP_HINT = "a header with a step column. Name that column with step= or --step"
 _SAMPLE_LINES = 20
@@ -39,7 +39,7 @@ class Grid:
     """A table's cells by column, whichever format they came from."""
 
     path: Path
-    numbers: Numbers
+    numbers: NumberParser
     columns: dict[str, Cells] = field(default_factory=dict)
     length: int = 0
     config: dict[str, Any] = field(default_factory=dict)
@@ -87,7 +87,7 @@ def _read_sheet(path: Path, step: str | None) -> Grid:
 
 
 def _read_json_lines(path: Path) -> Grid:
-    grid, damaged = Grid(path, Numbers(path)), []
+    grid, damaged = Grid(path, NumberParser(path)), []
     columns: dict[str, Cells] = defaultdict(dict)
     with open_text(path) as file:
         for number, line in enumerate(file, 1):

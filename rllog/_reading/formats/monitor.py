@@ -41,7 +41,7 @@ def read_monitors(paths: Iterable[Path], names: Collection[str] | None) -> Conte
         found = [index for index, episode in enumerate(episodes) if key in episode.values]
         values = [episodes[index].values[key] for index in found]
         name = _EPISODE_NAMES.get(key, f"episode/{key}")
-        contents.columns(name).extend(steps[found], values, times[found])
+        contents.builder(name).extend(steps[found], values, times[found])
     return contents
 
 

@@ -66,7 +66,7 @@ def read_metric(path: Path, name: str, names: Collection[str] | None) -> Content
     if not (triples or has_header) and _lacks_third_column(path, [point[:2] for point in points]):
         raise ValueError(f"{path} looks like epoch,step,value with its values missing.")
     if points:
-        contents.columns(name).extend(*list(zip(*points))[:3])
+        contents.builder(name).extend(*list(zip(*points))[:3])
     return contents
 
 

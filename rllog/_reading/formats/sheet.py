@@ -28,8 +28,8 @@ _DATA_LINE = re.compile(r'\s*"?[-+]?\d')
 Row = list[str]
 
 
-class Ambiguous(ValueError):
-    """Guessing could be wrong by a factor of a thousand, so the whole file is refused."""
+class AmbiguousCell(ValueError):
+    """Refuses a whole file, as a guess at one cell could be wrong by a factor of a thousand."""
 
 
 def unwrap_tensors(line: str) -> str:
@@ -38,7 +38,7 @@ def unwrap_tensors(line: str) -> str:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumberParser:
     """Reads the numbers of one file, which has either decimal points or decimal commas."""
 
     path: Path
@@ -48,7 +48,7 @@ class Numbers:
         text = cell.strip().replace("−", "-")
         decimal = "," if self.decimal_comma else "."
         if GROUPED.fullmatch(text) and re.search(rf"[^-+\d{decimal}]|\{decimal}.*\{decimal}", text):
-            raise Ambiguous(
+            raise AmbiguousCell(
                 f"{self.path}: {cell!r} seems to have thousands separators, beside decimals with "
                 f"{decimal!r}. Save the file without them."
             )
@@ -62,7 +62,9 @@ class Numbers:
         if cell.isdecimal() or re.fullmatch(r"\s*[-+]?\d+\s*", cell):
             number: float = int(cell)
         elif GROUPED.fullmatch(cell.strip()) and not re.search(r"[.,]0{1,2}\s*$", cell):
-            raise Ambiguous(f"{self.path}: the step {cell!r} has separators. Save it without them.")
+            raise AmbiguousCell(
+                f"{self.path}: the step {cell!r} has separators. Save it without them."
+            )
         else:
             number = self.number(cell)
         if not (abs(number) < 2**63 and number == int(number)):
@@ -73,7 +75,7 @@ class Numbers:
         """A number, or 1 and 0 for true and false. None for other text."""
         try:
             return self.number(cell) if cell else None
-        except Ambiguous:
+        except AmbiguousCell:
             raise
         except ValueError:
             return {"true": 1.0, "false": 0.0}.get(cell.strip().casefold())
@@ -112,7 +114,7 @@ class Sheet:
         self.titles: list[str] = []
         self.first: Row = []
         self._skipped, self._first_problem = 0, ""
-        self.numbers, self._padded = Numbers(path), False
+        self.numbers, self._padded = NumberParser(path), False
         with open_text(self.path) as file:
             sample = list(map(tidy, islice(file, _SAMPLE_LINES)))
         if "".join(sample).startswith(("PK\x03\x04", "\udcd0\udccf")):
@@ -124,7 +126,7 @@ class Sheet:
                 if row and starts(row) and not _under_another_header(sample, number, delimiter):
                     self._delimiter, self._start, self.first = delimiter, number, row
                     self.titles = sample[:number]
-                    self.numbers = Numbers(path, self._has_decimal_commas(sample[number:]))
+                    self.numbers = NumberParser(path, self._has_decimal_commas(sample[number:]))
                     self._padded = f"{delimiter} " in line or f" {delimiter}" in line
                     return
         whole = [line for line in sample if line.strip() and line.endswith(("\n", "\r"))]
@@ -150,7 +152,9 @@ class Sheet:
             cell.encode()
         except UnicodeEncodeError:
             raw = cell.encode(errors="surrogateescape")
-            raise Ambiguous(f"{self.path}: {raw!r} is not UTF-8. Save the file as UTF-8.") from None
+            raise AmbiguousCell(
+                f"{self.path}: {raw!r} is not UTF-8. Save the file as UTF-8."
+            ) from None
         return cell.strip() if self._padded else cell
 
     def parse(self, rows: list[Row], convert: Callable[[Row], _T]) -> list[_T]:
@@ -159,7 +163,7 @@ class Sheet:
         for row in rows:
             try:
                 parsed.append(convert(row))
-            except Ambiguous:
+            except AmbiguousCell:
                 raise
             except (ValueError, TypeError, OverflowError) as error:
                 self.skip(str(error))

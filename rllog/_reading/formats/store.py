@@ -81,6 +81,7 @@ def read_json_or_warn(path: Path) -> dict[str, Any]:
 
 
 def is_header(table: Table, row: Row) -> bool:
+    """Whether a row names all of a table's columns, in any order and letter case."""
     return {*table.columns} <= {*map(fold, row)}
 
 
@@ -112,7 +113,8 @@ def _read_intact(path: Path, names: Collection[str] | None) -> Contents:
 def _add_block(contents: Contents, block: str) -> None:
     codes: dict[str, int] = defaultdict(count().__next__)
     with warnings.catch_warnings():
-        warnings.simplefilter("error")  # An older NumPy reads the step 1.5 as 1, and only warns.
+        # An older NumPy reads the step 1.5 as 1, and only warns.
+        warnings.filterwarnings("error", "loadtxt")
         rows = np.loadtxt(
             io.StringIO(block, newline=""),
             _SCALAR_ROW,

@@ -28,7 +28,7 @@ from .grid import (
 )
 from .hparams import masked
 from .one_metric import run_and_tag
-from .sheet import NUMBER, Ambiguous, Row, fold
+from .sheet import NUMBER, AmbiguousCell, Row, fold
 
 _SEED_COLUMNS = ("seed", "random_seed")
 _SETTING_COLUMNS = ("algo", "algorithm", "agent", "method", "env", "env_id", "task", "game")
@@ -54,8 +54,8 @@ def has_seed_column(header: Row) -> bool:
     return bool(columns_called(_SEED_COLUMNS, header))
 
 
-def group_rows(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
-    """A group per seed, and per value of any text column, such as `algo`, in which runs differ."""
+def _rows_of_runs(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
+    """The rows of each seed, apart by any text column, such as `algo`, in which runs differ."""
     whole = RunRows("", {}, range(grid.length), ())
     seeds = columns_called(_SEED_COLUMNS, (name for name in grid.columns if grid.columns[name]))[:1]
     texts = [name for name in grid.columns if name not in seeds and _is_label(grid, name)]
@@ -75,10 +75,10 @@ def group_rows(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
                 f"read as one run; with a seed column, each would be a run of its own."
             )
         return [whole]
-    groups = _groups(values, keys + seeds)
-    if len(groups) == 1:
-        return [whole._replace(settings=groups[0].settings)]
-    if not _overlap(groups, steps):  # It is one run that took a new seed as it went on.
+    row_sets = _rows_by_seed(values, keys + seeds)
+    if len(row_sets) == 1:
+        return [whole._replace(settings=row_sets[0].settings)]
+    if not _overlap(row_sets, steps):  # It is one run that took a new seed as it went on.
         return [whole]
     if without := grid.length - len(values[seeds[0]]):
         if without > grid.length / 2:
@@ -87,27 +87,27 @@ def group_rows(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
         warn(f"rllog: {grid.path}: left out {plural(without, 'row')} without a seed.")
     for key in keys:
         _warn_of_spellings(grid, key, values[key].values())
-    if _repeats_a_step(grid, groups, steps):
+    if _repeats_a_step(grid, row_sets, steps):
         warn(
             f"rllog: {grid.path} has several rows for one seed and step. If they are runs that "
             f"differ in a number, such as a learning rate, save a table for each value."
         )
-    return groups
+    return row_sets
 
 
-def _groups(values: dict[str, dict[int, Any]], keys: list[str]) -> list[RunRows]:
+def _rows_by_seed(values: dict[str, dict[int, Any]], keys: list[str]) -> list[RunRows]:
     """The last of the `keys` is the seed."""
     rows: dict[tuple[Any, ...], list[int]] = {}
     for row in values[keys[-1]]:
         rows.setdefault(tuple(values[key][row] for key in keys), []).append(row)
-    groups: dict[str, RunRows] = {}
+    row_sets: dict[str, RunRows] = {}
     for key, own in sorted(rows.items(), key=lambda item: [(type(k) is str, k) for k in item[0]]):
         *texts, seed = key
         constant = (name for name in values if len({values[name][row] for row in own}) == 1)
         settings = {name: values[name][own[0]] for name in constant if name != keys[-1]}
-        label = unused("/".join(map(_folder_name, [*texts, f"seed{seed}"])), groups)
-        groups[label] = RunRows(label, settings | {"seed": seed}, own, keys)
-    return list(groups.values())
+        label = unused("/".join(map(_folder_name, [*texts, f"seed{seed}"])), row_sets)
+        row_sets[label] = RunRows(label, settings | {"seed": seed}, own, keys)
+    return list(row_sets.values())
 
 
 def _folder_name(value: object) -> str:
@@ -157,16 +157,16 @@ def _setbacks(values: dict[str, dict[int, Any]], keys: list[str], steps: dict[in
     return count
 
 
-def _overlap(groups: list[RunRows], steps: dict[int, int]) -> bool:
-    own_steps = ([steps[row] for row in group.rows if row in steps] for group in groups)
+def _overlap(row_sets: list[RunRows], steps: dict[int, int]) -> bool:
+    own_steps = ([steps[row] for row in row_set.rows if row in steps] for row_set in row_sets)
     spans = sorted((min(own), max(own)) for own in own_steps if own)
     return any(later[0] <= earlier[1] for earlier, later in pairwise(spans))
 
 
-def _repeats_a_step(grid: Grid, groups: list[RunRows], steps: dict[int, int]) -> bool:
+def _repeats_a_step(grid: Grid, row_sets: list[RunRows], steps: dict[int, int]) -> bool:
     """Whether two rows of a run have the same step and fill the same columns."""
-    for group in groups:
-        rows = [row for row in group.rows if row in steps]
+    for row_set in row_sets:
+        rows = [row for row in row_set.rows if row in steps]
         places = {(steps[row], *(row in cells for cells in grid.columns.values())) for row in rows}
         if len(places) < len(rows):
             return True
@@ -194,19 +194,19 @@ def read_table(
         raise ValueError(f"{path} {problem} {choices(step or 'step', grid.columns)}")
     steps, damaged = _steps(grid, column)
     _spread_names(grid)
-    groups = group_rows(grid, steps) if by_seed else [RunRows("", {}, range(grid.length), ())]
+    row_sets = _rows_of_runs(grid, steps) if by_seed else [RunRows("", {}, range(grid.length), ())]
     runs = {
-        group.label: Contents(
-            hparams=masked(grid.config | group.settings, path),
+        row_set.label: Contents(
+            hparams=masked(grid.config | row_set.settings, path),
             other_steps=column != usual,
             wanted=names,
         )
-        for group in groups
+        for row_set in row_sets
     }
-    places = _places(grid, groups, steps, damaged)
+    places = _places(grid, row_sets, steps, damaged)
     _name_download(grid)
     for name in grid.columns:
-        if name not in (column, *groups[0].columns) and name not in _NEVER_SCALARS:
+        if name not in (column, *row_sets[0].columns) and name not in _NEVER_SCALARS:
             add = _add_column if names is None or name in names else _add_only_name
             add(grid, name, places, list(runs.values()))
     return runs
@@ -223,11 +223,11 @@ class _Places(NamedTuple):
 
 
 def _places(
-    grid: Grid, groups: list[RunRows], steps: dict[int, int], damaged: list[int]
+    grid: Grid, row_sets: list[RunRows], steps: dict[int, int], damaged: list[int]
 ) -> _Places:
     runs = np.full(grid.length, -1, np.int64)
-    for number, group in enumerate(groups):
-        runs[group.rows] = number
+    for number, row_set in enumerate(row_sets):
+        runs[row_set.rows] = number
     runs[damaged] = -1
     has_step, step_of = np.zeros(grid.length, bool), np.zeros(grid.length, np.int64)
     has_step[list(steps)], step_of[list(steps)] = True, list(steps.values())
@@ -241,7 +241,7 @@ def _add_column(grid: Grid, name: str, places: _Places, runs: list[Contents]) ->
     for number, contents in enumerate(runs):
         own = owners == number
         placed = own & has_step
-        contents.columns(name).extend(steps[placed], values[placed], wall_times[placed])
+        contents.builder(name).extend(steps[placed], values[placed], wall_times[placed])
         if stepless := values[own & ~has_step].tolist():
             contents.stepless[name] = stepless
 
@@ -288,7 +288,7 @@ def _steps(grid: Grid, column: str) -> tuple[dict[int, int], list[int]]:
     for row, cell in grid.columns[column].items():
         try:
             steps[row] = grid.numbers.whole(cell)
-        except Ambiguous:
+        except AmbiguousCell:
             raise
         except ValueError as error:
             problems[row] = str(error)
@@ -339,7 +339,7 @@ def _wall_times(grid: Grid) -> NDArray[np.float64]:
 def _is_value(grid: Grid, cell: str) -> bool:
     try:
         return grid.numbers.value(cell) is not None
-    except Ambiguous:
+    except AmbiguousCell:
         return True
 
 

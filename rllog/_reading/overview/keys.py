@@ -39,14 +39,15 @@ class Key(NamedTuple):
             return getattr(run, self.name)
         if self.kind == "hparam":
             return run.config.get(self.name)
-        if (levels := run.metrics.get(self.name)) is None:
+        if (stats := run.metrics.get(self.name)) is None:
             return None
         if self.statistic == "best":
-            return levels.lowest if lower_is_better(self.name) else levels.highest
-        return getattr(levels, self.statistic)
+            return stats.lowest if lower_is_better(self.name) else stats.highest
+        return getattr(stats, self.statistic)
 
 
 def fact(name: str) -> Key:
+    """The key of one of `BASICS` and `PACE`, which `Overview` has as attributes."""
     return Key("fact", name)
 
 
@@ -79,7 +80,7 @@ class KnownKeys:
         raise UnknownName(f"No run has the scalar {text!r}. {choices(text, self._metrics)}")
 
     def find_all(self, texts: Iterable[str]) -> list[Key]:
-        """Each text may be several with commas between them, and a pattern such as `eval/*`."""
+        """The keys that texts name. Each may be a list with commas, or a pattern: `eval/*`."""
         found: list[Key] = []
         for text in texts:
             for part in [text] if self._exactly(text) else filter(None, text.split(",")):
@@ -124,6 +125,7 @@ def parse_condition(condition: str) -> tuple[str, str, str]:
 
 
 def select(runs: list[Overview], conditions: Iterable[str], known: KnownKeys) -> list[Overview]:
+    """The runs that meet all conditions, such as `lr=0.01` or `return:best>400`."""
     for text, sign, wanted in map(parse_condition, conditions):
         key = known.find(text)
         if key == fact("status") and wanted == "quiet":  # A quiet run is running as well.
@@ -136,7 +138,7 @@ def select(runs: list[Overview], conditions: Iterable[str], known: KnownKeys) ->
 
 
 def sort(runs: list[Overview], key: Key, descending: bool) -> list[Overview]:
-    """Runs without a value go last either way."""
+    """Sort runs by a key. Those without a value go last either way."""
     ordered = sorted(runs, key=lambda run: sort_key(_compared(key, run)), reverse=descending)
     return sorted(ordered, key=lambda run: sort_key(_compared(key, run)) == sort_key(None))
 
@@ -179,6 +181,7 @@ def sort_key(value: Any) -> tuple[int, Any]:
 
 
 def column_name(key: str, reserved: Container[str]) -> str:
+    """An hparam's heading, which must not be that of one of the table's own columns."""
     return f"hparams.{key}" if key in reserved else key
 
 

@@ -45,7 +45,7 @@ class Listing:
         if asked:
             metrics = {key.label: key.value(run) for key in asked if key.name in run.metrics}
         else:
-            metrics = {name: levels.last for name, levels in run.metrics.items()}
+            metrics = {name: stats.last for name, stats in run.metrics.items()}
         return {
             "name": run.name,
             "path": str(run.path),
@@ -103,7 +103,7 @@ def hparam_keys(runs: Sequence[Overview]) -> list[Key]:
 
 
 def metric_keys(runs: Sequence[Overview], with_system: bool = False) -> list[Key]:
-    """The most wanted first."""
+    """The runs' metrics, the most wanted first."""
     names = by_interest(run.metrics for run in runs)
     return [Key("metric", name) for name in names if with_system or not is_system(name)]
 
@@ -135,8 +135,8 @@ def _has_word(text: str, word: str) -> bool:
     return bool(word and re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text))
 
 
-def cell(key: Key, run: Overview, short: bool = False) -> str:
-    """`short` rounds more, and gives "quiet" as a status."""
+def cell_text(key: Key, run: Overview, short: bool = False) -> str:
+    """A run's value as a table shows it. `short` rounds more, and gives "quiet" as a status."""
     if key.kind == "hparam":
         return printable(as_text(key.value(run))) if key.name in run.config else ""
     if (value := key.value(run)) is None:

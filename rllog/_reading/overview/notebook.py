@@ -9,7 +9,7 @@ from ..._support.nested import printable
 from ..contents import RunContents
 from ..text import cut_middle
 from .keys import BASICS, PACE, Key, fact
-from .listing import cell, hparam_keys, labels, metric_keys
+from .listing import cell_text, hparam_keys, labels, metric_keys
 from .survey import Overview, overviews_in
 
 _MOST_ROWS, _MOST_HPARAMS, _MOST_METRICS, _LONGEST_CELL = 100, 10, 8, 200
@@ -23,7 +23,7 @@ def runs_html(runs: Sequence[RunContents]) -> str:
     metrics = metric_keys(shown)
     keys = [*map(fact, BASICS), *hparams[:_MOST_HPARAMS], *metrics[:_MOST_METRICS]]
     keys += _known_pace(shown)
-    rows = [[cell(key, run) for key in keys] for run in shown]
+    rows = [[cell_text(key, run) for key in keys] for run in shown]
     hidden = len(hparams[_MOST_HPARAMS:]) + len(metrics[_MOST_METRICS:])
     notes = [plural(len(runs), "run")]
     notes += [f"the first {len(shown)} are shown"] if len(shown) < len(runs) else []
@@ -34,12 +34,14 @@ def runs_html(runs: Sequence[RunContents]) -> str:
 def run_html(run: Overview) -> str:
     """Where one run stands, its metrics and its hparams."""
     keys = [*map(fact, BASICS), *_known_pace([run])]
-    facts = _table([*labels(keys), "path"], [[*(cell(key, run) for key in keys), str(run.path)]])
+    facts = _table(
+        [*labels(keys), "path"], [[*(cell_text(key, run) for key in keys), str(run.path)]]
+    )
     metrics = [
-        [key.name, *(cell(Key("metric", key.name, one), run) for one in _STATISTICS)]
+        [key.name, *(cell_text(Key("metric", key.name, one), run) for one in _STATISTICS)]
         for key in metric_keys([run], with_system=True)
     ]
-    hparams = [[name, cell(Key("hparam", name), run)] for name in run.config]
+    hparams = [[name, cell_text(Key("hparam", name), run)] for name in run.config]
     return (
         facts + _section(["metric", *_STATISTICS], metrics) + _section(["hparam", "value"], hparams)
     )
@@ -54,7 +56,7 @@ def folder_html(folder: Path, name: str | None = None) -> str:
 
 
 def _known_pace(runs: list[Overview]) -> list[Key]:
-    return [key for key in map(fact, PACE) if any(cell(key, run) for run in runs)]
+    return [key for key in map(fact, PACE) if any(cell_text(key, run) for run in runs)]
 
 
 def _section(header: list[str], rows: list[list[str]]) -> str:

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._records.tally import ScalarStats, Tally
+from ..._store.format import Status
 from ..._store.liveness import status_of
 from ..._store.reading import Glance
 from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
 from ..._support.nested import flatten
 from ..._tfevents.folder import files_beyond_store
 from ..assembling import FolderReader, Track, read_each, read_file
-from ..contents import Columns, RunContents, Series, tally_of
-from ..finding import Files, existing_path, files_in
+from ..contents import RunContents, Series, SeriesBuilder, tally_of
+from ..finding import FolderFiles, existing_path, files_in
 from ..names import is_system
 
 _RATE_SECONDS = 120.0
@@ -41,15 +42,15 @@ class Pace(NamedTuple):
     """In seconds, among the last records."""
 
 
-def pace_of_points(points: Mapping[str, Series], step: int, since: float) -> Pace:
-    """`step` is how far the run has come, and `since` when its latest attempt began."""
+def _pace_of_points(points: Mapping[str, Series], step: int, since: float) -> Pace:
+    """The pace of a run that has come to `step`, and whose latest attempt began at `since`."""
     times = [one.wall_times[-_PAUSE_POINTS:] for one in points.values()]
     latest = np.sort(np.concatenate([[], *times]))
     return Pace(_rate(points, step, since), _longest_pause(latest[latest >= since].tolist()))
 
 
-def pace_of_store(folder: Path, step: int, since: float) -> Pace:
-    """As `pace_of_points`, from the end of scalars.csv and a few small samples further back."""
+def _pace_of_store(folder: Path, step: int, since: float) -> Pace:
+    """As `_pace_of_points`, from the end of scalars.csv and a few small samples further back."""
     size = (folder / SCALAR_TABLE.file).stat().st_size
     distance = _TAIL_BYTES
     rows = list(_rows(folder, size - distance, size))
@@ -58,7 +59,7 @@ def pace_of_store(folder: Path, step: int, since: float) -> Pace:
         start = max(0, size - distance * _SAMPLE_SPACING)
         rows[:0] = _rows(folder, start, min(start + _SAMPLE_BYTES, size - distance))
         distance *= _SAMPLE_SPACING
-    found: dict[str, Columns] = defaultdict(Columns)
+    found: dict[str, SeriesBuilder] = defaultdict(SeriesBuilder)
     for name, row_step, moment in rows:
         found[name].steps.append(row_step)
         found[name].wall_times.append(moment)
@@ -134,7 +135,7 @@ class Overview:
             overview.note_record(max((item.wall_time for item in items), default=math.nan))
         if overview.step is not None:
             training = {name: one for name, one in points.items() if not is_system(name)}
-            overview.pace = pace_of_points(training, overview.step, overview.started or 0)
+            overview.pace = _pace_of_points(training, overview.step, overview.started or 0)
         return overview
 
     def add_scalars(self, tally: Tally) -> None:
@@ -157,7 +158,7 @@ class Overview:
 
     @property
     def progress(self) -> float | None:
-        """From 0 to 1."""
+        """The share of its total steps that the run has done, from 0 to 1."""
         if not self.total_steps:
             return None
         # Steps may count from 0 or from 1.
@@ -170,19 +171,24 @@ class Overview:
 
     @property
     def left(self) -> float | None:
-        if self.status != "running" or not (self.total_steps and self.rate) or self.step is None:
+        """The time that the run still needs, at its present rate."""
+        if (
+            self.status != Status.RUNNING
+            or not (self.total_steps and self.rate)
+            or self.step is None
+        ):
             return None
         return max(0, self.total_steps - self.step) / self.rate
 
     @property
     def age(self) -> float | None:
-        """Since the last record. Another machine's clock may be ahead of ours."""
+        """The time since the last record. Another machine's clock may be ahead of ours."""
         return None if self.last_time is None else max(0.0, self.now - self.last_time)
 
     @property
     def quiet(self) -> bool:
         """Whether the run is alive, but has logged nothing for much longer than it usually does."""
-        if self.status != "running" or self.started is None:
+        if self.status != Status.RUNNING or self.started is None:
             return False
         if self.last_time is None or self.last_time < self.started:  # It may still be compiling.
             return self.now - self.started > _QUIET_SECONDS_AT_FIRST
@@ -214,14 +220,14 @@ class Survey:
             return list(map(Overview.of, read_file(top, self._step, None)))
         return read_each(top, self._step, track, self._look_into)
 
-    def _look_into(self, files: Files, name: str, prefix: str) -> list[Overview]:
+    def _look_into(self, files: FolderFiles, name: str, prefix: str) -> list[Overview]:
         folder = files.folder
-        state = status_of(folder), _state_of(files)
+        state = status_of(folder), _sizes_and_times(files)
         if folder not in self._seen or self._seen[folder][0] != state:
             self._seen[folder] = state, self._read(files, name, prefix)
         return [replace(run, now=time.time()) for run in self._seen[folder][1]]
 
-    def _read(self, files: Files, name: str, prefix: str) -> list[Overview]:
+    def _read(self, files: FolderFiles, name: str, prefix: str) -> list[Overview]:
         folder = files.folder
         # The index knows nothing of another writer's events, or of a table that was saved again.
         if not files.has_store or SCALAR_TABLE.is_foreign(folder) or files_beyond_store(folder):
@@ -231,8 +237,8 @@ class Survey:
             self._glances[attempt] = Glance(folder)
         overview.add_scalars(self._glances[attempt].refresh())
         if overview.step is not None:
-            overview.pace = pace_of_store(folder, overview.step, overview.started or 0)
-        if overview.status == "running":  # Later, a file's time may be that of a copy.
+            overview.pace = _pace_of_store(folder, overview.step, overview.started or 0)
+        if overview.status == Status.RUNNING:  # Later, a file's time may be that of a copy.
             for table in (HISTOGRAM_TABLE, MEDIA_TABLE):
                 with suppress(FileNotFoundError):
                     if (stat := (folder / table.file).stat()).st_size > len(table.header):
@@ -241,11 +247,11 @@ class Survey:
 
 
 def overviews_in(folder: Path, name: str) -> list[Overview]:
-    """Of this one folder, without a search below it."""
+    """The runs of this one folder, without a search below it."""
     return Survey(folder)._read(files_in(folder, None), name, f"{name}/")
 
 
-def _state_of(files: Files) -> dict[Path, tuple[int, int]]:
+def _sizes_and_times(files: FolderFiles) -> dict[Path, tuple[int, int]]:
     state = {}
     for path in (*files.folder.iterdir(), *files.metrics):
         with suppress(OSError):

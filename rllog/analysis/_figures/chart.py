@@ -32,7 +32,7 @@ from .._problems import (
     count_problems,
     falls_short,
     find_problems,
-    set_live_run_apart,
+    relabel_if_live,
     warn_of_problems,
 )
 from .._stats.bands import BANDS, RESAMPLES, STATS, Floats, summarise
@@ -90,7 +90,7 @@ def make_chart(
     end: int | None = None,
     left_out: Container[int] = (),
 ) -> Chart:
-    """As `plot`. Runs are cut at the step `end`, and those in `left_out` are not drawn."""
+    """Work out what `plot` draws. Runs are cut at `end`, and those in `left_out` not drawn."""
     check_statistics(stat, band)
     check_window("smooth", smooth)
     check_scalar(runs, name)
@@ -110,7 +110,7 @@ def make_chart(
         for index, curve in enumerate(curves)
         if len(points[index].steps) and not len(curve.x)
     ]
-    problems = [set_live_run_apart(problem, runs) for problem in problems]
+    problems = [relabel_if_live(problem, runs) for problem in problems]
     warn_of_problems(problems, [run.name for run in runs], name)
     warn_unless_seeds(runs, cells)
 
@@ -183,7 +183,7 @@ def _normalised(curves: list[Curve], tasks: list[Group], normalize: Normalize) -
 
 
 def _seeds(members: list[int], curves: list[Curve], steps: list[NDArray[Any]]) -> _Seeds:
-    """Whole runs begin and end at slightly different places. Those ragged edges are left off."""
+    """Gather a group's curves, without the ragged edges where whole runs begin and end."""
     own, reached = [curves[index] for index in members], [steps[index] for index in members]
     first, last = min(one[0] for one in reached), max(one[-1] for one in reached)
     start = max(c.x[0] for c, one in zip(own, reached) if not falls_short(-one[::-1], -first))
@@ -205,8 +205,8 @@ def _warn_of_runs_apart(
         )
 
 
-def _enough(matrix: Floats) -> Floats:
-    """Without the steps at which so few runs are left that they would pass for the group."""
+def _where_enough_runs(matrix: Floats) -> Floats:
+    """Blank out the steps at which so few runs are left that they would pass for the group."""
     counts = np.isfinite(matrix).sum(axis=0)
     most = counts.max(initial=0)
     return np.where(counts >= max(min(2, most), most / 2), matrix, np.nan)
@@ -215,7 +215,7 @@ def _enough(matrix: Floats) -> Floats:
 def _line(seeds: _Seeds, stat: str, band: str, size: int) -> Line:
     grid, matrix = align(seeds.curves)
     inside = (grid >= seeds.start) & (grid <= seeds.end)
-    grid, matrix = grid[inside], _enough(matrix[:, inside])
+    grid, matrix = grid[inside], _where_enough_runs(matrix[:, inside])
     # A figure can show only so many points, but it should show where runs come and go.
     changes = np.flatnonzero(np.diff(np.isfinite(matrix).sum(axis=0)))
     even = np.linspace(0, len(grid) - 1, size).round().astype(int)
@@ -249,7 +249,9 @@ def _line_over_tasks(method: Group, tasks: list[_Seeds], stat: str) -> Line | No
         )
         return None
     grid = np.unique(np.linspace(start, end, _POINTS_OVER_TASKS))
-    matrices = [_enough(np.array([values_at(grid, c) for c in task.curves])) for task in tasks]
+    matrices = [
+        _where_enough_runs(np.array([values_at(grid, c) for c in task.curves])) for task in tasks
+    ]
     intervals, counts = np.full((len(grid), 3), np.nan), np.zeros(len(grid), np.int64)
     for index in range(len(grid)):
         values = [matrix[np.isfinite(matrix[:, index]), index] for matrix in matrices]

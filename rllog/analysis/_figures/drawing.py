@@ -9,7 +9,7 @@ import numpy as np
 from ..._reading.text import with_unit
 from ..._support.messages import plural
 from .._arguments import Runs, Window, load_runs
-from .._groups import Keys, key_values
+from .._groups import GroupBy, key_values
 from .._normalize import Normalize
 from .._stats.stratified import AGGREGATES
 from .chart import Chart, Line, legend_names, make_chart
@@ -31,11 +31,11 @@ _FAR_OUT = 3
 def plot(
     runs: Runs,
     name: str,
-    by: Keys = None,
+    by: GroupBy = None,
     *,
-    panel: Keys = None,
+    panel: GroupBy = None,
     x: str = "step",
-    task: Keys = None,
+    task: GroupBy = None,
     normalize: Normalize = None,
     stat: str = "mean",
     band: str = "ci",

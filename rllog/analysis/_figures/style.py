@@ -44,7 +44,7 @@ def styled() -> Iterator[None]:
 
 
 def new_figure(width: float = WIDTH, height: float = HEIGHT) -> Any:
-    """One that pyplot does not know of, so no window opens and nothing has to be closed."""
+    """A figure that pyplot does not know of, so no window opens and nothing has to be closed."""
     figure_class = require("matplotlib.figure", "A figure", "analysis").Figure
     return figure_class(figsize=(width, height), layout="constrained")
 

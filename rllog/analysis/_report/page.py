@@ -5,7 +5,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from ..._support.nested import printable
-from .table import Results, table_rows
+from .table import ResultsTable, table_rows
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -58,7 +58,7 @@ def text_table(rows: Sequence[Sequence[str]], numbers: bool = False) -> str:
     return _table([[_escape(cell) for cell in row] for row in rows], numbers)
 
 
-def results_table(results: Results) -> str:
+def results_table(results: ResultsTable) -> str:
     def write(center: str, interval: str, best: bool) -> str:
         return f"{element('b' if best else 'span', center)} {element('small', interval)}"
 

@@ -25,7 +25,7 @@ from .._figures.drawing import (
 from .._figures.style import figure_bytes
 from .._groups import Group, value_text
 from .._normalize import Normalize, Scale, scale_of, values_text
-from .._scores import Experiment, row_groups
+from .._scores import Comparison, row_groups
 from .._stats.bands import RESAMPLES
 from .._stats.stratified import AGGREGATES, SCORE_RESAMPLES
 from . import page as html
@@ -40,15 +40,15 @@ _MANIFEST = ".rllog-report.json"
 
 
 class Report:
-    """Call each of `sections`, and then `finish`."""
+    """Makes the files of `rllog report`. Call each of `sections`, and then `finish`."""
 
     def __init__(
-        self, experiment: Experiment, normalize: Normalize, smooth: Window, lower_is_better: bool
+        self, comparison: Comparison, normalize: Normalize, smooth: Window, lower_is_better: bool
     ) -> None:
         check_window("smooth", smooth)
-        self._of, self._smooth, self._lower_is_better = experiment, smooth, lower_is_better
-        self._by, self._task = list(experiment.by), list(experiment.task)
-        self._values = experiment.scores["score"].to_numpy()
+        self._comparison, self._smooth, self._lower_is_better = comparison, smooth, lower_is_better
+        self._by, self._task = list(comparison.by), list(comparison.task)
+        self._values = comparison.scores["score"].to_numpy()
         self._scored = Group({}, np.flatnonzero(np.isfinite(self._values)).tolist())
         self._scales, self._scale_text = self._choose_scales(normalize)
         self._score_label = "score" if self._scales is None else "normalised score"
@@ -71,8 +71,12 @@ class Report:
 
     def finish(self, command: str, warnings: list[str]) -> dict[str, bytes]:
         """The contents of each file."""
-        of = self._of
-        counts = {"run": len(of.runs), "method": len(of.methods), "task": len(of.tasks)}
+        comparison = self._comparison
+        counts = {
+            "run": len(comparison.runs),
+            "method": len(comparison.methods),
+            "task": len(comparison.tasks),
+        }
         sizes = ", ".join(plural(count, noun) for noun, count in counts.items())
         top = [
             html.element("p", f"{sizes}. Made by rllog {__version__} with:"),
@@ -81,14 +85,14 @@ class Report:
         if warnings:
             notes = (warning.removeprefix("rllog: ") for warning in warnings)
             top += [html.element("h2", "Warnings"), html.bullets(notes)]
-        page = html.page(f"Results: {of.name}", [*top, *self._parts])
+        page = html.page(f"Results: {comparison.name}", [*top, *self._parts])
         return {**self._files, PAGE: page.encode()}
 
     def _choose_scales(self, normalize: Normalize) -> tuple[dict[str, Scale] | None, str]:
         if normalize is None:
             return None, "Scores are not normalised."
         from_file, scales = normalize != "minmax", {}
-        for task in self._of.tasks:
+        for task in self._comparison.tasks:
             if not (members := task.within(self._scored)):
                 continue
             sign = -1 if self._lower_is_better and not from_file else 1
@@ -118,16 +122,23 @@ class Report:
 
     def _table(self) -> None:
         results = tabulate(
-            self._of.scores, self._task, self._by, lower_is_better=self._lower_is_better
+            self._comparison.scores, self._task, self._by, lower_is_better=self._lower_is_better
         )
         self._files["table.tex"] = FORMATS["latex"](results).encode()
-        text = " ".join([self._of.score_text, *results.notes("bold"), "(table.tex)"])
+        text = " ".join([self._comparison.score_text, *results.notes("bold"), "(table.tex)"])
         self._add("Final scores", text, html.results_table(results))
 
     def _grid(self, x: str) -> Any:
-        of = self._of
+        comparison = self._comparison
         chart = make_chart(
-            of.runs, of.name, of.by, of.task, {}, x=x, smooth=self._smooth, end=of.at
+            comparison.runs,
+            comparison.name,
+            comparison.by,
+            comparison.task,
+            {},
+            x=x,
+            smooth=self._smooth,
+            end=comparison.at,
         )
         return draw_chart(chart)
 
@@ -141,8 +152,8 @@ class Report:
         self._add_figure("curves", self._grid("step"), "Learning curves", text)
 
     def _curves_against_time(self) -> None:
-        title, name = "Against time", self._of.name
-        points = (run.scalars(name) for run in self._of.runs if name in run.names)
+        title, name = "Against time", self._comparison.name
+        points = (run.scalars(name) for run in self._comparison.runs if name in run.names)
         if all(np.isnan(one.wall_times).all() for one in points):
             self._add(title, "There is no such figure, as these runs' files have no times.")
             return
@@ -154,14 +165,14 @@ class Report:
 
     def _by_method(self, frame: Any) -> list[tuple[str, int, Any]]:
         """Each method's label, its colour in all figures, and its rows."""
-        colours = {method.identity: index for index, method in enumerate(self._of.methods)}
+        colours = {method.identity: index for index, method in enumerate(self._comparison.methods)}
         return [
             (group.label or "all runs", colours[group.identity], frame.iloc[group.members])
             for group in row_groups(frame, self._by)
         ]
 
     def _aggregate(self) -> None:
-        frame = aggregate(self._of.scores, self._by, self._task, normalize=self._scales)
+        frame = aggregate(self._comparison.scores, self._by, self._task, normalize=self._scales)
         by_stat: dict[str, list[Interval]] = {stat: [] for stat in AGGREGATES}
         rows = [["method", *AGGREGATES.values()]]
         for label, colour, own in self._by_method(frame):
@@ -176,28 +187,31 @@ class Report:
         self._add_figure("aggregate", figure, "Over all tasks", text, html.text_table(rows, True))
 
     def _aggregate_curve(self) -> None:
-        of = self._of
-        if not of.task:
+        comparison = self._comparison
+        if not comparison.task:
             return
         chart = make_chart(
-            of.runs,
-            of.name,
-            of.by,
+            comparison.runs,
+            comparison.name,
+            comparison.by,
             {},
-            of.task,
+            comparison.task,
             normalize=self._scales,
             stat="iqm",
             left_out=[
-                i for task in of.tasks if not task.within(self._scored) for i in task.members
+                i
+                for task in comparison.tasks
+                if not task.within(self._scored)
+                for i in task.members
             ],
             smooth=self._smooth,
-            end=of.at,
+            end=comparison.at,
         )
         text = "The IQM over all tasks and runs at each step, as far as the shortest task goes."
         self._add_figure("aggregate_curve", draw_chart(chart), "Sample efficiency", text)
 
     def _profile(self) -> None:
-        frame = profile(self._of.scores, self._by, self._task, normalize=self._scales)
+        frame = profile(self._comparison.scores, self._by, self._task, normalize=self._scales)
         methods = [
             Interval(label, colour, own["center"], own["low"], own["high"])
             for label, colour, own in self._by_method(frame)
@@ -207,10 +221,10 @@ class Report:
         self._add_figure("profile", figure, "Performance profile", text)
 
     def _improvement(self) -> None:
-        scores = self._of.scores
+        scores = self._comparison.scores
         if self._lower_is_better:
             scores = scores.assign(score=-scores["score"])
-        methods = [(i, m) for i, m in enumerate(self._of.methods) if m.within(self._scored)]
+        methods = [(i, m) for i, m in enumerate(self._comparison.methods) if m.within(self._scored)]
         pairs = []
         for (i, first), (j, second) in itertools.combinations(methods, 2):
             names = (tuple(method.values.values()) for method in (first, second))
@@ -246,21 +260,23 @@ class Report:
             )
 
     def _runs(self) -> None:
-        of, keys = self._of, {**self._of.by, **self._of.task}
-        problems = of.scores.attrs["problems"]
+        comparison, keys = self._comparison, {**self._comparison.by, **self._comparison.task}
+        problems = comparison.scores.attrs["problems"]
         rows = [["run", *keys, "status", "last step", "score", "remarks"]]
-        for index, (run, score) in enumerate(zip(of.runs, self._values)):
+        for index, (run, score) in enumerate(zip(comparison.runs, self._values)):
             rows.append(
                 [
                     run.name,
                     *(value_text(values[index]) for values in keys.values()),
                     run.status,
-                    "".join(f"{step:,}" for step in of.steps(index)[-1:]),
+                    "".join(f"{step:,}" for step in comparison.steps(index)[-1:]),
                     "none" if math.isnan(score) else f"{score:.6g}",
                     problems.get(run.name, ""),
                 ]
             )
-        text = f"{len(self._scored.members):,} of {plural(len(of.runs), 'run')} have a score."
+        text = (
+            f"{len(self._scored.members):,} of {plural(len(comparison.runs), 'run')} have a score."
+        )
         self._add("Runs", text, html.text_table(rows))
 
 
@@ -270,6 +286,7 @@ def _interval_text(row: Interval) -> str:
 
 
 def check_free(folder: Path, names: Iterable[str]) -> None:
+    """Refuse a folder in which the report would replace a file that is not its own."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Give -o a folder for the report.")
     known = _checksums(folder)
@@ -282,7 +299,7 @@ def check_free(folder: Path, names: Iterable[str]) -> None:
 
 
 def write_folder(folder: Path, files: dict[str, bytes], possible: Iterable[str]) -> None:
-    """Those of the `possible` names that only an earlier report had are removed."""
+    """Write a report's files, and remove those of `possible` that only an earlier one had."""
     check_free(folder, files)
     old, new = _checksums(folder), sorted(map(_checksum, files.values()))
     write_json(folder / _MANIFEST, {"sha256": old + new})  # Also right if we get no further.

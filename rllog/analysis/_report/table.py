@@ -49,12 +49,12 @@ FLAG = "†"
 _CSV_COLUMNS = ("center", "low", "high", "n", "best", "flagged")
 
 
-def latex_text(text: str) -> str:
+def _latex_text(text: str) -> str:
     escaped = text.translate(str.maketrans(_ESCAPES))
     return re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two hyphens would become a dash.
 
 
-def latex_number(text: str, bold: bool = False) -> str:
+def _latex_number(text: str, bold: bool = False) -> str:
     """A number, or several in brackets, with true minus signs and powers of ten."""
     maths = re.sub(r"e([-+]\d+)", lambda match: rf"\times 10^{{{int(match[1])}}}", text)
     return rf"$\mathbf{{{maths}}}$" if bold else f"${maths}$"
@@ -74,7 +74,7 @@ class Cell:
 
 
 @dataclass
-class Results:
+class ResultsTable:
     """A table of results, before it is written in any format."""
 
     rows: list[Group]
@@ -126,7 +126,7 @@ def tabulate(
     stat: str = "mean",
     band: str = "ci",
     lower_is_better: bool = False,
-) -> Results:
+) -> ResultsTable:
     check_scores(scores)
     check_statistics(stat, band)
     tasks, methods = row_groups(scores, rows), row_groups(scores, columns)
@@ -147,7 +147,7 @@ def tabulate(
     counts = Counter(one.count for row in cells for one in row if one and one.count)
     usual = max(counts, key=lambda count: (counts[count], count))
     method = f"{STATS[stat][0].upper()}{STATS[stat][1:]} [{BANDS[band]}]"
-    return Results(tasks, methods, cells, method, usual)
+    return ResultsTable(tasks, methods, cells, method, usual)
 
 
 def _mark_best(rivals: list[Cell], lower_is_better: bool) -> None:
@@ -198,7 +198,7 @@ def table(
 
 
 def table_rows(
-    results: Results, escape: Callable[[str], str], write: Callable[[str, str, bool], str]
+    results: ResultsTable, escape: Callable[[str], str], write: Callable[[str, str, bool], str]
 ) -> list[list[str]]:
     """The header, then the rows. `write` joins a centre and an interval, and marks the best."""
     names = [printable(results.corner), *(column.label or "score" for column in results.columns)]
@@ -214,14 +214,14 @@ def table_rows(
     return lines
 
 
-def plain_rows(results: Results) -> list[list[str]]:
+def plain_rows(results: ResultsTable) -> list[list[str]]:
     def write(center: str, interval: str, best: bool) -> str:
         return " ".join(filter(None, (center, interval, "*" * best)))
 
     return table_rows(results, str, write)
 
 
-def _markdown(results: Results) -> str:
+def _markdown(results: ResultsTable) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#!:@]", r"\\\g<0>", text)
 
@@ -234,14 +234,14 @@ def _markdown(results: Results) -> str:
     return f"{text}\n{' '.join(results.notes('bold'))}\n"
 
 
-def _latex(results: Results) -> str:
+def _latex(results: ResultsTable) -> str:
     def write(center: str, interval: str, best: bool) -> str:
-        number = latex_number(center, best) if center else ""
-        return rf"{number} {{\scriptsize {latex_number(interval)}}}" if interval else number
+        number = _latex_number(center, best) if center else ""
+        return rf"{number} {{\scriptsize {_latex_number(interval)}}}" if interval else number
 
-    header, *lines = (" & ".join(line) + r" \\" for line in table_rows(results, latex_text, write))
+    header, *lines = (" & ".join(line) + r" \\" for line in table_rows(results, _latex_text, write))
     notes = [
-        rf"\multicolumn{{{len(results.columns) + 1}}}{{l}}{{\scriptsize {latex_text(note)}}} \\"
+        rf"\multicolumn{{{len(results.columns) + 1}}}{{l}}{{\scriptsize {_latex_text(note)}}} \\"
         for note in results.notes("bold")
     ]
     start = [
@@ -252,7 +252,7 @@ def _latex(results: Results) -> str:
     return "\n".join([*start, *body, r"\end{tabular}", ""])
 
 
-def _csv(results: Results) -> str:
+def _csv(results: ResultsTable) -> str:
     def write(value: Any) -> str:
         if isinstance(value, str):
             return text_cell(printable(value))
@@ -270,4 +270,8 @@ def _csv(results: Results) -> str:
     return "".join(",".join(map(write, line)) + "\n" for line in lines)
 
 
-FORMATS: dict[str, Callable[[Results], str]] = {"markdown": _markdown, "latex": _latex, "csv": _csv}
+FORMATS: dict[str, Callable[[ResultsTable], str]] = {
+    "markdown": _markdown,
+    "latex": _latex,
+    "csv": _csv,
+}
