@@ -10,8 +10,8 @@ import yaml
 
 from .._support.cells import split_rows, unescape
 from .._support.messages import UnknownName, choices, describe, warn
-from ._bands import Floats
 from ._groups import Group, plain_value, value_text
+from ._stats.bands import Floats
 
 Normalize = Mapping[Any, Sequence[float]] | str | None
 Scale = tuple[float, float]
@@ -29,7 +29,7 @@ def _name(key: Any) -> str:
 
 
 def scale_of(task: Group, values: Floats, normalize: Normalize) -> Scale:
-    """`values` are those of all methods on the task."""
+    """The scores that count as 0 and 1 on a task. `values` are those of all methods on it."""
     if normalize is None:
         return 0.0, 1.0
     if isinstance(normalize, Mapping):

@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from .._support.files import replacing
 from .._support.nested import printable, printable_lines
-from ._reading import Folder, Step, Where, read
+from ._flags import Folder, Step, Where, read
 from ._terminal import collected_warnings, print_table, progress_bar, track
 
 _TABLE_SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
@@ -112,11 +112,11 @@ def plot(
 
     Each group of runs becomes one curve, with a band that shows how its runs vary.
     """
-    from ..analysis._chart import make_chart
-    from ..analysis._figures import figure_bytes, figure_format
+    from ..analysis._figures.chart import make_chart
+    from ..analysis._figures.drawing import draw_chart
+    from ..analysis._figures.style import figure_bytes, figure_format
     from ..analysis._groups import key_values
     from ..analysis._normalize import parse_normalize
-    from ..analysis._plot import draw_chart
 
     file_format = figure_format(output) if output else ""
     scales = parse_normalize(normalize or "none")
@@ -167,10 +167,9 @@ def table(
     --by names the method, and --task the task. Each score comes with an interval over its runs.
     """
     from ..analysis._arguments import check_choice
-    from ..analysis._experiment import Experiment
-    from ..analysis._export import check_not_a_source
-    from ..analysis._results import tabulate
-    from ..analysis._table import FORMATS, plain_rows
+    from ..analysis._report.table import FORMATS, plain_rows, tabulate
+    from ..analysis._scores import Comparison
+    from ._export import check_not_a_source
 
     form = form or _TABLE_SUFFIXES.get(output.suffix.lower() if output else "", "text")
     check_choice("--format", form, ["text", *FORMATS])
@@ -179,16 +178,16 @@ def table(
             f"End {output} in .md, .tex or .csv, or pass --format markdown, latex or csv."
         )
     runs = read(folder, where, step, names=[name])
-    experiment = Experiment(runs, name, by, task, last, at)
-    keys = list(experiment.task), list(experiment.by)
-    results = tabulate(experiment.scores, *keys, stat, band, lower_is_better)
+    comparison = Comparison(runs, name, by, task, last, at)
+    keys = list(comparison.task), list(comparison.by)
+    results = tabulate(comparison.scores, *keys, stat, band, lower_is_better)
     if output:
         check_not_a_source(output, runs)
         _write(output, FORMATS[form](results).encode())
     elif form == "text":
         header, *rows = plain_rows(results)
         print_table(header, rows, text_columns=len(header))
-        print("", *map(printable, [experiment.score_text, *results.notes("marked *")]), sep="\n")
+        print("", *map(printable, [comparison.score_text, *results.notes("marked *")]), sep="\n")
     else:
         sys.stdout.buffer.write(FORMATS[form](results).encode())
 
@@ -214,16 +213,15 @@ def report(
     The figures are PDF and the table is LaTeX. The page index.html shows them all. --by names the
     method, and --task the task.
     """
-    from ..analysis._experiment import Experiment
     from ..analysis._normalize import parse_normalize
-    from ..analysis._report import FILES, PAGE, Report
-    from ..analysis._report_folder import check_free, write_folder
+    from ..analysis._report.report import FILES, PAGE, Report, check_free, write_folder
+    from ..analysis._scores import Comparison
 
     check_free(output, FILES)
     scales = parse_normalize(normalize)
     with collected_warnings() as warnings:
-        experiment = Experiment(read(folder, where, step, names=[name]), name, by, task, last, at)
-        made = Report(experiment, scales, smooth, lower_is_better)
+        comparison = Comparison(read(folder, where, step, names=[name]), name, by, task, last, at)
+        made = Report(comparison, scales, smooth, lower_is_better)
         for add_section in track(made.sections, "Drawing"):
             add_section()
     files = made.finish(shlex.join(["rllog", *sys.argv[1:]]), warnings)
