@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rllog.adapters._wandb._rows import key_of
+from rllog.adapters._wandb import key_of
 
 BLOCK, HEADER = 32768, 7
 

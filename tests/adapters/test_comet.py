@@ -11,8 +11,8 @@ import pytest
 from helpers import python, script
 
 import rllog
-from rllog.adapters._comet import CometLogger, _limits
-from rllog.adapters._comet._calls import name_of
+from rllog.adapters import _comet
+from rllog.adapters._comet import CometLogger, name_of
 from rllog.records import Scalars
 from rllog.testing import LoggerContract
 
@@ -184,9 +184,9 @@ def test_bad_options_come_out_of_set_adapter(options, message):
 
 def test_the_hosted_limits_are_kept_or_warned_of(monkeypatch, warned):
     clock = [0.0]
-    monkeypatch.setattr(_limits, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(_limits, "sleep", lambda seconds: clock.append(clock.pop() + seconds))
-    limits, block = _limits.HostedLimits(), Scalars(["a"] * 200, *np.zeros((3, 200)))
+    monkeypatch.setattr(_comet, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(_comet, "sleep", lambda seconds: clock.append(clock.pop() + seconds))
+    limits, block = _comet.HostedLimits(), Scalars(["a"] * 200, *np.zeros((3, 200)))
     for _ in range(75):
         limits.wait_for_turn(block)
         limits.count(block)

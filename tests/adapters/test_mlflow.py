@@ -28,7 +28,7 @@ from PIL import Image
 from servers import MLflow, Proxy
 
 import rllog
-from rllog.adapters._mlflow import MLflowLogger, _names
+from rllog.adapters._mlflow import MLflowLogger, key_of
 from rllog.testing import LoggerContract
 
 pytestmark = pytest.mark.extra
@@ -112,7 +112,7 @@ class TestContract(LoggerContract):
 
     def read_scalars(self, logger, name):
         # MLflow keeps infinity as the largest float.
-        found = Stored(self.server, logger.run_id).scalars(_names.key(name))
+        found = Stored(self.server, logger.run_id).scalars(key_of(name))
         return [(step, None if value > 1.79e308 else value) for step, value in found]
 
     def read_hparams(self, logger):
@@ -142,7 +142,7 @@ def test_every_kind_and_nothing_else(server, capfd):
     assert read_json(found.files, "hparams.json") == read_json("logs/run", "hparams.json")
     assert found.tags["group"] == "ppo"
     assert set(found.tags) == {
-        *("group", "baseline", _names.key("a(b)"), "rllog.id"),
+        *("group", "baseline", key_of("a(b)"), "rllog.id"),
         *("mlflow.runName", "mlflow.loggedImages"),
     }
     [point], [row] = server.points(found.id, "train/loss"), csv_rows("logs/run")

@@ -26,7 +26,7 @@ from PIL import Image
 from servers import Proxy, Trackio
 
 import rllog
-from rllog.adapters._trackio import TrackioLogger, _rows
+from rllog.adapters._trackio import TrackioLogger, key_of
 from rllog.testing import LoggerContract
 
 pytestmark = pytest.mark.extra
@@ -97,7 +97,7 @@ class TestContract(LoggerContract):
         self.directory = directory
 
     def read_scalars(self, logger, name):
-        return Stored(self.directory, logger.log_dir).scalars(_rows.key(name))
+        return Stored(self.directory, logger.log_dir).scalars(key_of(name))
 
     def read_hparams(self, logger):
         config = Stored(self.directory, logger.log_dir).config
@@ -147,7 +147,7 @@ def test_every_kind_and_nothing_else(place, directory, request, tmp_path, capfd)
     assert found.name == "ppo/.../1"
     assert found.config == {"lr": 2, "target_9cef2392": "PPO", "api_key": "***", "_Group": "g"}
     [(step, when, row)] = [each for each in found.rows if "loss" in each[2]]
-    assert (step, row) == (3, {"loss": 0.5, _rows.key("step"): 1}) and "step" not in row
+    assert (step, row) == (3, {"loss": 0.5, key_of("step"): 1}) and "step" not in row
     if place != "server":  # A server takes no times.
         logged = float(csv_rows(run.log_dir)[0]["wall_time"])
         assert datetime.fromisoformat(when).timestamp() == pytest.approx(logged, abs=2e-6, rel=0)
@@ -234,7 +234,7 @@ def test_a_killed_job_is_synced_once_and_no_token_is_stored(server, proxy):
 
 
 def test_close_keeps_its_timeout_with_a_mute_server(proxy, monkeypatch):
-    monkeypatch.setattr("rllog.adapters._trackio._places._TIMEOUT", 10_000)
+    monkeypatch.setattr("rllog.adapters._trackio._TIMEOUT", 10_000)
     run = rllog.set_adapter("trackio", "run", server_url=proxy.writing_url)
     run.flush()
     with proxy.failing("mute"):

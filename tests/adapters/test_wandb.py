@@ -13,8 +13,7 @@ from wandb_files import (
 )
 
 import rllog
-from rllog.adapters._wandb import WandbLogger
-from rllog.adapters._wandb._rows import key_of
+from rllog.adapters._wandb import WandbLogger, key_of
 from rllog.testing import LoggerContract
 
 pytestmark = pytest.mark.extra

@@ -209,10 +209,9 @@ def test_a_server_that_goes_mute_holds_up_no_exit_and_leaves_no_gap(server, endi
 def test_what_the_server_has_confirmed_is_not_sent_again_after_a_kill(server):
     source = """
         import time
-        from rllog.adapters._comet import _adapter
-        from rllog.adapters._wandb import _receipts
+        from rllog.adapters import _comet, _wandb
 
-        _adapter._CONFIRM_EVERY = _receipts._ASK_EVERY = _receipts._SERVER_MARGIN = 0.0
+        _comet._CONFIRM_EVERY = _wandb._ASK_EVERY = _wandb._SERVER_MARGIN = 0.0
         os.environ["WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL"] = "0.2"
         run = rllog.set_adapter(ADAPTER, "run")
         run.log_series("a", range(10))

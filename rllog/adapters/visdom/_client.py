@@ -133,7 +133,7 @@ class Client:
     def close(self) -> None:
         self._session.close()
 
-    def official(self) -> Any:
+    def official_client(self) -> Any:
         try:
             visdom = load("visdom")
         except ImportError:

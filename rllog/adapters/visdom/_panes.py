@@ -35,6 +35,7 @@ class Trace:
         """Where each point that survived the last thinning stood among all that were logged."""
 
     def thin(self) -> None:
+        """Past the limit, keep only the lowest and the highest point of each stretch."""
         if len(self.steps) <= self._limit:
             return
         first_new = self._ranks[-1] + 1 if self._ranks.size else 0
@@ -55,6 +56,7 @@ def plotly_text(text: str) -> str:
 
 
 def line(name: str, run: str, steps: list[int], values: list[float]) -> Window:
+    """The window for a scalar name, with one run's points."""
     # Server 0.2.4 passes NaN on to a browser that can't parse it.
     y = [value if math.isfinite(value) else None for value in values]
     # A line alone shows nothing of a single point.
@@ -65,6 +67,7 @@ def line(name: str, run: str, steps: list[int], values: list[float]) -> Window:
 
 
 def run_marker(run: str, run_id: str, milliseconds: int) -> Window:
+    """The window of runs, with one run's marker at the time of its last update."""
     trace = {"type": "scatter", "mode": "markers", "x": [milliseconds], "y": [run]}
     axes = {
         "xaxis": {"type": "date", "automargin": True},
@@ -95,6 +98,7 @@ def text_pane(entries: Iterable[str]) -> Window:
 
 
 def entry_pane(record: Histogram | Video | Image) -> Window:
+    """The pane that shows one histogram, video or image."""
     if isinstance(record, Histogram):
         edges = record.edges
         widths = [min(right - left, 1e308) for left, right in pairwise(edges)]

@@ -1,5 +1,0 @@
-"""The `mlflow` adapter."""
-
-from ._adapter import MLflowLogger
-
-__all__ = ["MLflowLogger"]

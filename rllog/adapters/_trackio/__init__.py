@@ -1,5 +1,0 @@
-"""The `trackio` adapter."""
-
-from ._adapter import TrackioLogger
-
-__all__ = ["TrackioLogger"]
