@@ -44,7 +44,7 @@ class Distribution:
         self._binning: _Binning | None = None
 
     def binned(self) -> Binned:
-        """Computed once, for all backends."""
+        """The bins and moments, which are computed once for all backends."""
         if self._binned is None:
             with long_task(), np.errstate(all="ignore"):
                 with self._lock:
@@ -100,11 +100,11 @@ def _edges(values: NDArray[Any], low: float, high: float, bins: Bins) -> Floats:
     if isinstance(bins, list):
         return np.array(bins)
     if bins == "tensorflow":
-        edges = _tensorflow_edges()
+        edges = tensorflow_edges()
         first, last = np.searchsorted(edges, [low, high], side="right")
         trimmed = edges[max(first - 1, 0) : last + 1]
         return trimmed if len(trimmed) > 1 else _even_edges(low, high, 1)
-    return _even_edges(low, high, bins if isinstance(bins, int) else _count(values, bins))
+    return _even_edges(low, high, bins if isinstance(bins, int) else _bin_count(values, bins))
 
 
 def _even_edges(low: float, high: float, count: int) -> Floats:
@@ -119,7 +119,7 @@ def _even_edges(low: float, high: float, count: int) -> Floats:
     return edges if (edges[1:] > edges[:-1]).all() else np.array(sorted(set(edges.tolist())))
 
 
-def _count(values: NDArray[Any], rule: str) -> int:
+def _bin_count(values: NDArray[Any], rule: str) -> int:
     ordered = np.sort(values).astype(np.float64)
     if rule in ("auto", "fd"):
         # These divide by the interquartile range: one outlier can ask for billions of bins.
@@ -134,7 +134,8 @@ def _count(values: NDArray[Any], rule: str) -> int:
 
 
 @cache
-def _tensorflow_edges() -> Floats:
+def tensorflow_edges() -> Floats:
+    """TensorFlow's default edges, which grow by a tenth each on both sides of 0."""
     positive = [1e-12]
     while positive[-1] * 1.1 < 1e20:
         positive.append(positive[-1] * 1.1)

@@ -1,28 +1,41 @@
 """A writer's `file_writer`, which takes TensorBoard's own messages."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from .._inputs import calls
 from .._inputs.drafts import Draft
 from .._inputs.pixels import Notice
+from .._record_logger import RecordLogger
 from .._records.gif import is_gif, pillow
 from .._records.kinds import Graph, Image, Video
 from .._records.media import dimensions
 from .._support.messages import describe
 from .._support.process import load
 from .._tfevents import layouts, summaries, values
-from .arrays import binned_histogram
-from .base import Head, WriterBase, summary_record
-from .errors import UnusableValue
+from .arguments import RecordHeader, UnusableValue, binned_histogram, summary_record
+
+
+class _Writer(Protocol):
+    """What a `FileWriter` uses of the `SummaryMethods` that made it."""
+
+    _logger: Callable[[], RecordLogger]
+
+    def get_logdir(self) -> str: ...
+    def flush(self) -> None: ...
+    def close(self) -> None: ...
+    def use_metadata(self, *, global_step: Any, walltime: float | None) -> Any: ...
+    def _time_of_call(self, walltime: float | None) -> float: ...
+    def _add(self, make: Any, *given: Any) -> None: ...
+    def _add_all(self, method: str, call: Any, make: Any, *given: Any) -> None: ...
 
 
 class FileWriter:
     """Logs messages of TensorBoard, TensorFlow or tensorboardX to a writer's run."""
 
-    def __init__(self, writer: WriterBase) -> None:
+    def __init__(self, writer: _Writer) -> None:
         self._writer = writer
 
     @property
@@ -101,7 +114,7 @@ class FileWriter:
 
 
 def _parse(message_class: Any, message: Any) -> Any:
-    """Each library has its own classes for these messages, so they go through bytes."""
+    """A message as our own class. Each library has classes of its own, so it goes through bytes."""
     name = message_class.__name__
     if getattr(getattr(message, "DESCRIPTOR", None), "name", None) == name:
         message = message.SerializeToString()
@@ -113,8 +126,9 @@ def _parse(message_class: Any, message: Any) -> Any:
         raise ValueError(f"file_writer got bytes that are not a serialized {name}.") from None
 
 
-def _drafts(head: Head, notice: Notice, value: Any) -> Iterator[Draft]:
-    (name, step, now), kind = head, values.kind_of(value)
+def _drafts(header: RecordHeader, notice: Notice, value: Any) -> Iterator[Draft]:
+    """The records for one value of a summary."""
+    (name, step, now), kind = header, values.kind_of(value)
     if name == values.HPARAMS_TABLE_TAG:
         yield calls.hparams(values.table_hparams(value), now)
     elif name.startswith(values.HPARAMS_PREFIX):
@@ -123,19 +137,19 @@ def _drafts(head: Head, notice: Notice, value: Any) -> Iterator[Draft]:
         plain = value.HasField("simple_value")
         yield calls.scalar(name, value.simple_value if plain else values.array(value), step, now)
     elif kind == "histogram":
-        yield from binned_histogram(head, notice, values.bins(value))
+        yield from binned_histogram(header, notice, values.bins(value))
     elif kind == "text":
         yield calls.text(name, _markdown(value), step, now, True)
     elif kind:
-        yield _picture(head, notice, values.images(value))
+        yield _picture(header, notice, values.images(value))
     else:
         if name == values.LAYOUT_TAG:
             layouts.merged(None, value)  # Refused now, while the caller can hear of it.
-        yield summary_record(head, summaries.of_value(value))
+        yield summary_record(header, summaries.of_value(value))
 
 
 def _markdown(value: Any) -> str:
-    """TensorBoard draws strings of two dimensions as a table."""
+    """A text summary as Markdown. TensorBoard draws strings of two dimensions as a table."""
     if len(dims := value.tensor.tensor_shape.dim) != 2:
         return values.text(value)
     rows = [[cell.decode(errors="replace") for cell in row] for row in values.array(value)]
@@ -147,10 +161,10 @@ def _table_cell(text: str) -> str:
     return text.replace("|", "\\|").replace("\n", " ")
 
 
-def _picture(head: Head, notice: Notice, files: list[bytes]) -> Image | Video:
+def _picture(header: RecordHeader, notice: Notice, files: list[bytes]) -> Image | Video:
     if len(files) != 1:
-        name, step, now = head
+        name, step, now = header
         pictures = [pillow().open(io.BytesIO(file)) for file in files]
         return calls.image(name, pictures, step, now, notice, "NHWC")
     dimensions(files[0])  # It raises if this is no image.
-    return Video(*head, files[0]) if is_gif(files[0]) else Image(*head, files[0])
+    return Video(*header, files[0]) if is_gif(files[0]) else Image(*header, files[0])

@@ -1,28 +1,39 @@
-"""A writer's scalars and hparams, and the class that has all of its methods."""
+"""The class that has all the methods of a `SummaryWriter`."""
 
 import json
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import numpy as np
 
 from .._inputs import calls
+from .._inputs.drafts import Draft
+from .._inputs.pixels import Notice, draw_figure
+from .._inputs.scalars import to_name, to_step, to_wall_time
 from .._logger import Logger
 from .._record_logger import RecordLogger
+from .._records.histogram import tensorflow_edges
+from .._records.kinds import Graph
 from .._support.messages import explain
-from .errors import as_peers_raise
+from .._tfevents.values import LAYOUT_TAG
+from . import arguments
+from .arguments import RecordHeader, Untraceable, naming_the_call, raising_as_torch_does
 from .file_writer import FileWriter
-from .groups import ScalarGroups
-from .media import MediaMethods
-from .only_tensorboard import OnlyTensorBoardMethods
+from .scalar_groups import ScalarGroups
 from .trials import THE_RUN, choose_trial, write_trial
+
+_Self = TypeVar("_Self", bound="SummaryMethods")
 
 if TYPE_CHECKING:
     _assignable = property
 else:
 
     class _assignable:
-        """A property that gives way to an assignment, since the peers have plain attributes."""
+        """A property that gives way to an assignment, as torch's are plain attributes."""
 
         def __init__(self, getter):
             self._getter, self.__doc__ = getter, getter.__doc__
@@ -31,18 +42,73 @@ else:
             return self if writer is None else self._getter(writer)
 
 
-class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
+class SummaryMethods:
     """The methods of torch's and tensorboardX's `SummaryWriter`, with their arguments.
 
     In each, `tag` is the name, `global_step` the step (0 without one), and `walltime` the seconds
     since 1970 (now without one).
     """
 
+    # Users subclass the writer, so no private name is one that they might choose, as `_step` is.
+    # Defaults live here, since a writer out of an old pickle has only `_logger` and `_folder`.
+    _quick_logger: RecordLogger | None = None
+    """Where `add_scalar` can go without asking `_logger`."""
+    _default_step: Any = None
+    _default_time: float | None = None
     _keeps_logger = True
     """Whether `_logger` gives the same one for as long as that is open."""
     _owns_config = False
     """Whether all of the run's config came through `add_hparams`."""
     _scalar_groups: ScalarGroups | None = None
+    _own_default_bins: Any = None
+
+    def __init__(self, logger: Callable[[], RecordLogger], folder: str | Path) -> None:
+        self._logger = logger
+        self._folder = folder
+
+    def get_logdir(self) -> str:
+        """The folder that is written to."""
+        return os.fspath(self._folder)
+
+    @contextmanager
+    def use_metadata(
+        self: _Self, *, global_step: Any = None, walltime: float | None = None
+    ) -> Iterator[_Self]:
+        """In a `with` block, give a step and a time to the calls that have none of their own.
+
+        Args:
+            global_step: The step.
+            walltime: Seconds since 1970.
+
+        Returns:
+            A context manager that gives the writer.
+        """
+        before = self._default_step, self._default_time
+        step = before[0] if global_step is None else to_step(self._step_of_call(global_step))
+        moment = before[1] if walltime is None else to_wall_time(walltime)
+        self._default_step, self._default_time, self._quick_logger = step, moment, None
+        try:
+            yield self
+        finally:
+            self._default_step, self._default_time = before
+
+    def flush(self) -> None:
+        """Wait until all that was added has been written."""
+        self._logger().flush()
+
+    def close(self) -> None:
+        """Only flushes: the logger belongs to whoever made it."""
+        self.flush()
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {key: value for key, value in vars(self).items() if key != "_quick_logger"}
+        return state | {"_scalar_groups": None}
 
     @_assignable
     def file_writer(self) -> FileWriter | None:
@@ -63,6 +129,8 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
     def scalar_dict(self, points: dict[str, list[list[Any]]]) -> None:
         self._get_scalar_groups().collect()
         self._get_scalar_groups().exported = points
+
+    # Scalars and hparams.
 
     def add_scalar(
         self,
@@ -99,7 +167,7 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
         logger = self._logger()
         if self._keeps_logger and self._default_step is None:
             self._quick_logger = logger
-        with as_peers_raise():
+        with raising_as_torch_does():
             logger.log_scalar(tag, value, step)
 
     def add_scalars(
@@ -118,7 +186,7 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
         if not logger._enabled():
             return
         step, now = self._step_of_call(global_step), self._time_of_call(walltime)
-        with as_peers_raise():
+        with raising_as_torch_does():
             points = calls.metrics({main_tag: tag_scalar_dict}, step, now)
         groups.keep(points, global_step is not None or self._default_step is not None)
         chart = groups.new_chart(str(main_tag), points) if points._count else None
@@ -167,7 +235,7 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
         # At step 0 they would make TensorBoard hide a curve of the same name.
         has_step = global_step is not None or self._default_step is not None
         step, now = self._step_of_call(global_step) if has_step else None, self._time_of_call(None)
-        with as_peers_raise():
+        with raising_as_torch_does():
             config, results = calls.hparams(hparam_dict, now), calls.metrics(metric_dict, step, now)
         folder, label = Path(logger.log_dir), str(run_name or name or "") or None
         try:
@@ -183,8 +251,387 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
         logger.log_hparams(hparam_dict)
         logger._submit(results)
 
+    # Histograms, pictures, text and graphs, which most backends show.
+
+    @property
+    def default_bins(self) -> Any:
+        """The edges that `bins="tensorflow"` stands for. They can be set."""
+        return (
+            tensorflow_edges().tolist()
+            if self._own_default_bins is None
+            else self._own_default_bins
+        )
+
+    @default_bins.setter
+    def default_bins(self, edges: Any) -> None:
+        self._own_default_bins = edges
+
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any,
+        global_step: Any = None,
+        bins: Any = "tensorflow",
+        walltime: float | None = None,
+        max_bins: int | None = None,
+    ) -> None:
+        """Log the distribution of an array of any shape.
+
+        Args:
+            bins: A count, rising edges, the name of one of NumPy's rules, or `"tensorflow"`.
+            max_bins: The most bins. Unless `bins` is a smaller count, there are so many even ones.
+        """
+        if self._own_default_bins is not None and isinstance(bins, str) and bins == "tensorflow":
+            bins = self._own_default_bins
+        if max_bins is not None and (isinstance(bins, str) or np.ndim(bins) or bins > max_bins):
+            bins = max_bins
+        options: dict[str, Any] = {
+            "bins": bins,
+            "walltime": self._default_time if walltime is None else walltime,
+        }
+        with raising_as_torch_does():
+            self._logger().log_histogram(tag, values, self._step_of_call(global_step), **options)
+
+    def add_histogram_raw(
+        self,
+        tag: str,
+        min: Any,
+        max: Any,
+        num: Any,
+        sum: Any,
+        sum_squares: Any,
+        bucket_limits: Any,
+        bucket_counts: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a histogram that is binned already.
+
+        Args:
+            min: The lowest value. `max`, `sum` and `sum_squares` are of the values too.
+            num: Unused, since the counts add up to it.
+            bucket_limits: The right edge of each bucket.
+            bucket_counts: How many values each bucket has.
+        """
+        call, moments = (tag, global_step, walltime), (min, max, sum, sum_squares)
+        given = moments, bucket_limits, bucket_counts
+        self._add_all("add_histogram_raw", call, arguments.histogram_raw, *given)
+
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        """Log a picture.
+
+        Args:
+            img_tensor: Floats from 0 to 1, or `uint8`.
+            dataformats: A letter for each axis, from N, C, H and W.
+        """
+        notice = self._logger()._notice("image", tag)
+        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
+        self._add(calls.image, tag, img_tensor, step, now, notice, dataformats)
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        """Log a batch or a list of pictures, tiled into one. The arguments are `add_image`'s."""
+        if isinstance(img_tensor, list) and "N" not in dataformats.upper():  # tensorboardX's way
+            dataformats = "N" + dataformats
+        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        rescale: Any = 1,
+        dataformats: Any = "CHW",
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        """Log a picture with red boxes drawn on it.
+
+        Args:
+            img_tensor: As in `add_image`, with `dataformats`.
+            box_tensor: `(N, 4)`: each box's left, top, right and bottom, in pixels.
+            rescale: A factor for the size of the result.
+            labels: A text for each box.
+        """
+        if isinstance(rescale, str):  # tensorboardX has `dataformats` and `labels` here.
+            by_position = not (isinstance(dataformats, str) and dataformats == "CHW")
+            rescale, dataformats, labels = 1, rescale, dataformats if by_position else labels
+        call = tag, global_step, walltime
+        given = img_tensor, dataformats, box_tensor, labels, rescale
+        self._add_all("add_image_with_boxes", call, arguments.image_with_boxes, *given)
+
+    def add_figure(
+        self,
+        tag: str,
+        figure: Any,
+        global_step: Any = None,
+        close: bool = True,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a matplotlib figure, or a list of them, as a picture.
+
+        Args:
+            close: Whether to close the figures afterwards.
+        """
+        figures = figure if isinstance(figure, list) else [figure]
+        pictures = [draw_figure(one, close) for one in figures]
+        self.add_image(tag, pictures, global_step, walltime, "NHWC")
+
+    def add_video(
+        self,
+        tag: str,
+        vid_tensor: Any,
+        global_step: Any = None,
+        fps: float = 4,
+        walltime: float | None = None,
+        dataformats: str = "NTCHW",
+    ) -> None:
+        """Log a batch of clips, tiled into one.
+
+        Args:
+            vid_tensor: Floats from 0 to 1, or `uint8`.
+            fps: Frames a second.
+            dataformats: A letter for each axis, from N, T, C, H and W.
+        """
+        walltime = self._default_time if walltime is None else walltime
+        options: dict[str, Any] = {"fps": fps, "walltime": walltime, "layout": dataformats}
+        with raising_as_torch_does():
+            self._logger().log_video(tag, vid_tensor, self._step_of_call(global_step), **options)
+
+    def add_text(
+        self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None
+    ) -> None:
+        """Log Markdown, under the name `tag/text_summary`."""
+        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
+        self._add(calls.text, f"{tag}/text_summary", text_string, step, now, True)
+
+    def add_graph(
+        self,
+        model: Any,
+        input_to_model: Any = None,
+        verbose: bool = False,
+        use_strict_trace: bool = True,
+    ) -> None:
+        """Log the graph of a torch module. Only this method needs torch.
+
+        Args:
+            input_to_model: A tensor or a tuple of them, to trace the module on.
+            verbose: Unused.
+            use_strict_trace: False lets the module return lists and dicts.
+        """
+        self._add(_graph, model, input_to_model, self._time_of_call(None), use_strict_trace)
+
+    # What only TensorBoard shows. The store keeps it too.
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: Any = None,
+        sample_rate: int = 44100,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a sound, as a 16-bit WAV.
+
+        Args:
+            snd_tensor: `(L,)` or `(1, L)`; for stereo `(L, 2)` or `(2, L)`. Floats from -1 to 1,
+                or `int16`.
+            sample_rate: Samples a second.
+        """
+        call = tag, global_step, walltime
+        self._add_all("add_audio", call, arguments.audio, snd_tensor, sample_rate)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: Any = None,
+        tag: str = "default",
+        metadata_header: Sequence[str] | None = None,
+    ) -> None:
+        """Log points for TensorBoard's projector. It lists the last one of each tag and step.
+
+        Args:
+            mat: `(N, D)`, with a row for each point.
+            metadata: N labels; or with `metadata_header`, N rows of them.
+            label_img: `(N, C, H, W)`, a picture for each point. It is padded to a square.
+            metadata_header: The names of `metadata`'s columns.
+        """
+        call = tag, global_step, None
+        self._add_all(
+            "add_embedding", call, arguments.embedding, mat, metadata, metadata_header, label_img
+        )
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a classifier's precision against its recall.
+
+        Args:
+            labels: N truths, each 0 or 1.
+            predictions: N probabilities that the label is 1.
+            num_thresholds: How many even thresholds from 0 to 1 the curve has.
+            weights: One number, or N.
+        """
+        given = labels, predictions, num_thresholds, weights
+        self._add_all("add_pr_curve", (tag, global_step, walltime), arguments.pr_curve, *given)
+
+    def add_pr_curve_raw(
+        self,
+        tag: str,
+        true_positive_counts: Any,
+        false_positive_counts: Any,
+        true_negative_counts: Any,
+        false_negative_counts: Any,
+        precision: Any,
+        recall: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a precision-recall curve that is worked out already.
+
+        Args:
+            true_positive_counts: One value for each threshold from 0 to 1, as in the next five.
+            num_thresholds: Unused, since the arrays' length says it.
+            weights: Unused.
+        """
+        rows = [true_positive_counts, false_positive_counts, true_negative_counts]
+        rows += [false_negative_counts, precision, recall]
+        self._add_all(
+            "add_pr_curve_raw", (tag, global_step, walltime), arguments.pr_curve_raw, rows
+        )
+
+    def add_mesh(
+        self,
+        tag: str,
+        vertices: Any,
+        colors: Any = None,
+        faces: Any = None,
+        config_dict: Mapping[str, Any] | None = None,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Log a batch of meshes, or without `faces`, of point clouds.
+
+        Args:
+            vertices: `(B, N, 3)` coordinates. In all three arrays, a batch of one needs no `B`.
+            colors: `(B, N, 3)`, from 0 to 255.
+            faces: `(B, F, 3)`, the numbers of each triangle's vertices.
+            config_dict: Settings of three.js, for the camera, the lights and the material.
+        """
+        given = vertices, colors, faces, config_dict
+        self._add_all("add_mesh", (tag, global_step, walltime), arguments.mesh, *given)
+
+    def add_tensor(
+        self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
+    ) -> None:
+        """Store an array of any shape in the event file. TensorBoard has no tab for it.
+
+        Args:
+            tensor: Real or complex numbers, or booleans.
+        """
+        self._add_all("add_tensor", (tag, global_step, walltime), arguments.tensor, tensor)
+
+    def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
+        """Add charts of several scalars to the Custom Scalars tab. Earlier charts stay.
+
+        Args:
+            layout: `{category: {title: chart}}`. A chart is `["Multiline", tags]`, whose tags are
+                regular expressions, or `["Margin", [value, lower, upper]]`.
+        """
+        self._add_all("add_custom_scalars", (LAYOUT_TAG, 0, None), arguments.custom_scalars, layout)
+
+    def add_custom_scalars_multilinechart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Add a chart with a line for each of `tags` to the Custom Scalars tab."""
+        self.add_custom_scalars({category: {title: ["Multiline", tags]}})
+
+    def add_custom_scalars_marginchart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Add a chart of the first of three `tags`, in a band between the other two."""
+        self.add_custom_scalars({category: {title: ["Margin", tags]}})
+
+    def add_onnx_graph(self, prototxt: Any = None, onnx_model_file: Any = None) -> NoReturn:
+        """Refused: rllog does not read ONNX files."""
+        raise NotImplementedError(
+            "rllog's SummaryWriter has no add_onnx_graph. Use add_graph on the torch module, or "
+            "torch's or tensorboardX's writer on the same folder."
+        )
+
+    def add_openvino_graph(self, xmlname: Any) -> NoReturn:
+        """Refused: rllog does not read OpenVINO files."""
+        raise NotImplementedError(
+            "rllog's SummaryWriter has no add_openvino_graph. Use tensorboardX's writer on the "
+            "same folder."
+        )
+
+    # What the methods share.
+
+    def _step_of_call(self, global_step: Any) -> Any:
+        if global_step is None:
+            return self._default_step or 0
+        if isinstance(global_step, float | np.floating) and np.isfinite(global_step):
+            return int(global_step)
+        return global_step
+
+    def _time_of_call(self, walltime: float | None) -> float:
+        if walltime is not None:
+            return to_wall_time(walltime)
+        return time.time() if self._default_time is None else self._default_time
+
+    def _add(self, make: Callable[..., Draft], *given: Any) -> None:
+        logger = self._logger()
+        if logger._enabled():
+            with raising_as_torch_does():
+                draft = make(*given)
+            logger._submit(draft)
+
+    def _add_all(
+        self,
+        method: str,
+        call: tuple[object, Any, float | None],
+        make: Callable[..., Iterable[Draft]],
+        *given: Any,
+    ) -> None:
+        """Log what `make(header, notice, *given)` gives. `call` is the tag, step and time."""
+        logger, (tag, step, walltime) = self._logger(), call
+        if logger._enabled():
+            with raising_as_torch_does(), naming_the_call(method, tag):
+                name, step = to_name(tag), to_step(self._step_of_call(step))
+                header = RecordHeader(name, step, self._time_of_call(walltime))
+                notice: Notice = logger._notice(method, name)
+                drafts = list(make(header, notice, *given))
+            for draft in drafts:
+                logger._submit(draft)
+
     def _get_file_writer(self) -> FileWriter:
-        """Private in torch and tensorboardX, but subclasses of their writers rely on it."""
+        """An open `file_writer`. Subclasses of torch's and tensorboardX's writers call this."""
         self._logger()
         return FileWriter(self)
 
@@ -196,23 +643,27 @@ class SummaryMethods(MediaMethods, OnlyTensorBoardMethods):
             self._scalar_groups = ScalarGroups(self.get_logdir())
         return self._scalar_groups
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_scalar_groups": None}
+
+def _graph(model: Any, inputs: Any, now: float, strict: bool) -> Graph:
+    try:
+        return calls.graph(model, inputs, now, strict)
+    except ValueError as error:
+        raise Untraceable(*error.args) from error.__cause__
 
 
 def _backends(logger: RecordLogger) -> list[Logger]:
-    """None are known in a worker."""
+    """The backends behind a logger. None are known in a worker."""
     return list(getattr(logger, "adapters", {"": logger}).values())
 
 
 def _may_show_charts(logger: RecordLogger) -> bool:
-    """Without TensorBoard, a chart that nobody asked for would only bring a warning."""
+    """Whether a backend may be TensorBoard. Any other would only warn of a chart."""
     backends = _backends(logger)
     return not backends or any(hasattr(backend, "_shows_charts") for backend in backends)
 
 
 def _writes_here(logger: RecordLogger) -> bool:
-    """Not on a rank that does not write, nor for a backend that has no folder."""
+    """Whether this process writes to the logger's folder. A silent rank does not."""
     is_connected = getattr(logger, "_owner", True) or getattr(logger, "_link", None)
     return bool(is_connected) and not logger._is_closed and os.path.isdir(logger.log_dir)
 

@@ -1,27 +1,20 @@
-"""What a writer remembers of `add_scalars`, and the layouts of custom charts."""
+"""What a writer remembers of `add_scalars`."""
 
 import os
 import re
 from array import array
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from math import isnan, nan
 from pathlib import Path
 from typing import Any
 
 from .._inputs.drafts import Points
-from .._inputs.pixels import Notice
-from .._inputs.scalars import to_name
 from .._records.kinds import Summary
 from .._store.rewind import log_version
-from .._support.messages import describe
 from .._tfevents import layouts
 from .._tfevents.values import LAYOUT_TAG
-from .base import Head, summary_record
-from .errors import Mismatch
 
 _MAX_NAMED_LINES = 50
-_LAYOUT_FORM = 'Pass {category: {title: ["Multiline", tags]}}, or "Margin" with three tags.'
 
 
 class ScalarGroups:
@@ -30,7 +23,7 @@ class ScalarGroups:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self.exported: dict[str, list[list[Any]]] = {}
-        """Whole after `collect`."""
+        """The points to export, which are all there after `collect`."""
         # Most writers never export, so until then a point takes 24 bytes, not a list's 170.
         self._packed: dict[str, array[float]] = {}
         self._charted: dict[str, dict[str, None]] = {}
@@ -77,27 +70,3 @@ class ScalarGroups:
             if (version := log_version(Path(self._folder))) != self._store_version:
                 self._store_version = version
                 self._charted.clear()
-
-
-def custom_scalars(head: Head, notice: Notice, layout: Any) -> Iterator[Summary]:
-    charts = {
-        to_name(category): {to_name(title): _chart(chart) for title, chart in _items(by_title)}
-        for category, by_title in _items(layout)
-    }
-    yield summary_record(head, layouts.summary(charts))
-
-
-def _items(mapping: Any) -> Any:
-    if not isinstance(mapping, Mapping):
-        raise TypeError(f"got {describe(mapping)}. {_LAYOUT_FORM}")
-    return mapping.items()
-
-
-def _chart(chart: Any) -> tuple[bool, list[str]]:
-    if isinstance(chart, str | Mapping) or len(chart) < 2:
-        raise ValueError(f"a chart is {describe(chart)}. {_LAYOUT_FORM}")
-    is_margin = str(chart[0]).lower() == "margin"
-    tags = list(map(to_name, [chart[1]] if isinstance(chart[1], str) else chart[1]))
-    if is_margin and len(tags) != 3:
-        raise Mismatch(f"a margin chart has {len(tags)} tags. Pass the value, lower and upper.")
-    return is_margin, tags
