@@ -16,10 +16,10 @@ from hydra_plugins.rllog_plugin._repository import RepositoryWithRllog
 _MAKES_REPOSITORY = "_parse_overrides_and_create_caching_repo"
 
 
-def _job_name(*, _parent_: Any, _root_: Any) -> str:
+def _job_name(*, _root_: Any) -> str:
     from rllog._hydra.naming import run_name
 
-    return run_name(_parent_, _root_)
+    return run_name(_root_)
 
 
 def _offer_groups() -> None:
@@ -39,7 +39,7 @@ def _offer_groups() -> None:
 
 
 def _register_resolver() -> None:
-    """For every app, since a saved config names the resolver without naming a group."""
+    """Give every app `${rllog_job_name:}`, since a saved config names it without any group."""
     # OmegaConf 2.4 warns of the older method, and Hydra would print that in every app.
     older = omegaconf.__version__.startswith(("2.2.", "2.3."))
     register: Any = OmegaConf.register_new_resolver if older else OmegaConf.register_resolver

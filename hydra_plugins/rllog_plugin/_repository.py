@@ -5,14 +5,19 @@ import posixpath
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.default_element import GroupDefault
 from hydra.core.object_type import ObjectType
 from omegaconf import OmegaConf
 
-from hydra_plugins.rllog_plugin import _entries
+_GROUPS = ("logger", "rllog")
+# By path, because `pkg://` would import rllog.
+_CONF_FOLDER = Path(__file__).parents[2] / "rllog" / "_hydra" / "conf"
 
 
 @dataclass
@@ -43,18 +48,18 @@ class RepositoryWithRllog:
 
     def load_config(self, config_path: str) -> Any:
         result = self._own.load_config(config_path=config_path)
-        if result is None and (ours := _entries.find(config_path)):
+        if result is None and (ours := _find_entry(config_path)):
             group = config_path.partition("/")[0]
-            result = _entries.load(ours) if self._may_fill(group) else None
+            result = _load_entry(ours) if self._may_fill(group) else None
         for default in getattr(result, "defaults_list", None) or ():
             self._note_request(default, config_path)
         return result
 
     def group_exists(self, config_path: str) -> bool:
-        """Hydra asks this to tell whether `logger=x` chooses an entry or sets a plain key."""
+        """Whether `logger=x` chooses an entry of a group, and does not set a plain key."""
         if self._own.group_exists(config_path=config_path):
             return True
-        if config_path not in _entries.GROUPS:
+        if config_path not in _GROUPS:
             return False
         defaults = self._look_ahead()
         if self._appended(config_path) and not self._has_plain_key(config_path, defaults):
@@ -69,10 +74,10 @@ class RepositoryWithRllog:
         app, ours = self._app, []
         if group_name == "" and results_filter != ObjectType.CONFIG:
             ours = [*app.groups_in_use, *(["rllog"] if app.imports_rllog else [])]
-        elif group_name in _entries.GROUPS and results_filter != ObjectType.GROUP:
+        elif group_name in _GROUPS and results_filter != ObjectType.GROUP:
             unclaimed = not self._own.group_exists(config_path=group_name)
             if group_name in app.groups_in_use or (unclaimed and app.imports_rllog):
-                ours = _entries.names()
+                ours = _entry_names()
         return sorted({*options, *ours}) if ours else options
 
     def _ask_for(self, group: str) -> None:
@@ -86,7 +91,7 @@ class RepositoryWithRllog:
         default = copy.copy(default)
         default.update_parent(posixpath.dirname(parent_path), "")
         group = default.get_group_path()
-        if group not in _entries.GROUPS:
+        if group not in _GROUPS:
             return
         if isinstance(default, GroupDefault):
             names = default.get_options() if default.is_options() else [default.get_name()]
@@ -95,10 +100,11 @@ class RepositoryWithRllog:
         else:
             names = [default.get_name()]
         for path in (f"{group}/{name}" for name in names):
-            if _entries.find(path) and not self._own.config_exists(config_path=path):
+            if _find_entry(path) and not self._own.config_exists(config_path=path):
                 self._ask_for(group)
 
     def _may_fill(self, group: str) -> bool:
+        """Whether our entries may stand in for those that the app lacks in this group."""
         if group == "rllog" or group in self._asked_for or self._app.imports_rllog:
             return True
         # The app also asks for the group if one of its own entries extends one of ours.
@@ -111,7 +117,7 @@ class RepositoryWithRllog:
 
     def _look_ahead(self) -> list[Any]:
         """Walk the defaults lists early, without the overrides whose meaning depends on them."""
-        undecided = [g for g in _entries.GROUPS if not self._own.group_exists(config_path=g)]
+        undecided = [g for g in _GROUPS if not self._own.group_exists(config_path=g)]
         repository: Any = self
         with suppress(Exception):  # Hydra's own walk comes next, and reports what is wrong.
             return create_defaults_list(
@@ -130,15 +136,38 @@ class RepositoryWithRllog:
                 if group == "rllog" or override.package is not None:
                     return True
                 # To an app that knows nothing of rllog, `+logger=csv` adds a plain key.
-                if self._app.imports_rllog and override.value() in _entries.names():
+                if self._app.imports_rllog and override.value() in _entry_names():
                     return True
         return False
 
     def _has_plain_key(self, key: str, defaults: list[Any]) -> bool:
-        """A mapping does not count: `logger: {resume: true}` holds settings for our entry."""
+        """Whether the app has a plain value at `key`. A mapping holds settings for our entry."""
         for default in defaults:
             if not default.package:
                 content = OmegaConf.to_container(self.load_config(default.config_path).config)
                 if isinstance(content, dict) and not isinstance(content.get(key, {}), dict):
                     return True
         return False
+
+
+# rllog's own config files. Each file in conf/logger is an entry of both groups.
+
+
+def _entry_names() -> list[str]:
+    return sorted(file.stem for file in (_CONF_FOLDER / "logger").glob("*.yaml"))
+
+
+def _find_entry(config_path: str) -> str | None:
+    """Which of our files answers to a path such as `rllog/csv`, if any."""
+    group, _, name = config_path.removesuffix(".yaml").partition("/")
+    if group not in _GROUPS:
+        return None
+    if name in _entry_names():
+        return f"logger/{name}"
+    return config_path if (_CONF_FOLDER / group / f"{name}.yaml").is_file() else None
+
+
+def _load_entry(config_path: str) -> Any:
+    search_path = ConfigSearchPathImpl()
+    search_path.append("rllog", f"file://{_CONF_FOLDER}")
+    return ConfigRepository(search_path).load_config(config_path)

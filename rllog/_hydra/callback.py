@@ -1,25 +1,26 @@
 """The Hydra callback that each of rllog's entries installs."""
 
+import json
 import sys
 from typing import Any
 
+from hydra.core.utils import JobRuntime
 from hydra.experimental.callback import Callback
 
-from .launch import share_command, share_default_config, share_job_name
+from .._store.launch import SHARED_LAUNCH_KEY, typed_launch
+from .naming import share_job_name
 
 
 class CloseRuns(Callback):
     """Closes what a job left open. Hydra catches a job's exception, so only it can tell us.
 
-    It also hands the user's command, and what a run's name depends on, to a launcher's processes.
+    It also hands the user's command, and the job's name, to the processes that a job runs in.
     """
 
-    def on_run_start(self, config: Any, **kwargs: Any) -> None:
-        share_default_config()
-
     def on_multirun_start(self, config: Any, **kwargs: Any) -> None:
-        share_default_config()
-        share_command()
+        # Launchers copy Hydra's singletons to their jobs. It is in hex, as Hydra would take a
+        # `${...}` among the arguments for an interpolation.
+        JobRuntime().set(SHARED_LAUNCH_KEY, json.dumps(typed_launch().to_json()).encode().hex())
 
     def on_job_start(self, config: Any, **kwargs: Any) -> None:
         self._open_before = _open_runs()

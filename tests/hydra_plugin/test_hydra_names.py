@@ -1,6 +1,5 @@
-"""The names of Hydra runs: by config, across ranks, and for runs of earlier versions."""
+"""The names of Hydra runs: by config, and across ranks."""
 
-import json
 import os
 from pathlib import Path
 
@@ -43,14 +42,6 @@ def algos():
     return {run.relative_to("logs").as_posix(): sorted(csv_scalars(run)) for run in runs}
 
 
-def earlier_run(name, *arguments):
-    """A run as left by a version that did not put the config in the name."""
-    with rllog.set_adapter("csv", name) as run:
-        run.log_scalar("old", 1)
-    info = {**read_json(run.log_dir), "command": ["train.py", *arguments]}
-    (run.log_dir / "run.json").write_text(json.dumps(info))
-
-
 def test_each_config_has_its_own_run_however_it_is_spelt():
     for arguments in ("", "--config-name sac", "-cn ppo.yaml", "-cn config"):
         train(arguments)
@@ -58,33 +49,18 @@ def test_each_config_has_its_own_run_however_it_is_spelt():
     assert len(read_json("logs/train,ppo")["earlier"]) == 1
 
 
-@pytest.mark.parametrize("started_with", [[], ["-cn", "ppo"], ["--config-name=ppo.yaml"]])
-def test_a_run_without_the_config_in_its_name_is_resumed_by_that_config_only(started_with):
-    earlier_run("train,lr=2", *started_with, "lr=2")
-    for config in ("sac", "ppo"):
-        train(f"-cn {config} lr=2")
-    assert algos() == {"train,lr=2": ["old", "ppo"], "train,sac,lr=2": ["sac"]}
-
-
-def test_the_usual_config_leaves_another_configs_run_alone():
-    earlier_run("train", "-cn", "sac")
-    train(default="config")
-    assert algos() == {"train": ["old"], "train,config": ["config"]}
-
-
-def test_a_run_is_found_when_the_jobs_name_is_part_of_its_own():
-    earlier_run("2/train,lr=2", "lr=2")
-    train("lr=2 logger.exp_name='${lr}/${rllog_job_name:}'")
-    assert algos() == {"2/train,lr=2": ["old", "ppo"]}
-
-
-def test_the_config_of_a_submitit_run_is_read_from_its_sweep():
-    Path("sweep").mkdir()
-    Path("sweep/multirun.yaml").write_text("hydra: {job: {config_name: sac}}")
-    earlier_run("train", str(Path("sweep/.submitit/%j").absolute()))
+def test_a_run_of_another_name_is_resumed_only_when_it_is_named():
+    with rllog.set_adapter("csv", "train") as run:
+        run.log_scalar("old", 1)
     train()
-    train("-cn sac")
-    assert algos() == {"train": ["old", "sac"], "train,ppo": ["ppo"]}
+    assert algos() == {"train": ["old"], "train,ppo": ["ppo"]}
+    train("logger.exp_name=train")
+    assert algos()["train"] == ["old", "ppo"]
+
+
+def test_the_jobs_name_can_be_part_of_the_runs():
+    train("lr=2 logger.exp_name='${lr}/${rllog_job_name:}'")
+    assert algos() == {"2/train,ppo,lr=2": ["ppo"]}
 
 
 def test_overrides_of_the_rllog_group_stay_out_of_the_name():
