@@ -58,7 +58,7 @@ class Choice:
 
 
 def _option_names(cls: type[Logger]) -> list[str] | None:
-    """None if the class takes any keyword."""
+    """The options that a backend's constructor takes. None if it takes any keyword."""
     parameters = list(inspect.signature(cls.__init__).parameters.values())
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return None
@@ -95,31 +95,34 @@ def available_adapters() -> dict[str, str | None]:
 
 def adapter_names() -> set[str]:
     """The names of all adapters, without importing any."""
-    return {*_registered, *(claim.name for claim in entry_points_of(_GROUP, afresh=True))}
+    return {
+        *_registered,
+        *(point.name for point in entry_points_of(_GROUP, afresh=True)),
+    }
 
 
 def find_adapter(name: str) -> type[Logger]:
     """Import an adapter's class. An unknown name is a `KeyError`, a broken one an `ImportError`."""
     if name in _registered:
         return _registered[name]
-    if not (claims := _claims(name) or _claims(name, afresh=True)):
+    if not (points := _entry_points_named(name) or _entry_points_named(name, afresh=True)):
         raise UnknownName(f"There is no adapter {name!r}. {choices(name, adapter_names())}")
-    if len({claim.value for claim in claims}) > 1:
-        rivals = " and ".join(sorted(map(_origin, claims)))
+    if len({point.value for point in points}) > 1:
+        rivals = " and ".join(sorted(map(_origin, points)))
         raise ImportError(
             f"The adapter name {name!r} is claimed by {rivals}. Uninstall one, or pass the class."
         )
     try:
         with importing:
-            return check_class(claims[0].load())
+            return check_class(points[0].load())
     except (Exception, SystemExit) as error:
         raise ImportError(
-            f"The adapter {name!r} of {_origin(claims[0])} can't be loaded: {explain(error)}"
+            f"The adapter {name!r} of {_origin(points[0])} can't be loaded: {explain(error)}"
         ) from error
 
 
-def _claims(name: str, afresh: bool = False) -> list[EntryPoint]:
-    return [claim for claim in entry_points_of(_GROUP, afresh) if claim.name == name]
+def _entry_points_named(name: str, afresh: bool = False) -> list[EntryPoint]:
+    return [point for point in entry_points_of(_GROUP, afresh) if point.name == name]
 
 
 def check_class(cls: object) -> type[Logger]:
@@ -131,5 +134,5 @@ def check_class(cls: object) -> type[Logger]:
     return cls
 
 
-def _origin(claim: EntryPoint) -> str:
-    return f"{claim.dist.name if claim.dist else 'an unknown package'} ({claim.value})"
+def _origin(point: EntryPoint) -> str:
+    return f"{point.dist.name if point.dist else 'an unknown package'} ({point.value})"

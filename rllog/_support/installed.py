@@ -1,69 +1,43 @@
-"""What is installed, looked up once and again only after an install."""
+"""What is installed. A scan opens a file of every package, so it is kept until the next install."""
 
 import os
 import re
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from importlib.metadata import Distribution, EntryPoint, distributions
-from pathlib import Path
-
-_Stamp = tuple[tuple[str, tuple[str, ...]], ...]
-_listings: dict[str, tuple[int, tuple[str, ...]]] = {}
-"""By folder: when it last changed, and the names of the packages' metadata in it."""
+from importlib.metadata import EntryPoints, distributions, entry_points
 
 
-def entry_points_of(group: str, afresh: bool = False) -> tuple[EntryPoint, ...]:
-    """The entry points of a group. A scan opens a file of every package, so it is kept."""
+def entry_points_of(group: str, afresh: bool = False) -> EntryPoints:
+    """The entry points of a group. With `afresh`, it scans even if no install was noticed."""
     if afresh:
-        _scan.cache_clear()
-    return _scan(group, _stamp())
+        _entry_points.cache_clear()
+    return _entry_points(group, _cache_key())
 
 
 def installed_packages() -> dict[str, str]:
     """The version of each package on `sys.path`, by its normalized name."""
-    return _versions(_stamp())
+    return _versions(_cache_key())
 
 
 @lru_cache(maxsize=1)
-def _scan(group: str, stamp: _Stamp) -> tuple[EntryPoint, ...]:
-    # `entry_points()` would parse those of every package, which takes most of its time.
-    found = [one for one in distributions() if group in (one.read_text("entry_points.txt") or "")]
-    if found[1:]:  # Of two installs of a package, the first on the path counts.
-        found = [*{_normalized(one.name): one for one in reversed(found)}.values()]
-    return tuple(point for one in found for point in one.entry_points if point.group == group)
+def _entry_points(group: str, cache_key: object) -> EntryPoints:
+    return entry_points(group=group)
 
 
 @lru_cache(maxsize=1)
-def _versions(stamp: _Stamp) -> dict[str, str]:
+def _versions(cache_key: object) -> dict[str, str]:
     found: dict[str, str] = {}
-    for folder, entries in stamp:
-        for entry in entries:
-            # The name of the metadata has the version, which spares parsing hundreds of files.
-            name, *rest = entry.rpartition(".")[0].split("-")
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                version = rest[0] if rest else Distribution.at(Path(folder, entry)).version
-                found.setdefault(_normalized(name), str(version))
+    for package in distributions():
+        with suppress(OSError, ValueError, KeyError, TypeError):  # Its metadata is broken.
+            metadata = package.metadata
+            name = re.sub(r"[-_.]+", "-", metadata["Name"]).lower()
+            found.setdefault(name, str(metadata["Version"]))  # The first on the path counts.
     return dict(sorted(found.items()))
 
 
-def _normalized(name: str | None) -> str:
-    return re.sub(r"[-_.]+", "-", name or "").lower()
-
-
-def _stamp() -> _Stamp:
-    """Changes when a package is installed, upgraded or removed."""
-    listed = []
-    for entry in sys.path[:]:
-        with suppress(OSError, TypeError, ValueError):
-            if names := _metadata_in(folder := os.path.abspath(entry)):
-                listed.append((folder, names))
-    return tuple(listed)
-
-
-def _metadata_in(folder: str) -> tuple[str, ...]:
-    changed = os.stat(folder).st_mtime_ns
-    if _listings.get(folder, (None,))[0] != changed:
-        names = (name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
-        _listings[folder] = changed, tuple(sorted(names))
-    return _listings[folder][1]
+def _cache_key() -> object:
+    """Changes with `sys.path`, and when a package is installed in or removed from site-packages."""
+    path = tuple(map(str, sys.path))
+    sites = [folder for folder in path if folder.endswith("-packages") and os.path.isdir(folder)]
+    return path, *map(os.path.getmtime, sites)
