@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,13 @@ from .limits import MAX_DEPTH, check_interpolations, too_deep
 SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 MAX_FILE_BYTES = 64 * 1024**2
 _STANDARD = "tag:yaml.org,2002:"
+_PYTHON = f"{_STANDARD}python/"
 # YAML 1.1 wants a dot and a sign in an exponent. As in Hydra, `3e-4` is a number.
 _EXPONENT = re.compile(r"[-+]?[0-9][0-9_]*(\.[0-9_]*)?[eE][-+]?[0-9]+$")
 
 
 def read_config_text(path: Path) -> str:
+    """A config file's text, in whichever Unicode encoding and line endings it was saved."""
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
@@ -34,7 +37,10 @@ def read_config_text(path: Path) -> str:
 
 
 def read_config_file(path: Path, unresolved: list[str] | None = None) -> dict[Any, Any]:
-    """Given `unresolved`, a `${...}` that fails keeps its text, and its key is added there."""
+    """A JSON, YAML or TOML file as a dict. A `ValueError` says what is wrong with it, and where.
+
+    Given `unresolved`, a `${...}` that fails keeps its text, and its key is added there.
+    """
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"{path}: the name must end in one of {', '.join(SUFFIXES)}.")
@@ -81,11 +87,6 @@ def _parse_toml(text: str) -> Any:
     return load("tomllib" if sys.version_info >= (3, 11) else "tomli").loads(text)
 
 
-def _parse_yaml(text: str, unresolved: list[str] | None) -> Any:
-    check_yaml_size(text)
-    return parse_yaml(text, unresolved)
-
-
 def check_yaml_size(source: str | bytes) -> None:
     """Refuse YAML that is too deep, or that its aliases make too large, before any is built."""
     yaml = load("yaml")
@@ -118,9 +119,21 @@ class UnreadableTag(ValueError):
     """A tag stands for an object that only running code could make."""
 
 
-def parse_yaml(text: str, unresolved: list[str] | None) -> Any:
-    """A `${...}` that fails raises; or, given a list, it keeps its text and its key is added."""
-    content = load("yaml").load(text, _loader())
+def load_yaml(text: str, *, lenient: bool = False, exponents: bool = True) -> Any:
+    """YAML as plain data, within the limits. Nothing that a tag names is imported or run.
+
+    Args:
+        lenient: For a file that another tool wrote. An unknown tag gives the data under it, and
+            the last of a repeated key wins. Otherwise both are refused.
+        exponents: Whether `3e-4` is a number, as in Hydra. To `yaml.dump` it is text.
+    """
+    check_yaml_size(text)
+    return load("yaml").load(text, _loader(lenient, exponents))
+
+
+def _parse_yaml(text: str, unresolved: list[str] | None) -> Any:
+    """YAML with each `${...}` filled in. `unresolved` is as in `read_config_file`."""
+    content = load_yaml(text)
     if not isinstance(content, dict):
         return {} if content is None else content
     if "${" not in text:
@@ -143,7 +156,7 @@ def _copy(value: Any, change: Any, tuples: type = tuple) -> Any:
 
 
 def _as_resolvable(leaf: Any) -> Any:
-    """OmegaConf refuses a whole config for one `${` that it can't parse, as in a shell command."""
+    """Hide a `${` that OmegaConf can't parse, as in a shell command, or it refuses the config."""
     if isinstance(leaf, str) and "${" in leaf:
         try:
             load("omegaconf").OmegaConf.create([leaf])
@@ -160,7 +173,7 @@ class _Resolver:
         self._omegaconf = load("omegaconf")
 
     def resolve(self, node: Any, written: Any, path: tuple[Any, ...]) -> Any:
-        """`written` is what the file has at `node`: its tuples, and the text to fall back on."""
+        """Resolve `node`. `written` is what the file has there, with its tuples and raw text."""
         if len(path) > MAX_DEPTH:
             raise too_deep()
         if isinstance(written, dict):
@@ -187,20 +200,38 @@ class _Resolver:
 
 
 @cache
-def _loader() -> Any:
+def _loader(lenient: bool, exponents: bool) -> Any:
     yaml = load("yaml")
-    loader: Any = type("Loader", (yaml.SafeLoader,), {})
-    loader.add_implicit_resolver(f"{_STANDARD}float", _EXPONENT, list("-+0123456789"))
+    loader: Any = type("Loader", (yaml.SafeLoader,), {"allows_repeated_keys": lenient})
+    if exponents:
+        loader.add_implicit_resolver(f"{_STANDARD}float", _EXPONENT, list("-+0123456789"))
     loader.add_constructor(f"{_STANDARD}timestamp", yaml.SafeLoader.construct_yaml_str)
     loader.add_constructor(f"{_STANDARD}map", _mapping)
-    loader.add_multi_constructor(f"{_STANDARD}python/", _python_value)
+    if lenient:
+        loader.add_multi_constructor("", _any_tagged_value)
+    else:
+        loader.add_multi_constructor(_PYTHON, _python_value)
     return loader
+
+
+def _any_tagged_value(loader: Any, tag: str, node: Any) -> Any:
+    """What a tag stands for where that is known, and else the data under it."""
+    if tag.startswith(_PYTHON):
+        with suppress(TypeError, ValueError, LookupError):
+            value = _python_value(loader, tag.removeprefix(_PYTHON), node)
+            # The file may come from another system, and must read the same on each.
+            return value.as_posix() if isinstance(value, Path) else value
+    if node.id == "mapping":
+        return _mapping(loader, node)
+    if node.id == "sequence":
+        return loader.construct_sequence(node, deep=True)
+    return node.value or tag.rpartition(":")[2]
 
 
 def _mapping(loader: Any, node: Any) -> dict[Any, Any]:
     seen = set()
     for key, _ in node.value:
-        if key.tag == f"{_STANDARD}str":
+        if key.tag == f"{_STANDARD}str" and not loader.allows_repeated_keys:
             if key.value in seen:
                 raise load("yaml").MarkedYAMLError(
                     problem=f"found duplicate key {key.value}", problem_mark=key.start_mark

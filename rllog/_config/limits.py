@@ -167,5 +167,5 @@ def _children(node: Any) -> list[tuple[str, Any]]:
 
 
 def _word(leaf: object) -> str:
-    """A list index may be interpolated into a key. Other leaves can't multiply anything."""
+    """How a leaf reads inside a key. Only an integer matters, as it may be a list's index."""
     return str(leaf) if type(leaf) is int and leaf.bit_length() < 64 else ""

@@ -67,7 +67,7 @@ def undeclared_items(value: Any) -> Items:
     ]
 
 
-def held_value(value: Any) -> Any:
+def unwrap_value(value: Any) -> Any:
     """What a flag or a placeholder stands for. Any other value is itself."""
     if is_instance(value, "absl.flags", "FlagHolder") or is_instance(value, "absl.flags", "Flag"):
         return _or_unset(lambda: value.value)
@@ -125,8 +125,8 @@ def attributes(value: Any) -> dict[str, Any]:
     return {k: v for k, v in found.items() if not (is_nested_class(v) and id(v) in used)}
 
 
-def telling_attributes(value: Any) -> dict[str, Any]:
-    """Those of an object with methods. A schedule may well keep its numbers private."""
+def identifying_attributes(value: Any) -> dict[str, Any]:
+    """The attributes that tell two objects with methods apart, private numbers included."""
     if not (found := attributes(value)) and not callable(value):
         return {}
     with suppress(AttributeError):
@@ -140,7 +140,7 @@ def _is_public(name: object) -> bool:
 
 
 def _is_data(owner: type, name: str, member: Any) -> bool:
-    """`lr = decay(0.1)` in a class is data, though it is a function. A method is not."""
+    """Whether a class's member is data. `lr = decay(0.1)` is, though it is a function."""
     function = member.__func__ if type(member) is staticmethod else member
     if type(function) is FunctionType:
         if dataclasses.is_dataclass(owner) or function.__code__.co_varnames[:1] == ("self",):
@@ -153,7 +153,7 @@ def _is_data(owner: type, name: str, member: Any) -> bool:
 
 
 def could_be_settings(value: Any) -> bool:
-    """False for modules, models, environments and whatever Python or an extension defines."""
+    """Whether a value may hold settings: it is no module, model, environment or built-in."""
     kind = _class_of(value)
     if issubclass(kind, _NEVER_SETTINGS) or hasattr(kind, "__array__"):
         return False
@@ -188,14 +188,14 @@ def is_settings(value: Any) -> bool:
 
 
 def _hides_a_text(value: Any) -> bool:
-    """A class that prints itself may do so to keep a secret out of logs."""
+    """Whether an object's own text leaves out a string of its own, which may be a secret."""
     shown = str(value)
     texts = (item for item in attributes(value).values() if isinstance(item, str))
     return any(text not in shown and repr(text) not in shown for text in texts)
 
 
-def is_left_unread(value: Any) -> bool:
-    """Of what hangs from an object or a function: environment variables, and data sets."""
+def is_environment_or_dataset(value: Any) -> bool:
+    """Whether a value in an object or a function is one of these, which are never read."""
     if value is os.environ or type(value) is dict:
         return "PATH" in value
     return isinstance(value, Sequence) and could_be_settings(value) and not is_omegaconf(value)

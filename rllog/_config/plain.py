@@ -12,8 +12,7 @@ import numpy as np
 from .._support.arrays import is_tensor, to_array
 from .._support.mappings import is_mapping
 from .._support.messages import describe, shorten, warn
-from . import objects as objects
-from . import secrets
+from . import objects, secrets
 from .limits import MAX_DEPTH, MAX_VALUES, check_interpolations, check_size, check_totals, too_deep
 from .text import Opaque, element_count, is_simple, name_of, opaque_name, to_leaf
 from .text import to_utf8 as to_utf8
@@ -44,7 +43,7 @@ class _NotSettings(Exception):
 
 def to_config(cfg: Any) -> tuple[dict[str, Any], frozenset[str]]:
     """The plain config, and the secrets that were masked in it. Warns of opaque values."""
-    cfg = objects.held_value(cfg)
+    cfg = objects.unwrap_value(cfg)
     items = _items(cfg)
     if items is None and objects.could_be_settings(cfg):
         items = objects.attributes(cfg).items() or None
@@ -54,7 +53,7 @@ def to_config(cfg: Any) -> tuple[dict[str, Any], frozenset[str]]:
             f"or an object or class whose attributes are the settings."
         )
     check_size(cfg)
-    reader = _Reader()
+    reader = _ConfigReader()
     tree = reader.read_items(cfg, items, "", 0)
     known = reader.secrets | {*secrets.from_environment().values()}
     _warn_of_opaque(reader.opaque, known)
@@ -76,7 +75,7 @@ def _warn_of_opaque(found: list[tuple[str, str]], known: set[str]) -> None:
     )
 
 
-class _Reader:
+class _ConfigReader:
     """Walks one config, and gathers the secrets that it masks and the opaque values on the way."""
 
     def __init__(self) -> None:
@@ -85,13 +84,13 @@ class _Reader:
         self._secret_names: set[str] = set()
         self._values = self._characters = 0
         self._roots: list[Any] = []
-        self._owners: list[int] = []
-        self._end_of_object: int | None = None
+        self._ancestors: list[int] = []
+        self._object_limit: int | None = None
         """Inside a plain object, the count of values at which it is given up."""
         self._given_up: set[int] = set()
 
     def read(self, value: Any, path: str, depth: int) -> Any:
-        """`path` is the dotted key that leads to `value`."""
+        """`value` as plain data. `path` is the dotted key that leads to it."""
         if depth > MAX_DEPTH:
             raise too_deep()
         if type(value) is _Interpolated:
@@ -101,10 +100,10 @@ class _Reader:
         self._count(values=1)
         if type(value) in _PLAIN_LEAVES:
             return self._read_leaf(value, path)
-        value = objects.held_value(value)
-        if self._end_of_object is not None and (
-            id(value) in self._owners
-            or objects.is_left_unread(value)
+        value = objects.unwrap_value(value)
+        if self._object_limit is not None and (
+            id(value) in self._ancestors
+            or objects.is_environment_or_dataset(value)
             or element_count(value) > _LONGEST_IN_OBJECT
         ):
             return self._read_leaf(opaque_name(value), path)
@@ -117,12 +116,12 @@ class _Reader:
             return [self.read(element, path, depth + 1) for element in elements]
         if is_simple(value) or secrets.is_secret_key(path[-_LONGEST_SECRET_ENDING:]):
             return self._read_leaf(value, path)
-        found = self._guarded(value, partial(self._read_object, value, path, depth))
+        found = self._read_bounded(value, partial(self._read_object, value, path, depth))
         return self._read_leaf(value, path) if found is None else found
 
     def read_items(self, owner: Any, items: objects.Items, path: str, depth: int) -> dict[str, Any]:
         self._find_reachable_secrets(owner)
-        self._owners.append(id(owner))
+        self._ancestors.append(id(owner))
         result: dict[str, Any] = {}
         for raw_key, value in items:
             key = str(to_leaf(raw_key, self))
@@ -130,14 +129,14 @@ class _Reader:
                 raise ValueError(f"two keys of one mapping both read {key!r} as text. Rename one.")
             result[key] = self._read_item(key, value, path, depth)
         for key, value in objects.undeclared_items(owner):
-            found = self._guarded(value, partial(self._read_item, key, value, path, depth))
+            found = self._read_bounded(value, partial(self._read_item, key, value, path, depth))
             if found is None and value is not None:
                 found = self._read_item(key, opaque_name(value), path, depth)
             result[key] = found
-        self._owners.pop()
+        self._ancestors.pop()
         return result
 
-    def read_apart(self, node: Any) -> Any:
+    def read_captured(self, node: Any) -> Any:
         """An OmegaConf config that a function has captured, resolved and masked."""
         config, masked = to_config({"captured": node})
         self.secrets |= masked
@@ -162,8 +161,8 @@ class _Reader:
             self.secrets.add(str(leaf))
             return secrets.MASK
         is_opaque = type(leaf) is Opaque
-        if isinstance(leaf, str) and self._end_of_object is not None:
-            leaf = secrets.mask_suspects(path[-_LONGEST_SECRET_ENDING:], leaf, self.secrets)
+        if isinstance(leaf, str) and self._object_limit is not None:
+            leaf = secrets.mask_likely_secrets(path[-_LONGEST_SECRET_ENDING:], leaf, self.secrets)
         if is_opaque:
             leaf = to_utf8(leaf)
             self.opaque.append((path, leaf))
@@ -171,7 +170,7 @@ class _Reader:
 
     def _read_object(self, value: Any, path: str, depth: int) -> dict[str, Any] | None:
         """The attributes of a plain object or class, or None if its text stands for it."""
-        if id(value) in self._owners:
+        if id(value) in self._ancestors:
             return None
         if objects.is_settings(value):
             found = self.read_items(value, objects.attributes(value).items(), path, depth)
@@ -182,24 +181,24 @@ class _Reader:
             return None
         # It has methods. A schedule or a noise is told by its class and values; an agent is not.
         opaque_before = len(self.opaque)
-        found = self.read_items(value, objects.telling_attributes(value).items(), path, depth)
+        found = self.read_items(value, objects.identifying_attributes(value).items(), path, depth)
         if len(self.opaque) > opaque_before:
             del self.opaque[opaque_before:]
             return None
         return {"_target_": name_of(type(value)), **found} if found else None
 
-    def _guarded(self, value: Any, read: Callable[[], Any]) -> Any:
+    def _read_bounded(self, value: Any, read: Callable[[], Any]) -> Any:
         """Reads within small limits, since anything may hang from an object. None if that fails."""
-        if self._end_of_object is not None:
+        if self._object_limit is not None:
             return read()
         if id(type(value)) in self._given_up:
             return None
-        counts, opaque, owners = (
+        counts, opaque, ancestors = (
             (self._values, self._characters),
             len(self.opaque),
-            len(self._owners),
+            len(self._ancestors),
         )
-        self._end_of_object = self._values + _MOST_IN_OBJECT
+        self._object_limit = self._values + _MOST_IN_OBJECT
         try:
             return read()
         except Exception:
@@ -207,20 +206,20 @@ class _Reader:
             if type(value).__module__ != "builtins":
                 self._given_up.add(id(type(value)))
             self._values, self._characters = counts
-            del self.opaque[opaque:], self._owners[owners:]
+            del self.opaque[opaque:], self._ancestors[ancestors:]
             return None
         finally:
-            self._end_of_object = None
+            self._object_limit = None
 
     def _count(self, values: int = 0, characters: int = 0) -> None:
         self._values += values
         self._characters += characters
-        if self._end_of_object is not None and self._values > self._end_of_object:
+        if self._object_limit is not None and self._values > self._object_limit:
             raise _NotSettings
         check_totals(self._values, self._characters)
 
     def _find_reachable_secrets(self, node: Any) -> None:
-        """An interpolation can reach any key of the root config, logged or not."""
+        """Gather the secrets of an OmegaConf node's root, which an interpolation can reach."""
         if not objects.is_omegaconf(node):
             return
         root = node._get_root()
@@ -238,6 +237,7 @@ class _Reader:
 
 
 def mask_config(config: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    """A plain config with the `known` secrets masked in each of its texts."""
     masked: dict[str, Any] = _masked(config, known, set(), False)
     return masked
 
@@ -257,7 +257,7 @@ def _masked(value: Any, known: set[str], reachable: set[str], interpolated: bool
 
 
 def _resolve(node: Any, key: Any) -> Any:
-    """One key at a time: converting the whole config fails on the first bad interpolation."""
+    """Resolve one key of an OmegaConf node, so that a bad interpolation fails only itself."""
     child = node._get_node(key)
     try:
         value = node[key]
@@ -277,7 +277,7 @@ def _elements(value: Any) -> Iterable[Any] | None:
         return (_resolve(value, index) for index in range(len(value)))
     if isinstance(value, Set):
         # Not by a repr with an address in it, which would give each process its own order.
-        return sorted(value, key=lambda v: repr(v if is_simple(v) else to_leaf(v, _Reader())))
+        return sorted(value, key=lambda v: repr(v if is_simple(v) else to_leaf(v, _ConfigReader())))
     is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
     return value if is_sequence else None
 
@@ -286,7 +286,7 @@ def _array_as_list(value: Any, path: str) -> Any:
     try:
         array = to_array(value, "") if is_tensor(value) else np.asarray(value)
     except Exception:  # A meta or lazy tensor has no values to give.
-        return to_leaf(value, _Reader())
+        return to_leaf(value, _ConfigReader())
     # An array of shape (10**9, 0) is empty, yet makes that many lists.
     if math.prod(length or 1 for length in array.shape) > MAX_VALUES:
         raise ValueError(

@@ -22,7 +22,7 @@ _SUSPECT = "token|pwd|passphrase|credentials?|creds|auth|authorization|cookies?|
 _SUSPECT_NAME = re.compile(f"(?:{_SUSPECT})$", re.IGNORECASE)
 _SUSPECT_ASSIGNMENT = re.compile(f"((?:{_SUSPECT}){_ASSIGNED}", re.IGNORECASE)
 _LONG_WORD = re.compile("[A-Za-z0-9]{24,}")
-_JUMBLED = re.compile(r"\d[A-Za-z]|\d{6}")
+_LOOKS_RANDOM = re.compile(r"\d[A-Za-z]|\d{6}")
 # An HTTP error tells its URL, and often its headers. Nothing else may know the key in them.
 _CREDENTIAL = re.compile(
     r"(?<=://)[\w.~%-]{16,}(?=@)"
@@ -37,29 +37,30 @@ def is_secret_key(key: str) -> bool:
 
 
 def holds_secret(key: str, value: object) -> bool:
-    """Strings do under any secret key. So does a password that YAML or Hydra read as a number."""
+    """Whether a value is a secret: text under a secret key, or a password read as a number."""
     if isinstance(value, str):
         return value not in ("", "???") and is_secret_key(key)
     return type(value) in (int, float) and key.lower().endswith(_PASSWORD_ENDINGS)
 
 
-def mask_suspects(name: str, text: str, known: set[str]) -> str:
+def mask_likely_secrets(name: str, text: str, known: set[str]) -> str:
     """Mask what may be a credential in a text that nobody chose to log, such as an attribute.
 
     It is a guess, so only what has both the name and the look of one is added to `known`.
     """
-    is_jumbled = len(text) >= _SHORTEST_INSIDE and _JUMBLED.search(text)
+    looks_random = len(text) >= _SHORTEST_INSIDE and _LOOKS_RANDOM.search(text)
     # `key="observation"` and `pad_token="<pad>"` are settings.
-    is_named_so = _SUSPECT_NAME.search(name) or (is_jumbled and name.lower().endswith("key"))
+    is_named_so = _SUSPECT_NAME.search(name) or (looks_random and name.lower().endswith("key"))
     if is_named_so and text[:1] not in "<[?":
-        if is_jumbled and len(text) >= 2 * _SHORTEST_INSIDE:
+        if looks_random and len(text) >= 2 * _SHORTEST_INSIDE:
             known.add(text)
         return MASK
     text = _SUSPECT_ASSIGNMENT.sub(rf"\g<1>{MASK}", text)
-    return _LONG_WORD.sub(lambda word: MASK if _JUMBLED.search(word[0]) else word[0], text)
+    return _LONG_WORD.sub(lambda word: MASK if _LOOKS_RANDOM.search(word[0]) else word[0], text)
 
 
 def from_environment() -> dict[str, str]:
+    """The environment variables that hold secrets, by name."""
     return {
         name: value
         for name, value in os.environ.copy().items()
@@ -109,6 +110,7 @@ def mask_credentials(text: str) -> str:
 
 
 def mask_command(arguments: Sequence[str], secrets: Iterable[str] = ()) -> list[str]:
+    """A command's arguments with their secrets masked, as in `--password x` and `api_key=x`."""
     known = [*secrets, *from_environment().values()]
     masked = []
     for previous, argument in zip(["", *arguments], arguments):

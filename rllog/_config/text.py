@@ -16,8 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._support.arrays import plain_str, to_array
-from . import objects as objects
-from . import secrets
+from . import objects, secrets
 
 _ADDRESS = re.compile(r" (?:at|@) ?0x[0-9a-f]{6,}\b| 0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)
 _MOST_CAPTURED, _MOST_SEARCHED = 200, 10_000
@@ -31,12 +30,12 @@ class Opaque(str):
     """Text that names a value, but would be the same for a different one."""
 
 
-class Reader(Protocol):
+class ConfigReader(Protocol):
     """The reader of the config that a value is in."""
 
     secrets: set[str]
 
-    def read_apart(self, node: Any) -> Any: ...
+    def read_captured(self, node: Any) -> Any: ...
 
 
 def to_utf8(text: str) -> str:
@@ -48,8 +47,8 @@ def is_simple(value: object) -> bool:
     return isinstance(value, _SIMPLE)
 
 
-def to_leaf(value: Any, reader: Reader) -> Any:
-    """A number, a text or None. Secrets that a function has captured go to the reader."""
+def to_leaf(value: Any, reader: ConfigReader) -> Any:
+    """A single value as a number, a text or None. Secrets that it captured go to the reader."""
     if isinstance(value, enum.Enum):
         return to_utf8(value.name or str(value))
     if value is None or type(value) is bool:
@@ -69,7 +68,7 @@ def to_leaf(value: Any, reader: Reader) -> Any:
         if isinstance(value, ModuleType):
             return to_utf8(value.__name__)
         if _is_function(value) or (callable(value) and not objects.has_own_text(value)):
-            writer = _CallWriter(reader)
+            writer = _FunctionWriter(reader)
             text = to_utf8(writer.write(value))
             return text if writer.is_complete else Opaque(text)
         if objects.has_own_text(value):
@@ -111,24 +110,24 @@ def _is_function(value: Any) -> bool:
     )
 
 
-class _CallWriter:
+class _FunctionWriter:
     """Writes a function as its name and what it has captured: `decay.<locals>.at(start=0.1)`."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ConfigReader) -> None:
         self.is_complete = True
         self._reader = reader
-        self._room = _MOST_CAPTURED
+        self._values_left = _MOST_CAPTURED
         self._unfinished: list[int] = []
 
     def write(self, value: Any, name: str = "", used: frozenset[Any] = frozenset()) -> str:
-        """`used` has the attributes and keys that the capturing function mentions."""
-        self._room -= 1
-        value = objects.held_value(value)
+        """`value` as text. `used` has the attributes and keys that its function mentions."""
+        self._values_left -= 1
+        value = objects.unwrap_value(value)
         if is_simple(value) or secrets.is_secret_key(name):
             return self._simple(value, name)
         if id(value) in self._unfinished:
             return "..."
-        if len(self._unfinished) >= _DEEPEST_CAPTURE or self._room < 0:
+        if len(self._unfinished) >= _DEEPEST_CAPTURE or self._values_left < 0:
             return self._opaque(value)
         self._unfinished.append(id(value))
         try:
@@ -149,7 +148,7 @@ class _CallWriter:
         if len(leaf) > _LONGEST_CAPTURED_TEXT:
             return self._opaque(value)
         # Not repr, whose escapes would hide a secret from the masking that follows.
-        return f"'{secrets.mask_suspects(name, leaf, self._reader.secrets)}'"
+        return f"'{secrets.mask_likely_secrets(name, leaf, self._reader.secrets)}'"
 
     def _compound(self, value: Any, name: str, used: frozenset[Any]) -> str:
         if isinstance(value, ModuleType):
@@ -158,16 +157,16 @@ class _CallWriter:
             return f"numpy.{value.__name__}"
         if _is_function(value):
             return self._function(value)
-        if objects.is_left_unread(value):
+        if objects.is_environment_or_dataset(value):
             return self._opaque(value)
         if objects.is_omegaconf(value):
-            value = self._reader.read_apart(value)
+            value = self._reader.read_captured(value)
         if not hasattr(type(value), "__array__"):
             items = objects.declared_items(value)
             if items is None and objects.is_settings(value):
                 items = objects.attributes(value).items() or None
             if items is not None:
-                pairs = _those_used(items, used)
+                pairs = _only_used(items, used)
                 parts = [f"{self.write(k)}: {self.write(v, str(k), used)}" for k, v in pairs]
                 return f"{{{', '.join(parts)}}}"
         if isinstance(value, np.dtype | slice | range) or type(value).__name__ in _OF_TORCH:
@@ -185,8 +184,8 @@ class _CallWriter:
             text = _own_text(value)
             if type(text) is Opaque or len(text) > _LONGEST_CAPTURED_TEXT:
                 return self._opaque(value)
-            return secrets.mask_suspects(name, text, self._reader.secrets)
-        pairs = _those_used(objects.telling_attributes(value).items(), used)
+            return secrets.mask_likely_secrets(name, text, self._reader.secrets)
+        pairs = _only_used(objects.identifying_attributes(value).items(), used)
         return self._call(name_of(type(value)), pairs) if pairs else self._opaque(value)
 
     def _function(self, function: Any) -> str:
@@ -194,14 +193,18 @@ class _CallWriter:
             return self._call("functools.partial", [("", function.func), *_arguments(function)])
         name = name_of(function)
         if isinstance(function, MethodType) and not isinstance(function.__self__, type):
-            return self._call(name, [("self", function.__self__)], _words_of(function.__func__))
+            return self._call(
+                name, [("self", function.__self__)], _names_in_code(function.__func__)
+            )
         # A function at the top of a module is known by its name.
         if "<" not in name or type(inner := inspect.unwrap(function)) is not FunctionType:
             return name
         captured = _captured(inner)
         if not captured and inner.__name__ == "<lambda>":
             self.is_complete = False
-        return self._call(name, sorted(captured.items()), _words_of(inner)) if captured else name
+        return (
+            self._call(name, sorted(captured.items()), _names_in_code(inner)) if captured else name
+        )
 
     def _call(
         self, name: str, arguments: Iterable[tuple[str, Any]], used: frozenset[Any] = frozenset()
@@ -214,8 +217,8 @@ class _CallWriter:
         return opaque_name(value)
 
 
-def _those_used(items: objects.Items, used: frozenset[Any]) -> list[tuple[Any, Any]]:
-    """A schedule that reads `args.lr` is the same schedule whatever `args.seed` is."""
+def _only_used(items: objects.Items, used: frozenset[Any]) -> list[tuple[Any, Any]]:
+    """The items that a function mentions: a schedule on `args.lr` is the same for any seed."""
     pairs = list(islice(items, _MOST_SEARCHED))
     pairs = [pair for pair in pairs if pair[0] in used] or pairs
     if len(pairs) > _MOST_CAPTURED:
@@ -223,14 +226,14 @@ def _those_used(items: objects.Items, used: frozenset[Any]) -> list[tuple[Any, A
     return pairs
 
 
-def _words_of(function: Any) -> frozenset[Any]:
+def _names_in_code(function: Any) -> frozenset[Any]:
     """The attribute names and constants in a function's code."""
     parts = _with_inner_code(function.__code__) if type(function) is FunctionType else ()
     return frozenset(word for part in parts for word in (*part.co_names, *part.co_consts))
 
 
 def _arguments(partial: "functools.partial[Any]") -> list[tuple[str, Any]]:
-    """Each with its parameter's name where there is one, by which a password is recognised."""
+    """A partial's arguments, each with its parameter's name, by which a password is recognised."""
     names: list[str] = []
     with suppress(TypeError, ValueError):
         parameters = inspect.signature(partial.func).parameters.values()
@@ -240,8 +243,9 @@ def _arguments(partial: "functools.partial[Any]") -> list[tuple[str, Any]]:
 
 
 def _captured(function: FunctionType) -> dict[str, Any]:
-    """The globals that it reads as settings, its closure, and its parameters' defaults."""
+    """What a function depends on: the globals it reads as settings, its closure and defaults."""
     code, known = function.__code__, function.__globals__
+    # `inspect.getclosurevars` takes `args.lr` for a global `lr`, and skips comprehensions.
     found = {
         step.argval: known[step.argval]
         for part in _with_inner_code(code)
@@ -258,7 +262,7 @@ def _captured(function: FunctionType) -> dict[str, Any]:
 
 
 def _is_setting(value: Any) -> bool:
-    """Of globals, texts are left out: the script's credentials are among them."""
+    """Whether a global counts as a setting. No text does: a script's credentials are texts."""
     if objects.is_instance(value, "absl.flags", "FlagValues"):  # It is callable.
         return True
     return not (value is None or isinstance(value, str | bytes | ModuleType) or callable(value))

@@ -216,6 +216,7 @@ def test_what_is_no_config_is_refused(config):
 
 def test_functions_by_their_name_and_what_they_captured(warned):
     args = SimpleNamespace(lr=0.1, seed=3)
+    own = SimpleNamespace(PEAK=1)
     hydra = OmegaConf.create({"base": 0.2, "optim": {"lr": "${base}"}, "seed": 3})
 
     def again(n, sizes=(1, 2)):
@@ -223,7 +224,9 @@ def test_functions_by_their_name_and_what_they_captured(warned):
 
     functions = {
         "(PEAK=0.3)": lambda left: PEAK * left,
+        "(PEAK=0.3, steps=2)": lambda steps=2: sum(PEAK for _ in range(steps)),
         "(args={'lr': 0.1})": lambda left: args.lr * left,
+        "(own={'PEAK': 1})": lambda: own.PEAK,
         "(hydra={'optim': {'lr': 0.2}})": lambda left: hydra.optim.lr * left,
         "(again=..., sizes=[1, 2])": again,
         "(start=[1.0, 1.0])": decay(np.ones(2)),

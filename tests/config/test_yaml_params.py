@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import rllog
+from rllog._config.files import load_yaml
 from rllog.training import load_params
 
 
@@ -88,3 +89,16 @@ def test_an_alias_is_a_copy():
     params = loaded("a: &a [1]\nb: *a\nday: 2020-01-01")
     params["a"].append(2)
     assert params == {"a": [1, 2], "b": [1], "day": "2020-01-01"}
+
+
+def test_another_tools_yaml_is_read_leniently_and_nothing_in_it_is_run():
+    text = """
+        lr: 1
+        lr: 3e-4
+        made: !!python/object/apply:os.mkdir [made]
+        net: !Custom {width: 2}
+        home: !!python/object/apply:pathlib.PosixPath [/, data]
+    """
+    expected = {"lr": 3e-4, "made": ["made"], "net": {"width": 2}, "home": "/data"}
+    assert load_yaml(text, lenient=True) == expected and not Path("made").exists()
+    assert load_yaml(text, lenient=True, exponents=False)["lr"] == "3e-4"
