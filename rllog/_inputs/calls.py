@@ -1,4 +1,4 @@
-"""The arguments of each log call to a draft that shares nothing with the caller."""
+"""Converts the arguments of each log call to a draft that shares nothing with the caller."""
 
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -34,7 +34,9 @@ def blame(method: str, name: object, error: Exception) -> Exception:
     return kind(f"{method}({'...' if name is ... else shorten(name, 80)}): {problem}")
 
 
-def _call(method: str, named: bool = True) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def _converts(method: str, named: bool = True) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Marks a function that converts the arguments of `method`, so that its errors name that."""
+
     def decorate(convert: Callable[_P, _R]) -> Callable[_P, _R]:
         @wraps(convert)
         def converted(*args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -49,38 +51,48 @@ def _call(method: str, named: bool = True) -> Callable[[Callable[_P, _R]], Calla
     return decorate
 
 
-@_call("log_scalar")
+@_converts("log_scalar")
 def scalar(name: object, value: object, step: object, now: float) -> Points:
     return Points([to_name(name)], [to_float(value)], [to_optional_step(step)], [now])
 
 
-@_call("log_metrics", named=False)
+@_converts("log_metrics", named=False)
 def metrics(tree: object, step: object, now: float) -> Points:
-    """At one step."""
-    names, values = to_numbers(tree, None)
-    return Points(names, values, [to_optional_step(step)] * len(names), [now] * len(names))
+    """The one-step case of `metric_drafts`, for callers that take no array of steps."""
+    return _at_one_step(tree, to_optional_step(step), now)
 
 
-@_call("log_metrics", named=False)
+@_converts("log_metrics", named=False)
 def metric_drafts(
     tree: object, step: object, now: float, leave_out: LeaveOut | None = None
 ) -> Iterable[Points | Scalars]:
+    """A tree of metrics at one step, or a tree of arrays at an array of steps."""
     steps = to_steps(step)
     if isinstance(steps, np.ndarray):
         return to_blocks(tree, steps, now, leave_out)
     in_array = isinstance(step, list | range) or getattr(step, "ndim", 0) > 0
-    names, values = to_numbers(tree, leave_out, of_arrays=in_array)
-    return [Points(names, values, [steps] * len(names), [now] * len(names))]
+    return [_at_one_step(tree, steps, now, leave_out, in_array)]
 
 
-@_call("log_series")
+def _at_one_step(
+    tree: object,
+    step: int | None,
+    now: float,
+    leave_out: LeaveOut | None = None,
+    of_arrays: bool = False,
+) -> Points:
+    names, values = to_numbers(tree, leave_out, of_arrays)
+    return Points(names, values, [step] * len(names), [now] * len(names))
+
+
+@_converts("log_series")
 def series(name: object, values: object, durations: object, now: float) -> Points:
-    numbers = list(map(to_float, _row(values, "values")))
+    numbers = list(map(to_float, _flat_list(values, "values")))
     steps = [1] * len(numbers)
     if isinstance(durations, int | float) or getattr(durations, "ndim", None) == 0:
         steps = [to_step(durations, "duration")] * len(numbers)
     elif durations is not None:
-        steps = [to_step(duration, "duration") for duration in _row(durations, "durations")]
+        steps = [to_step(duration, "duration") for duration in _flat_list(durations, "durations")]
     if len(steps) != len(numbers):
         raise ValueError(
             f"got {len(numbers)} values and {len(steps)} durations. "
@@ -91,7 +103,7 @@ def series(name: object, values: object, durations: object, now: float) -> Point
     return Points([to_name(name)] * len(steps), numbers, steps, [now] * len(steps), relative=True)
 
 
-def _row(values: object, what: str) -> list[Any]:
+def _flat_list(values: object, what: str) -> list[Any]:
     if type(values) is list and {*map(type, values)} in ({float}, {int}):
         return values
     accepted = f"Pass the {what} as a flat sequence, array or tensor of numbers."
@@ -102,11 +114,11 @@ def _row(values: object, what: str) -> list[Any]:
     return row
 
 
-@_call("log_histogram")
+@_converts("log_histogram")
 def histogram(
     name: object, data: object, step: object, now: float, notice: Notice, options: dict[str, Any]
 ) -> Histogram | None:
-    head = to_name(name), _step(step), _wall_time(options, now)
+    header = to_name(name), _step(step), _wall_time(options, now)
     bins = _bins(options.pop("bins", None))
     array = to_array(data, "Pass an array, a tensor or a sequence of real numbers.")
     precision = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
@@ -121,7 +133,7 @@ def histogram(
             return None
         notice("NaN and infinite values are left out")
         values = finite
-    return Histogram(*head, values.ravel(), bins, _plain(options))
+    return Histogram(*header, values.ravel(), bins, _plain(options))
 
 
 def _bins(bins: Any) -> Bins:
@@ -141,26 +153,26 @@ def _bins(bins: Any) -> Bins:
     raise ValueError(f"got {describe(bins)}. {accepted}")
 
 
-@_call("log_video")
+@_converts("log_video")
 def video(
     name: object, frames: object, step: object, now: float, notice: Notice, options: dict[str, Any]
 ) -> Video:
-    head = to_name(name), _step(step), _wall_time(options, now)
+    header = to_name(name), _step(step), _wall_time(options, now)
     fps = options.pop("fps", None)
     rate = DEFAULT_FPS if fps is None else pixels.to_fps(fps)
     clip = pixels.to_frames(frames, options.pop("layout", None), notice)
-    return Video(*head, clip, rate, _plain(options))
+    return Video(*header, clip, rate, _plain(options))
 
 
-@_call("log_image")
+@_converts("log_image")
 def image(
     name: object, data: object, step: object, now: float, notice: Notice, layout: str | None = None
 ) -> Image:
-    head = to_name(name), _step(step), now
-    return Image(*head, pixels.to_pixels(data, layout, notice))
+    header = to_name(name), _step(step), now
+    return Image(*header, pixels.to_pixels(data, layout, notice))
 
 
-@_call("log_text")
+@_converts("log_text")
 def text(name: object, content: object, step: object, now: float, markdown: bool = False) -> Text:
     if not isinstance(content, str):
         raise TypeError(f"got {describe(content)}. Pass a string.")
@@ -171,20 +183,20 @@ def text(name: object, content: object, step: object, now: float, markdown: bool
     return Text(to_name(name), _step(step), now, masked, markdown)
 
 
-@_call("log_hparams", named=False)
+@_converts("log_hparams", named=False)
 def hparams(cfg: object, now: float) -> Hparams:
     config, masked = to_config(cfg)
     return Hparams(config, now, list(masked))
 
 
 def graph(model: object, inputs: object, now: float, strict: bool = True) -> Graph:
-    # Outside `_call`: a missing torch is an ImportError, not a mistake in the arguments.
+    # Outside `_converts`: a missing torch is an ImportError, not a mistake in the arguments.
     torch = require("torch", "log_graph", "torch")
     tracer = require("torch.utils.tensorboard._pytorch_graph", "log_graph", "torch")
     return _traced(torch, tracer, model, inputs, now, strict)
 
 
-@_call("log_graph", named=False)
+@_converts("log_graph", named=False)
 def _traced(
     torch: Any, tracer: Any, model: object, inputs: object, now: float, strict: bool
 ) -> Graph:
@@ -200,7 +212,7 @@ def _traced(
 
 
 def _step(step: object) -> Any:
-    """An entry's step stays None until the ledger fills it in."""
+    """An entry's step. It is typed as `Any`, since it stays None until the ledger fills it in."""
     return to_optional_step(step)
 
 

@@ -1,4 +1,4 @@
-"""What a logger remembers between calls: each series' last step, and the config so far."""
+"""Drafts, which log calls make, and the ledger that completes them into records."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -34,7 +34,7 @@ class Points:
         return cls(flat[0::4], flat[1::4], flat[2::4], flat[3::4])
 
     def __iter__(self) -> Iterator[tuple[str, Any, float, float]]:
-        """As a block of scalars gives them."""
+        """Each point's name, step, value and time, as a block of scalars gives them."""
         return zip(self.names, self.steps, self.values, self.times)
 
     @property
@@ -46,7 +46,7 @@ class Points:
         return 500 + 110 * len(self.names)
 
     def steps_or_durations(self) -> tuple[list[int], list[bool]]:
-        """And which are durations. A missing step is a duration of 1."""
+        """The steps, and which of them are durations. A missing step is a duration of 1."""
         steps = self.steps
         if self.relative or None not in steps:
             return steps, [self.relative] * len(steps)
@@ -58,7 +58,7 @@ Draft: TypeAlias = Points | Record
 
 
 class Ledger:
-    """Turns drafts into records, by filling in steps and merging configs."""
+    """Turns drafts into records. It remembers each series' last step, and the config so far."""
 
     def __init__(
         self,
@@ -94,6 +94,7 @@ class Ledger:
         return draft
 
     def number_points(self, points: Points) -> Scalars:
+        """The points as a record, each with its step filled in."""
         steps, is_duration = points.steps_or_durations()
         block = Scalars(points.names, steps, points.values, points.times)
         return self.number(block, np.array(is_duration) if any(is_duration) else None)

@@ -126,6 +126,7 @@ def _advice(leaf: object, at_one_step: bool) -> str:
 
 
 def is_tree(value: object) -> bool:
+    """Whether `log_metrics` takes it: a mapping, a named tuple or a dataclass."""
     return is_mapping(value) or _has_fields(value)
 
 
@@ -139,47 +140,49 @@ def _leaves(tree: object, of_arrays: bool) -> tuple[list[str], list[Any]]:
             f"got {describe(tree)}. Pass a mapping of names to numbers, a named tuple or a "
             f"dataclass."
         )
-    return flatten_names(tree, lambda value: (of_arrays and _has_fields(value)) or _is_group(value))
+    return flatten_names(
+        tree, lambda value: (of_arrays and _has_fields(value)) or _is_branch(value)
+    )
 
 
-def flatten_names(mapping: Any, is_group: Callable[[Any], bool]) -> tuple[list[str], list[Any]]:
-    """The keys of a mapping and of the groups nested in it, joined with `/`, and the leaves."""
+def flatten_names(mapping: Any, is_branch: Callable[[Any], bool]) -> tuple[list[str], list[Any]]:
+    """The keys of a mapping and of the branches nested in it, joined with `/`, and the leaves."""
     names: list[str] = []
     leaves: list[Any] = []
-    _add_leaves(mapping, "", 0, is_group, (names, leaves), count(1))
+    _add_leaves(mapping, "", 0, is_branch, (names, leaves), count(1))
     return names, leaves
 
 
 def _add_leaves(
-    group: Any,
+    branch: Any,
     prefix: str,
     depth: int,
-    is_group: Callable[[Any], bool],
+    is_branch: Callable[[Any], bool],
     found: tuple[list[str], list[Any]],
     key_numbers: Iterator[int],
 ) -> None:
     if depth > _MAX_NESTING:
         raise ValueError(f"the mapping is more than {_MAX_NESTING} levels deep, or holds itself.")
     names, leaves = found
-    for key, value in _members(group):
+    for key, value in _members(branch):
         if next(key_numbers) > MAX_METRICS:
             raise ValueError(f"the mapping has over {MAX_METRICS:,} keys. Log it in parts.")
         name = prefix + (key if type(key) is str else _key_text(key))
         if len(name) > MAX_NAME_LENGTH:  # Refused here, before it is copied into many names.
             to_name(name)
-        if type(value) not in PLAIN_REALS and is_group(value):
-            _add_leaves(value, name + "/", depth + 1, is_group, found, key_numbers)
+        if type(value) not in PLAIN_REALS and is_branch(value):
+            _add_leaves(value, name + "/", depth + 1, is_branch, found, key_numbers)
         else:
             names.append(name)
             leaves.append(value)
 
 
-def _members(group: Any) -> Iterable[tuple[Any, Any]]:
-    if is_mapping(group):
-        return items_of(group)
-    if isinstance(group, tuple):
-        return zip(type(group)._fields, group)  # type: ignore[attr-defined]
-    return ((field.name, getattr(group, field.name)) for field in dataclasses.fields(group))
+def _members(branch: Any) -> Iterable[tuple[Any, Any]]:
+    if is_mapping(branch):
+        return items_of(branch)
+    if isinstance(branch, tuple):
+        return zip(type(branch)._fields, branch)  # type: ignore[attr-defined]
+    return ((field.name, getattr(branch, field.name)) for field in dataclasses.fields(branch))
 
 
 def _has_fields(value: object) -> bool:
@@ -188,8 +191,8 @@ def _has_fields(value: object) -> bool:
     return hasattr(kind, "_fields" if issubclass(kind, tuple) else "__dataclass_fields__")
 
 
-def _is_group(value: Any) -> bool:
-    """Whatever is one number is a leaf, as is a Series or a named tuple of one element."""
+def _is_branch(value: Any) -> bool:
+    """Whether a value holds further names. Whatever is one number is a leaf, a Series too."""
     if isinstance(value, Mapping):
         return True
     if not _has_fields(value):

@@ -22,6 +22,7 @@ _IMAGE_FORMS = "Pass (H, W, C), (C, H, W), a batch of one of these, (H, W), or a
 _VIDEO_LAYOUTS = {3: ("THW",), 4: ("THWC", "TCHW"), 5: ("NTHWC", "NTCHW")}
 _IMAGE_LAYOUTS = {2: ("HW",), 3: ("HWC", "CHW"), 4: ("NHWC", "NCHW")}
 Notice = Callable[[str], None]
+"""Warns the user, once, of something that was changed in a call's value."""
 # A network's output overshoots 1 a little. It is still on the scale 0-1, not a black picture.
 _UNIT_SCALE_LIMIT = 2.0
 # Below these, the brightest pixel looks black: on 0-255, and on 0-1.
@@ -29,7 +30,7 @@ _DARK, _DARK_UNIT = 16, 0.03
 # One channel of fractions is more likely metres than grey levels below the first, and may be
 # either below the second.
 _DEEPEST, _DIM = 32, 100
-_GLANCE = 16
+_SAMPLE_SIDE = 16
 _CHOOSE = "To choose the scale, pass uint8, or floats from 0 to 1"
 
 
@@ -41,7 +42,7 @@ def to_fps(fps: Any) -> float:
 
 
 def to_frames(video: Any, layout: str | None, notice: Notice) -> Pixels:
-    """A new `(T, H, W, 3)` array."""
+    """Any video as a new `(T, H, W, 3)` array. A batch is tiled."""
     array = to_array(_unwrap_images(video), _VIDEO_FORMS)
     if layout is None:
         fitting = _fitting_layouts(array.shape, _VIDEO_LAYOUTS, _VIDEO_FORMS)
@@ -71,7 +72,7 @@ def to_frames(video: Any, layout: str | None, notice: Notice) -> Pixels:
 
 
 def to_pixels(image: Any, layout: str | None, notice: Notice) -> Pixels:
-    """A new `(H, W, 3)` array."""
+    """Any image as a new `(H, W, 3)` array."""
     array = to_array(_unwrap_images(image), _IMAGE_FORMS)
     if layout is None:
         if array.ndim == 4 and len(array) > 1:
@@ -125,7 +126,7 @@ def _starts_with_image(first: Any, depth: int) -> bool:
 def _order_of_batch_and_time(
     video: Any, shape: tuple[int, ...], layout: str, notice: Notice
 ) -> str:
-    """A batch has its clips first, but a list of a vector environment's frames has time first."""
+    """The layout of five axes. A batch has clips first, and a vector environment time first."""
     outer, inner = shape[:2]
     time_first, is_list = "TN" + layout[2:], isinstance(video, list | tuple)
     # Gymnasium's vector environments render a tuple of frames.
@@ -175,6 +176,7 @@ def _fitting_layouts(
 
 
 def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) -> Pixels:
+    """An array of the given layout as `(T, H, W, 3)` bytes, with its batch tiled."""
     axes = layout.upper() if isinstance(layout, str) else ""
     if not (len(axes) == len(set(axes)) == array.ndim and set("HW") <= set(axes) <= set("NTHWC")):
         raise ValueError(
@@ -204,9 +206,9 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
             "stack[..., -1] with the channels last"
         )
     if rgb.dtype == np.uint8:
-        check_bytes(rgb, notice)
+        _warn_if_black(rgb, notice)
     else:
-        rgb, copy = to_bytes(rgb, notice), False
+        rgb, copy = _to_uint8(rgb, notice), False
     if count == 1 and channels > 1:
         return np.array(rgb[0], order="C") if copy else np.ascontiguousarray(rgb[0])
     tiled = np.zeros(tiled_shape, np.uint8)
@@ -217,13 +219,13 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
 
 
 def _varies(alpha: NDArray[Any]) -> bool:
-    if alpha.dtype == np.uint8 and glance(alpha).min() == 255:
+    if alpha.dtype == np.uint8 and _sample_grid(alpha).min() == 255:
         return False
     return bool(alpha.min() != alpha.max())
 
 
-def to_bytes(array: NDArray[Any], notice: Notice) -> Pixels:
-    """`(N, T, H, W, C)` on one scale for all frames, so that a video does not flicker."""
+def _to_uint8(array: NDArray[Any], notice: Notice) -> Pixels:
+    """Scale `(N, T, H, W, C)` to bytes, with one scale for all frames so that none flickers."""
     finite: Any = True
     low, high = float(array.min()), float(array.max())
     if not (np.isfinite(low) and np.isfinite(high)):
@@ -250,9 +252,9 @@ def to_bytes(array: NDArray[Any], notice: Notice) -> Pixels:
     return result
 
 
-def check_bytes(array: Pixels, notice: Notice) -> None:
-    """Bytes are never rescaled, but a mask or a map of labels should not pass for a black frame."""
-    if array.item(array.size // 2) >= _DARK or glance(array).max() >= _DARK:
+def _warn_if_black(array: Pixels, notice: Notice) -> None:
+    """Warn of bytes that look black, such as a mask or labels. Bytes are never rescaled."""
+    if array.item(array.size // 2) >= _DARK or _sample_grid(array).max() >= _DARK:
         return
     if all(frame.max() < _DARK for frame in _frames(array)) and _shows_something(array):
         notice(
@@ -261,9 +263,11 @@ def check_bytes(array: Pixels, notice: Notice) -> None:
         )
 
 
-def glance(array: NDArray[Any]) -> NDArray[Any]:
+def _sample_grid(array: NDArray[Any]) -> NDArray[Any]:
     """A grid of pixels from the last frame, which settles most questions at no cost."""
-    return array[-1, -1, :: array.shape[2] // _GLANCE + 1, :: array.shape[3] // _GLANCE + 1]
+    return array[
+        -1, -1, :: array.shape[2] // _SAMPLE_SIDE + 1, :: array.shape[3] // _SAMPLE_SIDE + 1
+    ]
 
 
 def _shows_something(array: NDArray[Any]) -> bool:
@@ -279,7 +283,8 @@ def _scale(array: NDArray[Any], low: float, high: float, notice: Notice) -> tupl
     top = 1 if high <= (_UNIT_SCALE_LIMIT if array.dtype.kind == "f" else 1) else 255
     is_clipped = low < -0.01 * top or high > 1.01 * top
     if low < high and (
-        _looks_blank(array, low, high, top) or (is_clipped and _loses_much(array, high, top))
+        _looks_blank(array, low, high, top)
+        or (is_clipped and _clipping_loses_much(array, high, top))
     ):
         return _stretched(array, low, high, notice)
     if is_clipped:
@@ -301,7 +306,7 @@ def _looks_blank(array: NDArray[Any], low: float, high: float, top: int) -> bool
     if array.dtype.kind != "f":
         return False
     dark = _DEEPEST if is_grey else _DARK
-    sample = glance(array)
+    sample = _sample_grid(array)
     if ((dark <= sample) & (sample < high)).any():
         return False
     brightest = _without_far_value(array, low, high)
@@ -314,7 +319,7 @@ def _has_fractions(array: NDArray[Any]) -> bool:
     return array.dtype.kind == "f" and any((frame % 1).any() for frame in _frames(array))
 
 
-def _loses_much(array: NDArray[Any], high: float, top: int) -> bool:
+def _clipping_loses_much(array: NDArray[Any], high: float, top: int) -> bool:
     """Whether clipping would cut off part of the picture, and not just noise or overshoot."""
     outside = far_outside = drawn = 0
     for index in np.ndindex(array.shape[:2]):

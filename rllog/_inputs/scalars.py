@@ -1,4 +1,4 @@
-"""Names, numbers and steps."""
+"""Checks a call's names, numbers and steps, and converts them to Python's own types."""
 
 import sys
 from typing import Any
@@ -67,7 +67,7 @@ def to_wall_time(walltime: Any) -> float:
 
 
 def _to_number(value: Any, accepted: str) -> int | float:
-    """Exactly an `int` or a `float`, so that no subclass's comparisons get a say."""
+    """One number as exactly an `int` or a `float`, so that no subclass's comparisons get a say."""
     try:
         if isinstance(value, (int, float)):
             number = value

@@ -85,7 +85,7 @@ class _Recorder:
                 self._fps = to_fps(fps)
 
     def __deepcopy__(self, memo: Any) -> "_Recorder":
-        """An environment's spec is copied, and can make another environment."""
+        """A recorder with no episodes yet, as a copied spec can make another environment."""
         fresh = copy.copy(self)
         fresh._episode, fresh._frames = 0, []
         return fresh
@@ -123,7 +123,7 @@ class _Recorder:
             return np.full_like(returns, np.nan)
 
     def log_ended(self, returns: _Floats, lengths: list[int]) -> None:
-        """As one record, so that other workers can't get between an episode's numbers."""
+        """Log ended episodes as one record, so that no worker gets between their numbers."""
         objectives = returns.shape[1]
         series = ["return"] if objectives == 1 else [f"return/{i}" for i in range(objectives)]
         with self.warning_instead("episodes are not logged"):
@@ -140,6 +140,7 @@ class _Recorder:
         self.film(render)
 
     def film(self, render: Callable[[], Any]) -> None:
+        """Add a frame to the video, if this episode gets one."""
         if not (self._every and self._episode % self._every == 0 and self._logger._enabled()):
             return
         notice = self._logger._notice("video", self._prefix + "video")
@@ -227,7 +228,10 @@ def _find_autoreset(env: Any) -> Any:
 
 
 class _Vector(_VectorWrapper):  # type: ignore[misc]
-    """It counts for itself: Gymnasium's own wrapper zeroes every episode on a partial reset."""
+    """Counts the episodes of a vector environment.
+
+    Gymnasium's own wrapper for that zeroes every episode on a partial reset.
+    """
 
     def __init__(self, env: Any, recorder: _Recorder) -> None:
         super().__init__(env)

@@ -5,9 +5,8 @@
 `training_done` tells a restarted job whether it has anything left to do.
 """
 
-from ._done import training_done
 from ._meters import RunningMean, StopWatch
-from ._params import load_params
+from ._startup import load_params, training_done
 from ._text_logging import DuplicateLogFilter, log_dict, setup_logging
 
 __all__ = [

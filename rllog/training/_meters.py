@@ -119,7 +119,7 @@ class StopWatch:
 
 
 def _read_counter(count: Any) -> NDArray[np.float64]:
-    """A copy: workers go on counting in the original."""
+    """A counter's values now, as a copy: workers go on counting in the original."""
     if isinstance(count, list | tuple):
         count = [getattr(one, "value", one) for one in count]
     return to_array(getattr(count, "value", count), _ACCEPTED).astype(np.float64)

@@ -14,7 +14,7 @@ from .._support.mappings import items_of
 from .._support.messages import WarnOnce, describe, explain, plural, warn
 
 _POLL = 0.05
-_WEDGED_AFTER = 10.0
+_STUCK_AFTER = 10.0
 _END = object()
 
 
@@ -76,7 +76,7 @@ class QueueWriter:
 
     def _next(self) -> Any:
         busy_at = time.monotonic()
-        while time.monotonic() - busy_at < _WEDGED_AFTER:
+        while time.monotonic() - busy_at < _STUCK_AFTER:
             try:
                 return self._inbox.get(timeout=_POLL)
             except Empty:
@@ -102,7 +102,7 @@ class QueueWriter:
         self._inbox.put(_END)
 
     def _queue_is_gone(self) -> bool:
-        """A dead worker's tensor fails with the same errors as a dead manager's queue."""
+        """Whether the queue itself failed. A dead worker's tensor raises the same errors."""
         try:
             self._queue.empty()
         except Exception:
@@ -142,7 +142,7 @@ class QueueWriter:
 
 
 def _has_ended(worker: Any) -> bool:
-    """One that was not started yet is not alive either."""
+    """Whether a worker has run and is over. One that has not started is not alive either."""
     if hasattr(worker, "poll"):
         return worker.poll() is not None
     try:

@@ -65,7 +65,7 @@ def _not_shown_yet(record: logging.LogRecord) -> bool:
 
 
 def _handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
-    """All that see the logger's records."""
+    """The handlers that see the logger's records."""
     while logger:
         yield from logger.handlers
         logger = logger.parent if logger.propagate else None

@@ -42,7 +42,7 @@ class Connection:
 
     def __init__(self, handle: int, timeout: float | None) -> None:
         self.handle, self._timeout = handle, timeout
-        self._alarm: Any = None
+        self._watch: Any = None
         """A call that is under way, whose event is set when there is something to see to."""
 
     def settimeout(self, timeout: float | None) -> None:
@@ -54,8 +54,8 @@ class Connection:
             raise TimeoutError("the pipe is full")
 
     def recv(self, size: int) -> bytes:
-        """Nothing once the other end is closed and all has been read."""
-        self.silence()
+        """Up to `size` bytes, or none once the other end is closed and all has been read."""
+        self.stop_watching()
         try:
             call, _ = _winapi.ReadFile(self.handle, size, overlapped=True)
             if not self._finish(call):
@@ -65,34 +65,34 @@ class Connection:
         return call.getbuffer() or b""
 
     def close(self) -> None:
-        self.silence()
+        self.stop_watching()
         handle, self.handle = self.handle, _winapi.NULL
         if handle:
             _winapi.CloseHandle(handle)
 
-    def has_news(self) -> bool | None:
+    def is_readable(self) -> bool | None:
         """Whether there is data, or the worker has gone. None until one has connected."""
         try:
             return _winapi.PeekNamedPipe(self.handle)[0] != 0
         except OSError as error:
             return None if error.winerror in _NOBODY_YET else True
 
-    def alarm(self, is_spare: bool) -> int:
+    def watch(self, is_spare: bool) -> int:
         """An event that is set once a worker connects, or else once it has sent something."""
-        if not self._alarm:
-            self._alarm = (
+        if not self._watch:
+            self._watch = (
                 _winapi.ConnectNamedPipe(self.handle, overlapped=True)
                 if is_spare
                 else _winapi.ReadFile(self.handle, 0, overlapped=True)[0]
             )
-        return int(self._alarm.event)
+        return int(self._watch.event)
 
-    def silence(self) -> None:
-        alarm, self._alarm = self._alarm, None
-        if alarm:
+    def stop_watching(self) -> None:
+        watch, self._watch = self._watch, None
+        if watch:
             with suppress(OSError):
-                alarm.cancel()
-                alarm.GetOverlappedResult(True)
+                watch.cancel()
+                watch.GetOverlappedResult(True)
 
     def _finish(self, call: Any) -> int:
         """Wait for a read or a write, or cancel it. Returns the bytes that it moved."""
@@ -171,7 +171,7 @@ def connect(address: str, run_is_held: Callable[[], bool]) -> Connection:
 
 
 def _check_owner(connection: Connection, address: str) -> None:
-    """Once a pipe is gone, anybody can make one of its name."""
+    """Refuse another user's pipe. Once a pipe is gone, anybody can make one of its name."""
     try:
         security = win32security.GetKernelObjectSecurity(
             connection.handle, win32security.OWNER_SECURITY_INFORMATION
@@ -190,7 +190,7 @@ def peek(connection: Connection, size: int) -> bytes:
 
 
 class Hub:
-    """The owner's ends. A worker takes a spare pipe, and can write to it before it is noticed."""
+    """The owner's ends of its workers' pipes. A worker takes a spare one, and can write at once."""
 
     def __init__(self, on_trouble: Callable[[str, OSError], None]) -> None:
         self._on_trouble = on_trouble
@@ -198,7 +198,7 @@ class Hub:
         self._spares: list[Connection] = []
         self._connections: list[Connection] = []
         self._listening = self._woken = False
-        self._bell = win32event.CreateEvent(None, False, False, None)
+        self._wake_event = win32event.CreateEvent(None, False, False, None)
 
     def listen(self) -> None:
         try:
@@ -215,18 +215,18 @@ class Hub:
             return
         pipes = [*self._spares, *self._connections][:_MOST_EVENTS]
         try:
-            events = [int(self._bell), *(pipe.alarm(pipe in self._spares) for pipe in pipes)]
+            events = [int(self._wake_event), *(pipe.watch(pipe in self._spares) for pipe in pipes)]
         except OSError:  # A worker has gone, which `readable` will show.
             return
         if len(pipes) == _MOST_EVENTS:  # Windows waits on no more, so all are looked at often.
             timeout = min(timeout, _CROWDED_WAIT)
-        rang = _winapi.WaitForMultipleObjects(events, False, math.ceil(1000 * timeout))
-        if 0 < rang < len(events):
-            pipes[rang - 1].silence()
+        signalled = _winapi.WaitForMultipleObjects(events, False, math.ceil(1000 * timeout))
+        if 0 < signalled < len(events):
+            pipes[signalled - 1].stop_watching()
 
     def wake(self) -> None:
         self._woken = True
-        win32event.SetEvent(self._bell)
+        win32event.SetEvent(self._wake_event)
 
     def was_woken(self) -> bool:
         if woken := self._woken:
@@ -240,7 +240,7 @@ class Hub:
                 self._spares.append(_new_pipe(self.address, is_first=False))
         except OSError as error:
             self._on_trouble("a worker has to wait", error)
-        return [pipe for pipe in self._connections if pipe.has_news()]
+        return [pipe for pipe in self._connections if pipe.is_readable()]
 
     def stop_listening(self) -> list[Connection]:
         self._listening = False
@@ -257,10 +257,10 @@ class Hub:
         connection.close()
 
     def release(self) -> None:
-        """The bell closes when it is collected, so that a late `wake` rings no other handle."""
+        """The event closes when it is collected, so that a late `wake` sets no other handle."""
 
     def _accept(self) -> None:
-        for pipe in [pipe for pipe in self._spares if pipe.has_news() is not None]:
-            pipe.silence()
+        for pipe in [pipe for pipe in self._spares if pipe.is_readable() is not None]:
+            pipe.stop_watching()
             self._spares.remove(pipe)
             self._connections.append(pipe)

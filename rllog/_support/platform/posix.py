@@ -33,7 +33,7 @@ def take_lock(file: IO[bytes], shared: bool, wait: bool) -> bool | None:
 
 
 def unlock(file: IO[bytes]) -> None:
-    """Closing is not enough while a forked child has the same file open."""
+    """Give up a file's lock. Closing is not enough while a forked child has the file open."""
     with suppress(OSError):
         fcntl.flock(file, fcntl.LOCK_UN)
 
@@ -62,7 +62,7 @@ def open_to_move(path: Path) -> None:
 
 
 def movable_opener(path: str, flags: int) -> int:
-    """For `open`, of a file that is only locked: it can be renamed or deleted while it is open."""
+    """An `opener` for a file that is only locked, and can be renamed or deleted while open."""
     return os.open(path, flags, 0o666)
 
 
@@ -82,7 +82,7 @@ def name_fault(name: str) -> str | None:
 
 
 def check_private(folder: Path) -> None:
-    """Once a folder in /tmp is gone, anybody can make one of its name."""
+    """Refuse another user's folder. Once one in /tmp is gone, anybody can make one of its name."""
     if os.geteuid() not in (folder.lstat().st_uid, 0):
         raise PermissionError(f"{folder} belongs to another user")
 

@@ -30,7 +30,7 @@ _SHUTDOWN_KEEPS_DATA = sys.platform == "linux"
 
 
 def connect(address: str, run_is_held: Callable[[], bool]) -> Connection:
-    """A worker's end, which blocks. It is in `private_files`."""
+    """Open a worker's end of a connection. It blocks, and is in `private_files`."""
     deadline, folder = time.monotonic() + _ADDRESS_PATIENCE, Path(address).parent
     while True:
         try:
@@ -73,7 +73,10 @@ def peek(connection: Connection, size: int) -> bytes:
 
 
 class Hub:
-    """The owner's ends, which never block. One thread uses it, but for `listen` and `wake`."""
+    """The owner's ends of its workers' connections, which never block.
+
+    One thread uses it, but for `listen` and `wake`.
+    """
 
     def __init__(self, on_trouble: Callable[[str, OSError], None]) -> None:
         """`on_trouble(what, error)` is told what it means for workers when a call fails."""
@@ -82,11 +85,11 @@ class Hub:
         # poll keeps no state in the kernel that a forked child could disturb, as epoll does.
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         with opening_files:
-            self._waker, self._bell = socket.socketpair()
-            private_files.update((self._waker, self._bell))
-        self._waker.setblocking(False)
-        self._bell.setblocking(False)
-        self._selector.register(self._waker, selectors.EVENT_READ)
+            self._wake_receiver, self._wake_sender = socket.socketpair()
+            private_files.update((self._wake_receiver, self._wake_sender))
+        self._wake_receiver.setblocking(False)
+        self._wake_sender.setblocking(False)
+        self._selector.register(self._wake_receiver, selectors.EVENT_READ)
         self._server: socket.socket | None = None
         self._unregistered: deque[socket.socket] = deque()
         too_deep = len(os.fsencode(tempfile.gettempdir())) > _MAX_ADDRESS_BYTES - 40
@@ -108,24 +111,24 @@ class Hub:
             self._on_trouble("workers can't log to this run", error)
 
     def check_address(self) -> None:
-        """Clusters clean their temp folders under running jobs. Workers wait for this."""
+        """Listen again if the socket is gone: clusters clean temp folders under running jobs."""
         if self._server and not os.path.exists(self.address):
             self.listen()
 
     def wait(self, timeout: float) -> None:
-        """Until a worker has connected or sent something, or `wake` is called."""
+        """Wait until a worker has connected or sent something, or `wake` is called."""
         self._register_server()
         self._selector.select(timeout)
 
     def wake(self) -> None:
         """End a `wait`. It takes no lock, so any thread or signal handler may call it."""
         with suppress(OSError):
-            self._bell.send(b"\0")
+            self._wake_sender.send(b"\0")
 
     def was_woken(self) -> bool:
         """Whether `wake` was called since this was last asked."""
         with suppress(BlockingIOError):
-            return bool(self._waker.recv(4096))
+            return bool(self._wake_receiver.recv(4096))
         return False
 
     def readable(self) -> list[Connection]:
@@ -156,10 +159,10 @@ class Hub:
         close_private(connection)
 
     def release(self) -> None:
-        """When nothing will wait again."""
+        """Free what waiting needs, when nothing will wait again."""
         self._selector.close()
-        close_private(self._waker)
-        close_private(self._bell)
+        close_private(self._wake_receiver)
+        close_private(self._wake_sender)
 
     def _register_server(self) -> None:
         while self._unregistered:

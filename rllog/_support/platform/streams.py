@@ -18,7 +18,7 @@ if sys.platform == "win32":
     _PIPE_BYTES, _POLL_SECONDS = 65536, 0.01
 
     def can_stand_in_for(descriptor: int) -> bool:
-        """A console takes calls that no pipe does, and `sys.stdout` makes them."""
+        """Whether a pipe can replace it. `sys.stdout` makes calls that only a console takes."""
         return not os.isatty(descriptor) or not _is_console(descriptor)
 
     def _is_console(descriptor: int) -> bool:
@@ -142,12 +142,12 @@ else:
             os._exit(0)
 
     def await_leaving(process: Any) -> None:
-        """For the parent of a process that calls `leave_parent`."""
+        """Wait until a child has called `leave_parent`."""
         process.wait()
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Also where another program has made the descriptor non-blocking."""
+    """Write all of `data`, also where another program has made the descriptor non-blocking."""
     while data:
         try:
             data = data[os.write(descriptor, data) :]

@@ -1,4 +1,4 @@
-"""Parameter files."""
+"""What a job reads as it starts: its parameters, and whether it has anything left to do."""
 
 import inspect
 import os
@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .._config.files import SUFFIXES, read_config_file
+from .._disk.layout import checkpoint_steps
+from .._inputs.scalars import to_step
 from .._support.messages import shorten, warn
 
 
@@ -37,7 +39,21 @@ def load_params(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _is_parameter(name: str, value: Any) -> bool:
-    """`activation = ReLU` is one. What `import`, `def` and `class` bind is not."""
+    """Whether a variable is a parameter: `activation = ReLU`, but no import, `def` or `class`."""
     if name.startswith("_") or inspect.ismodule(value) or type(value).__module__ == "__future__":
         return False
     return getattr(value, "__name__", None) != name
+
+
+def training_done(run_dir: str | os.PathLike[str], total_steps: Any) -> bool:
+    """Tell whether a run has trained far enough, so that a restarted job can exit at once.
+
+    Args:
+        run_dir: The run's folder, such as "logs/ppo". It need not exist.
+        total_steps: The step at which training is complete.
+
+    Returns:
+        Whether `save_model` has left a checkpoint at or past that step. No checkpoint is loaded.
+    """
+    goal = to_step(total_steps, "total_steps")
+    return any(step >= goal for step in checkpoint_steps(Path(run_dir).expanduser()))
