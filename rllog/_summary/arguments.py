@@ -314,7 +314,7 @@ def _labels(metadata: Any, column_names: Any, count: int) -> bytes:
         raise Mismatch(
             f"metadata_header has {len(titles)} names, and a row of metadata {min(uneven)} values."
         )
-    # The projector takes a first line for a column_names only if it has a tab, and skips blank lines.
+    # The projector takes a first line for a header only if it has a tab, and skips blank lines.
     lines = ("\t".join(map(_cell, row)) for row in ([titles, *rows] if titles[1:] else rows))
     return "".join(f"{line}\n" for line in lines).encode()
 
