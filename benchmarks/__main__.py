@@ -95,7 +95,7 @@ COMPARISONS = {
         "Reading 1M scalars of our CSV",
         "reading.csv",
         1_000_000,
-        ["rllog", "pandas", "rllog, base install"],
+        ["rllog", "pandas"],
     ),
     "compare": ("compare, 10 runs of 50,000 steps", "analysis.compare", 50_000, ["rllog"]),
     "ls": ("rllog ls on 4 runs", "listing.ls", 1_000_000, ["1,000,000 rows each", "empty runs"]),

@@ -5,7 +5,7 @@ from typing import Any
 
 from ._inputs.calls import blame
 from ._inputs.scalars import to_name
-from ._support.arrays import to_array
+from ._support.foreign import to_array
 
 
 class LogBuffer(Mapping[str, list[Any]]):

@@ -169,26 +169,14 @@ class Prefixed(Logger):
     def log_scalar(self, name: str, value: Any, step: Any = None) -> None:
         self._logger.log_scalar(self._name(name), value, step)
 
-    def log_video(
-        self,
-        name: str,
-        video: Any,
-        step: Any = None,
-        *,
-        fps: float | None = None,
-        layout: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        given = _given(fps=fps, layout=layout)
-        self._logger.log_video(self._name(name), video, step, **given, **kwargs)
+    def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
+        self._logger.log_video(self._name(name), video, step, **kwargs)
 
     def log_hparams(self, cfg: Any) -> None:
         self._logger.log_hparams(cfg)
 
-    def log_histogram(
-        self, name: str, data: Any, step: Any = None, *, bins: Any = None, **kwargs: Any
-    ) -> None:
-        self._logger.log_histogram(self._name(name), data, step, **_given(bins=bins), **kwargs)
+    def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
+        self._logger.log_histogram(self._name(name), data, step, **kwargs)
 
     def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
         if is_tree(mapping):
@@ -220,8 +208,3 @@ class Prefixed(Logger):
         if attribute in ("exp_name", "log_dir"):
             return getattr(self._logger, attribute)
         raise AttributeError(f"a logger made by with_prefix has no attribute {attribute!r}")
-
-
-def _given(**keywords: Any) -> dict[str, Any]:
-    """So that the logger's own defaults hold for the others."""
-    return {key: value for key, value in keywords.items() if value is not None}

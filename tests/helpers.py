@@ -95,6 +95,11 @@ def read_json(folder, file="run.json"):
     return json.loads(Path(folder, file).read_text(encoding="utf-8"))
 
 
+def read_output(attempt):
+    path = Path(attempt, "output.log")
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
 def gif_frames(data):
     return np.stack(
         [frame.convert("RGB") for frame in ImageSequence.Iterator(Image.open(io.BytesIO(data)))]

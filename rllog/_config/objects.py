@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .._support.mappings import is_series, items_of
+from .._support.foreign import is_series, items_of
 
 UNSET = "???"
 Items = Iterable[tuple[Any, Any]]

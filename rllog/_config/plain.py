@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.arrays import is_tensor, to_array
-from .._support.mappings import is_mapping
+from .._support.foreign import is_mapping, is_tensor, to_array
 from .._support.messages import describe, shorten, warn
 from . import objects, secrets
 from .limits import MAX_DEPTH, MAX_VALUES, check_interpolations, check_size, check_totals, too_deep

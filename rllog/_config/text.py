@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._support.arrays import plain_str, to_array
+from .._support.foreign import plain_str, to_array
 from . import objects, secrets
 
 _ADDRESS = re.compile(r" (?:at|@) ?0x[0-9a-f]{6,}\b| 0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)

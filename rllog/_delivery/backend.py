@@ -13,12 +13,16 @@ from .._records.tally import SeriesKey
 from .._store.format import Status
 from .._support.threads import this_thread
 
-_POINTS_PER_BATCH, _LONGEST_BATCH = 512, 0.05
+POINTS_PER_CALL = 512
+"""For a backend that goes point by point."""
+_LONGEST_BATCH = 0.05
 
 
 class Backend(Protocol):
     """A logger as delivery sees it. What has no docstring is as in `BatchLogger`."""
 
+    logger: Logger
+    """The logger before it was wrapped."""
     goes_point_by_point: bool
     """Whether each scalar is a call of its own, so that an error is about only one."""
     wants_models: bool
@@ -26,42 +30,36 @@ class Backend(Protocol):
     can_rewind: bool
     is_batch_logger: bool
     """Then it has nothing unless its position says so, and is never sent a step twice."""
+    traits: "BatchLogger | type[BatchLogger]"
+    """Whose `local`, `destination` and so on hold for it."""
 
-    @property
-    def logger(self) -> Logger:
-        """The logger before it was wrapped."""
-
-    @property
-    def lock(self) -> AbstractContextManager[Any]:
-        """Held during each call, as the user's own threads may call the logger too."""
-
-    @property
-    def max_batch(self) -> int: ...
-    @property
-    def local(self) -> bool: ...
-    @property
-    def flush_when_idle(self) -> bool: ...
-    @property
-    def catches_up(self) -> bool: ...
-    @property
-    def destination(self) -> Mapping[str, Any]: ...
+    def locked(self) -> AbstractContextManager[Any]:
+        """For each call, where the user's own threads may call the logger too."""
+        return nullcontext()
 
     def takes(self, kind: str) -> bool:
-        """Whether it stores that kind of record."""
+        return kind in self.traits.kinds
 
     def write(self, record: Record) -> int:
         """Write the record, or its first points, and return how many that was."""
 
     def delivered_in_call(self) -> int:
         """How many points a `write` that has not returned yet has delivered."""
+        return 0
 
-    def open(self, run: RunInfo) -> None: ...
-    def prepare(self, record: Record) -> Callable[[], object] | None: ...
-    def flush(self) -> None: ...
+    def open(self, run: RunInfo) -> None:
+        return None
+
+    def prepare(self, record: Record) -> Callable[[], object] | None:
+        return None
+
+    def position(self) -> Mapping[SeriesKey, int] | None:
+        return None
+
+    def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool:
+        return False
+
     def unconfirmed(self) -> int | None: ...
-    def position(self) -> Mapping[SeriesKey, int] | None: ...
-    def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool: ...
-    def rewind(self, step: int) -> None: ...
     def finish(self, status: Status) -> None: ...
 
 
@@ -76,58 +74,29 @@ def _overrides(logger: Logger, base: type, method: str) -> bool:
     return getattr(getattr(logger, method), "__func__", None) is not getattr(base, method)
 
 
-class BatchBackend:
+class BatchBackend(Backend):
     """A `BatchLogger`, which takes records as they are."""
 
+    logger: BatchLogger
     goes_point_by_point = wants_models = False
     is_batch_logger = True
 
     def __init__(self, logger: BatchLogger) -> None:
-        self.logger = logger
+        self.logger = self.traits = logger
         self.can_rewind = type(logger).rewind is not BatchLogger.rewind
 
-    @property
-    def lock(self) -> AbstractContextManager[Any]:
+    def locked(self) -> AbstractContextManager[Any]:
         return self.logger._mutex
-
-    @property
-    def max_batch(self) -> int:
-        return _POINTS_PER_BATCH if self.goes_point_by_point else self.logger.max_batch
-
-    @property
-    def local(self) -> bool:
-        return self.logger.local
-
-    @property
-    def flush_when_idle(self) -> bool:
-        return self.logger.flush_when_idle
-
-    @property
-    def catches_up(self) -> bool:
-        return self.logger.catches_up
-
-    @property
-    def destination(self) -> Mapping[str, Any]:
-        return self.logger.destination
-
-    def takes(self, kind: str) -> bool:
-        return kind in self.logger.kinds
 
     def write(self, record: Record) -> int:
         self.logger.write([record])
         return record._count
-
-    def delivered_in_call(self) -> int:
-        return 0
 
     def open(self, run: RunInfo) -> None:
         self.logger._begin(run)
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
         return self.logger.prepare(record)
-
-    def flush(self) -> None:
-        self.logger.flush()
 
     def unconfirmed(self) -> int | None:
         return self.logger.unconfirmed()
@@ -137,9 +106,6 @@ class BatchBackend:
 
     def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool:
         return self.logger.keep_first(counts)
-
-    def rewind(self, step: int) -> None:
-        self.logger.rewind(step)
 
     def finish(self, status: Status) -> None:
         self.logger._end(status.value)
@@ -180,14 +146,10 @@ class OverriddenBackend(BatchBackend):
         return self._emptied
 
 
-class FourMethodBackend:
+class FourMethodBackend(Backend):
     """A plain `Logger`, which is given the log calls again."""
 
-    goes_point_by_point = catches_up = True
-    is_batch_logger = local = flush_when_idle = False
-    max_batch = _POINTS_PER_BATCH
-    destination = BatchLogger.destination
-    lock = nullcontext()
+    goes_point_by_point, is_batch_logger, traits = True, False, BatchLogger
 
     def __init__(self, logger: Logger) -> None:
         self.logger, self._calls = logger, _LogCalls(logger)
@@ -195,35 +157,14 @@ class FourMethodBackend:
         self.can_rewind = _overrides(logger, Logger, "rewind")
         self._buffers = _overrides(logger, Logger, "flush")
 
-    def takes(self, kind: str) -> bool:
-        return kind in COMMON_KINDS
-
     def write(self, record: Record) -> int:
         return self._calls.make(record)
 
     def delivered_in_call(self) -> int:
         return 0 if self._buffers else self._calls.made_so_far
 
-    def open(self, run: RunInfo) -> None:
-        pass
-
-    def prepare(self, record: Record) -> None:
-        return None
-
-    def flush(self) -> None:
-        self.logger.flush()
-
     def unconfirmed(self) -> int | None:
         return None if self._buffers else 0
-
-    def position(self) -> None:
-        return None
-
-    def keep_first(self, counts: Mapping[SeriesKey, int]) -> bool:
-        return False
-
-    def rewind(self, step: int) -> None:
-        self.logger.rewind(step)
 
     def finish(self, status: Status) -> None:
         self.logger.close()

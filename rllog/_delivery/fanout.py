@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from .._inputs.drafts import Draft, Ledger, Points
-from .._inputs.packing import NameIds
+from .._inputs.drafts import Draft, Ledger, NameIds, Points
 from .._records.kinds import Hparams, Record
 from .._records.tally import SeriesKey
 from .._registry import Choice
@@ -60,7 +59,7 @@ class Fanout:
         """Start each viewer from its own position."""
         twins: Counter[str] = Counter()
         for lane in self.viewers():
-            twins[identity := repr((type(lane.logger), dict(lane.backend.destination)))] += 1
+            twins[identity := repr((type(lane.logger), dict(lane.backend.traits.destination)))] += 1
             file = lane.position_file(setup.run.folder, twins[identity])
             lane.start(replace(setup, position_file=file))
 

@@ -57,7 +57,8 @@ class Lane:
     """Builds a backend on a thread of its own, and works through that backend's backlog there."""
 
     backend: Backend
-    _sender: Sender
+    sender: Sender
+    """Others may read its counts."""
 
     def __init__(
         self, label: str, choice: Choice, exp_name: str, log_dir: Path, asked_for: bool = True
@@ -85,7 +86,7 @@ class Lane:
 
     def position_file(self, folder: Path, twin: int = 1) -> PositionFile:
         """Where the run in `folder` keeps this backend's position."""
-        choice, destination = self._choice, self.backend.destination
+        choice, destination = self._choice, self.backend.traits.destination
         # Options may hold credentials, so a backend that has some must say which can be stored.
         name = choice.label if choice.by_name and (destination or not choice.options) else None
         return PositionFile(folder, type(self.logger), name, destination, twin)
@@ -126,26 +127,26 @@ class Lane:
     def put_barrier(self, barrier: Latch) -> Latch:
         """It opens once all earlier work has been flushed."""
         self.put_job(Job(barrier))
-        self._sender.hurry()
+        self.sender.hurry()
         return barrier
 
     def close(self, status: Status) -> None:
         """Have the lane finish its backlog, tell the backend this status, and end."""
         self.put_barrier(Latch())
         self._end_status = status
-        self._sender.move_on(Phase.CLOSING)
+        self.sender.move_on(Phase.CLOSING)
         self._wake.set()
 
     def request(self, work: Callable[[], Any]) -> Latch:
         """Run something on this thread, between two calls to the backend."""
         self._requests.append((work, latch := Latch()))
         self._wake.set()
-        self._sender.hurry()
+        self.sender.hurry()
         return latch
 
     def give_up(self) -> None:
         """Have the lane end without its backlog."""
-        self._sender.move_on(Phase.GIVEN_UP)
+        self.sender.move_on(Phase.GIVEN_UP)
         self._wake.set()
 
     def release(self) -> None:
@@ -158,49 +159,42 @@ class Lane:
         return self.backend.logger
 
     @property
+    def is_local(self) -> bool:
+        """Whether its backend writes files on this machine."""
+        return self.backend.traits.local
+
+    @property
     def error(self) -> BaseException | None:
-        return self._sender.error
-
-    @property
-    def is_given_up(self) -> bool:
-        return self._sender.given_up
-
-    @property
-    def written(self) -> int:
-        return self._sender.written
-
-    @property
-    def skipped(self) -> int:
-        return self._sender.skipped
+        return self.sender.error
 
     def silence(self) -> float:
         """Seconds since the lane last got anywhere."""
-        return self._sender.pulse.silence()
+        return self.sender.pulse.silence()
 
     @property
     def patience(self) -> float:
-        return DISK_PATIENCE if self.backend.local and not self.error else PATIENCE
+        return DISK_PATIENCE if self.is_local and not self.error else PATIENCE
 
     def stuck(self) -> bool:
         """Whether waiting for room is pointless."""
-        return self._sender.call_error is not None or self.silence() > self.patience
+        return self.sender.call_error is not None or self.silence() > self.patience
 
     def congested(self, can_read_on: bool) -> bool:
         """Whether callers should wait a little. `can_read_on` says that the store has all."""
         if not can_read_on and self.backlog.is_full():
             return not self.stuck()
         # A flood of calls leaves our threads too little of the GIL to keep the files up to date.
-        keeps_pace = self.backend.local and not (self.backend.goes_point_by_point or self.error)
+        keeps_pace = self.is_local and not (self.backend.goes_point_by_point or self.error)
         if not keeps_pace or (first := self.backlog.overdue(_MAX_LAG)) is None:
             return False
         # Scalars touch the disk only in a flush, so a pause among them is a wait for the GIL.
-        return self._sender.pulse.is_brisk(_WAIT_FOR_GIL if first.kind == "scalar" else SHORT_PAUSE)
+        return self.sender.pulse.is_brisk(_WAIT_FOR_GIL if first.kind == "scalar" else SHORT_PAUSE)
 
     def undelivered(self) -> int:
         jobs = {*self.backlog.jobs.copy(), *(job for job, _ in self._aside.copy())}
         passed_over = self._follower.passed_over if self._follower else 0
         taken = self.backend.delivered_in_call()
-        return sum(job.left for job in jobs) + self._sender.unconfirmed + passed_over - taken
+        return sum(job.left for job in jobs) + self.sender.unconfirmed + passed_over - taken
 
     def can_go_on(self) -> bool:
         """Whether it lacks records that a later process could send it."""
@@ -209,11 +203,11 @@ class Lane:
     def _live(self, build: Callable[[], Logger], built: Latch) -> None:
         def make() -> None:
             self.backend = as_backend(build())
-            self._sender = Sender(self.label, self.backend, self._on_flushed, self._answer_requests)
+            self.sender = Sender(self.label, self.backend, self._on_flushed, self._answer_requests)
 
         this_thread.is_lane = True
         built.run(make)
-        if not hasattr(self, "_sender"):
+        if not hasattr(self, "sender"):
             return
         try:
             with suppress(GivenUp):
@@ -222,14 +216,14 @@ class Lane:
                 except GivenUp:
                     raise
                 except BaseException as error:  # A plugin's sys.exit() too.
-                    self._sender.stop(error)
+                    self.sender.stop(error)
             self._end()
         finally:
             self.release()
             self.finished.open()
 
     def _serve(self) -> None:
-        sender = self._sender
+        sender = self.sender
         while not self._setup:
             if sender.phase is not Phase.RUNNING:
                 return
@@ -246,7 +240,7 @@ class Lane:
                 self._sleep(seconds)
 
     def _open(self, setup: LaneSetup) -> Follower:
-        sender, start = self._sender, None
+        sender, start = self.sender, None
         if setup.catch_up:
             arguments = self.backend, setup.run, setup.position_file, setup.catch_up, setup.opening
             start = sender.call(find_starting_point, self.label, *arguments)
@@ -264,7 +258,7 @@ class Lane:
             self._follower.save_confirmed()
 
     def _sleep(self, seconds: float | None) -> None:
-        if self._sender.flush_error:
+        if self.sender.flush_error:
             self._wake.wait(seconds)
         else:
             with long_task():  # Having nothing to do is not hanging.
@@ -274,7 +268,7 @@ class Lane:
     def _answer_requests(self) -> None:
         while self._requests:
             work, latch = self._requests.popleft()
-            with self.backend.lock:
+            with self.backend.locked():
                 latch.run(work)
 
     def _work(self, follower: Follower) -> bool:
@@ -297,7 +291,7 @@ class Lane:
         record, prepared = job.work, None
         if isinstance(record, Record):
             with suppress(Exception):  # Then `write` meets the same error, and it is counted.
-                if record._is_slow and (work := self._sender.call(self.backend.prepare, record)):
+                if record._is_slow and (work := self.sender.call(self.backend.prepare, record)):
                     prepared = self._encoder.submit(work)
                     self._encoder.submit(self._wake.set)
             if not (prepared or self._kinds_aside[record.kind]):
@@ -320,13 +314,13 @@ class Lane:
 
     def _await_store(self, store_lane: "Lane", latch: Latch) -> None:
         while not (latch.wait(0.05) or store_lane.finished.done):
-            if self._sender.given_up:
+            if self.sender.given_up:
                 raise GivenUp
             if not (store_lane.error or store_lane.stuck()):
-                self._sender.pulse.beat()
+                self.sender.pulse.beat()
 
     def _end(self) -> None:
-        sender, follower, status = self._sender, self._follower, self._end_status
+        sender, follower, status = self.sender, self._follower, self._end_status
         was_sent_all = not sender.given_up
         try:
             sender.flush_after_giving_up()

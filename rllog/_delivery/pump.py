@@ -13,8 +13,7 @@ from contextlib import suppress
 from itertools import groupby, starmap
 from typing import Any
 
-from .._inputs.drafts import Draft
-from .._inputs.packing import pack_one, packer, points_in
+from .._inputs.drafts import Draft, pack_one, packer, points_in
 from .._store.format import Status
 from .._support.latch import Latch
 from .._support.messages import explain, warn
@@ -219,7 +218,7 @@ class Pump:
 
     def _start_worker_flush(self, worker: Worker) -> None:
         self.fanout.send_gathered()
-        healthy = (lane for lane in self.fanout.lanes if lane.backend.local and not lane.error)
+        healthy = (lane for lane in self.fanout.lanes if lane.is_local and not lane.error)
         barriers = [(lane, lane.put_barrier(Latch())) for lane in healthy]
         self._worker_flushes.append((worker, barriers))
 

@@ -14,7 +14,7 @@ from .._support.latch import Latch
 from .._support.messages import WarnOnce, explain, warn
 from .._support.threads import this_thread
 from . import backlog
-from .backend import Backend
+from .backend import POINTS_PER_CALL, Backend
 
 _FIRST_RETRY, _LAST_RETRY, _CLOSING_RETRY = 0.05, 5.0, 0.5
 _LOCAL_FLUSH_INTERVAL, _FLUSH_INTERVAL = 0.02, 1.0
@@ -111,7 +111,7 @@ class Sender:
 
     def finish(self, status: Status) -> bool:
         """Close the backend. Says whether it has confirmed all that it took."""
-        with self.backend.lock:
+        with self.backend.locked():
             self.backend.finish(status)
         if confirmed := self._is_open and not self.flush_error:
             self.unconfirmed = 0
@@ -127,7 +127,7 @@ class Sender:
         backoff = _FIRST_RETRY
         while not self.given_up:
             try:
-                with self.backend.lock:
+                with self.backend.locked():
                     result = method(*arguments)
             except BaseException as error:  # A plugin's sys.exit() must not end this thread.
                 if not is_outage(error):
@@ -157,7 +157,7 @@ class Sender:
     def rewind(self, step: int) -> bool:
         """Says whether the backend's `rewind` has returned."""
         try:
-            self.call(self.backend.rewind, step)
+            self.call(self.backend.logger.rewind, step)
         except Exception as error:
             problem = f"could not take points back ({explain(error)}); its curves may double"
             self._warn_once("rewind", f"rllog: {self.label} {problem}.")
@@ -166,7 +166,9 @@ class Sender:
 
     def write(self, record: Record, on_done: Callable[[Record], None]) -> None:
         """Deliver or skip each of the record's points, and tell `on_done` of each part."""
-        for part in record._parts(self.backend.max_batch):
+        backend = self.backend
+        limit = POINTS_PER_CALL if backend.goes_point_by_point else backend.traits.max_batch
+        for part in record._parts(limit):
             self._write(part, on_done)
 
     def _write(self, record: Record, on_done: Callable[[Record], None]) -> None:
@@ -226,7 +228,9 @@ class Sender:
             self._flush_due = 0.0
 
     def seconds_to_flush(self) -> float | None:
-        needed = self._dirty or (self.backend.flush_when_idle and self.phase is Phase.RUNNING)
+        needed = self._dirty or (
+            self.backend.traits.flush_when_idle and self.phase is Phase.RUNNING
+        )
         return self._flush_due - monotonic() if needed and self._is_open else None
 
     def flush_if_due(self) -> None:
@@ -236,8 +240,8 @@ class Sender:
     def flush(self) -> None:
         start = monotonic()
         try:
-            with self.backend.lock:
-                self.backend.flush()
+            with self.backend.locked():
+                self.backend.logger.flush()
         except BaseException as error:
             if isinstance(error, OSError) and is_outage(error):
                 self.flush_error, self._dirty = error, True
@@ -255,7 +259,7 @@ class Sender:
         self._flush_backoff, self._unflushed_bytes = _FIRST_RETRY, 0
         # On a slow disk, a flush after each record would leave no time to write the others.
         interval = max(_LOCAL_FLUSH_INTERVAL, monotonic() - start)
-        self._flush_due = monotonic() + (interval if self.backend.local else _FLUSH_INTERVAL)
+        self._flush_due = monotonic() + (interval if self.backend.traits.local else _FLUSH_INTERVAL)
         if not self.call_error:
             self.pulse.beat()
         while self._barriers:

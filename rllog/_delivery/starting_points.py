@@ -44,14 +44,14 @@ def find_starting_point(
 ) -> StartingPoint:
     """Take hold of the backend's position, and decide whether it is sent the run's history."""
     only_new = replace(end, skips_history=True)
-    if not (file and backend.catches_up):
+    if not (file and backend.traits.catches_up):
         return StartingPoint(only_new)
     if not file.acquire():
         if not opening.shared:
             raise PositionTaken
         run.id, run.resumed = os.urandom(8).hex(), False  # Another writer has this run there.
         return StartingPoint(only_new)
-    if not (saved := file.load()) and backend.destination:
+    if not (saved := file.load()) and backend.traits.destination:
         file.save(Position())  # `rllog sync` has to find it even if it can never be opened.
     gets_history = _gets_history(label, backend, bool(saved), end, opening)
     return StartingPoint(end if gets_history else only_new, file, saved)
@@ -60,7 +60,8 @@ def find_starting_point(
 def _gets_history(
     label: str, backend: Backend, has_position: bool, end: CatchUp, opening: Opening
 ) -> bool:
-    shares_its_files = opening.shared and backend.local  # Others' events are not ours to judge.
+    # What other writers have in their event files is not ours to judge.
+    shares_its_files = opening.shared and backend.traits.local
     is_new_run = not (opening.shared or opening.resume)
     if shares_its_files or is_new_run:
         return False

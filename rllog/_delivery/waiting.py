@@ -72,7 +72,7 @@ def wait_with_progress(lane: Lane, latch: Latch, progress: Progress) -> bool:
 def _report_progress(lane: Lane, seconds: float) -> None:
     left = lane.undelivered()
     state = f"{plural(left, 'record')} to go" if left else "it is finishing"
-    if not lane.backend.local:
+    if not lane.is_local:
         with suppress(Exception):  # A signal handler may have interrupted another print.
             line = f"rllog: waiting for {lane.label} since {seconds:.0f} s; {state}."
             print(printable(line), file=sys.stderr, flush=True)
@@ -93,7 +93,7 @@ def check_timeout(timeout: float | None) -> None:
 def local_failure(late: Iterable[Lane]) -> OSError | None:
     """The error to raise if any of these lanes could not write its files."""
     for lane in late:
-        if lane.backend.local and isinstance(error := lane.error, OSError):
+        if lane.is_local and isinstance(error := lane.error, OSError):
             failure = OSError(
                 f"rllog could not write {plural(lane.undelivered(), 'record')} to "
                 f"{lane.logger.log_dir} ({lane.label}): {error}"
@@ -108,7 +108,7 @@ def report_losses(lane: Lane, missed_by_all: dict[str, int]) -> int:
     causes = {
         **missed_by_all,
         "dropped from a full backlog": lane.dropped,
-        "skipped after an error": lane.skipped,
+        "skipped after an error": lane.sender.skipped,
         "still waiting": lane.undelivered(),
     }
     last_error = f" Last error: {explain(lane.error)}" if lane.error else ""
@@ -119,6 +119,6 @@ def report_losses(lane: Lane, missed_by_all: dict[str, int]) -> int:
             f"rllog: {plural(total, 'record')} not delivered to {lane.label} ({detail})."
             f"{later}{last_error}"
         )
-    elif lane.is_given_up:
+    elif lane.sender.given_up:
         warn(f"rllog: gave up waiting for {lane.label} to confirm its records.{last_error}")
     return total

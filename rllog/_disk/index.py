@@ -11,8 +11,7 @@ from typing import IO, NamedTuple
 import orjson
 
 from .._records.tally import Tally
-from .._support.files import patiently, replacing
-from .._support.locks import lock, unlock
+from .._support.files import lock, patiently, replacing, unlock
 from .layout import BOOKKEEPING
 
 STRETCH_BYTES = 128 * 1024

@@ -11,7 +11,7 @@ from .._config.plain import to_config, to_utf8
 from .._records.histogram import DEFAULT_BINS, MAX_BINS, RULES, Bins
 from .._records.kinds import Graph, Histogram, Hparams, Image, Scalars, Text, Video
 from .._records.media import DEFAULT_FPS
-from .._support.arrays import plain_str, to_array
+from .._support.foreign import plain_str, to_array
 from .._support.messages import describe, explain, message_of, shorten
 from .._support.process import require
 from . import pixels

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._records.kinds import MAX_NAME_LENGTH, MAX_STEP, Scalars, number_names
-from .._support.arrays import plain_str, to_array
-from .._support.mappings import is_mapping, is_series, items_of
+from .._support.foreign import is_mapping, is_series, items_of, plain_str, to_array
 from .._support.messages import describe
 from .scalars import PLAIN_REALS, fetch_together, to_float, to_name, to_optional_step, to_step
 

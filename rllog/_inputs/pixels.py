@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._records.media import Pixels
-from .._support.arrays import to_array
-from .._support.mappings import has_method
+from .._support.foreign import has_method, to_array
 from .._support.messages import describe, shorten
 from .._support.process import load
 from .scalars import to_float

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._records.kinds import MAX_NAME_LENGTH, MAX_STEP
-from .._support.arrays import is_tensor, plain_str, to_array
+from .._support.foreign import is_tensor, plain_str, to_array
 from .._support.messages import describe, explain
 
 PLAIN_REALS = frozenset({float, bool, np.float64, np.float32, np.float16, np.int64, np.int32})

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._disk.layout import event_files, info_path
+from .._store.claim import status_of
 from .._store.format import Status
-from .._store.liveness import status_of
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import warn
 from .._tfevents.folder import files_beyond_store

@@ -13,9 +13,9 @@ from .._disk.layout import SCALARS, event_files, read_hparams
 from .._records.kinds import Hparams
 from .._records.tally import Tally
 from .._store import attempts as files
-from .._store.attempts import DIFF_FILE, read_output
+from .._store.attempts import DIFF_FILE, OUTPUT_FILE
+from .._store.claim import last_beat, status_of
 from .._store.format import Attempt, Launch, RunDescription, Status, read_description
-from .._store.liveness import last_beat, status_of
 from .._store.positions import saved_positions
 from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
@@ -93,7 +93,8 @@ def _metric(name: str, tally: Tally) -> dict[str, Any]:
 def _backends(folder: Path, stored: Tally, config: dict[str, Any]) -> list[dict[str, Any]]:
     """What each backend lacks of the store. Unless that is `exact`, it may lack less."""
     found = []
-    for adapter, options, position in saved_positions(folder):
+    for saved in saved_positions(folder):
+        adapter, options, position = saved.adapter, saved.options, saved.position
         lacks = position.lacks(stored, Hparams(config, 0.0) if config else None)
         exact = position.is_exact or not lacks
         if lacks and adapter == "tensorboard":  # It saves its position only at the end.
@@ -141,7 +142,7 @@ def _attempt(folder: Path, stored: Attempt, if_unended: Status) -> dict[str, Any
         folder=str(own),
         last_seen=_iso_time(last_beat(folder, number)),
         traceback=files.read_text(own / files.TRACEBACK),
-        output=read_output(own) or None if own.is_dir() else None,
+        output=files.read_text(own / OUTPUT_FILE),
         diff=files.read_text(own / DIFF_FILE),
         packages=files.read_packages(own),
     )

@@ -10,7 +10,7 @@ from traceback import StackSummary, format_exception, walk_stack, walk_tb
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from .._store.run_file import Failure
+from .._store.attempts import Failure
 
 _EXITS = ((sys, "exit"), (builtins, "exit"), (builtins, "quit"))
 _latest_exit: dict[SystemExit, list[FrameType]] = {}

@@ -21,16 +21,15 @@ from .._disk.layout import (
 from .._inputs.scalars import to_step
 from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
-from .._store.checkout import Checkout
-from .._store.launch import code_folder, describe_launch
+from .._store.provenance import Checkout, code_folder, describe_launch
 from .._support.messages import choices, describe, warn
 from .._support.process import Switch, load
 from .capture import check_capture
 from .hooks import quietly
 from .ranks import find_rank
 from .resuming import find_place
+from .roles import Settings
 from .run import Run, open_runs
-from .settings import Settings
 
 _HYDRA_KEYS = ("_target_", "_convert_", "_recursive_", "_partial_")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

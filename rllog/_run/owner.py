@@ -28,10 +28,9 @@ from .._record_logger import RecordLogger
 from .._records.kinds import Graph, Hparams, Record
 from .._records.tally import SeriesKey, Tally, is_sample
 from .._registry import Choice, find_adapter
-from .._store.attempts import CRASH
+from .._store.attempts import CRASH, Failure
 from .._store.folder import RunFolder
 from .._store.format import LogState, RewindPlan, Status
-from .._store.run_file import Failure
 from .._store.store import StoreState
 from .._support.latch import Latch
 from .._support.messages import explain, plural, warn
@@ -40,16 +39,14 @@ from ..adapters.csv import CSVLogger
 from .capture import Captures
 from .ending import interrupted_at
 from .hooks import hooks
-from .settings import Settings
+from .roles import Role, Settings
 from .sync import send_to
 
 _RUN_FILE_GRACE = 1.0
 
 
-class Owner:
+class Owner(Role):
     """The role of the process that writes a run. It holds the folder, the lanes and the pump."""
-
-    knows_folder = True
 
     def __init__(
         self, settings: Settings, run: RecordLogger, intake: list[Any], fast_names: dict[Any, Any]
@@ -132,7 +129,7 @@ class Owner:
             for lane in fanout.lanes:
                 lane.start(LaneSetup(self._run_info()))
         for lane in fanout.lanes:
-            if lane.backend.local:
+            if lane.is_local:
                 lane.await_ready()
         if settings.verbose:
             self._add_console()
@@ -251,17 +248,17 @@ class Owner:
         """This moment of the log."""
         if self.pump.settle([self.require_store("state_dict")], None):
             # The store could not be flushed, so what it has yet to write counts too.
-            return LogState(self.fanout.stored.copy(), self.restarts)
+            return LogState(+self.fanout.stored, self.restarts)
         counts = self.fanout.on_store_thread(self.folder.state).tally.counts
         # The checkpoint that holds this state must not outlive the rows that it counts.
         self.folder.store.make_durable()
-        return LogState(counts, self.restarts)
+        return LogState(+counts, self.restarts)
 
     def rewind(self, plan: RewindPlan) -> None:
         """Cut the store, and wait until the viewers that write files here have followed."""
         with self.folder.alone():
             state = self.pump.post(partial(self._rewind_on_pump, plan)).result()
-            local = [lane for lane in self.fanout.viewers() if lane.backend.local]
+            local = [lane for lane in self.fanout.viewers() if lane.is_local]
             if failure := local_failure(self.pump.settle(local, None)):
                 raise failure
             writes_events = any(lane.logger.log_dir == self.folder.path for lane in local)
@@ -322,7 +319,7 @@ class Owner:
             fanout.on_store_thread(self.folder.store.open)
             fanout.note_new_store(fanout.on_store_thread(self.folder.state))
         for lane in fanout.viewers():
-            if lane.backend.local and fanout.ledger.hparams:
+            if lane.is_local and fanout.ledger.hparams:
                 lane.put(fanout.ledger.hparams, None)
         if self._open:
             hooks.crash_files.watch(self._file.attempt_folder / CRASH)
@@ -348,7 +345,7 @@ class Owner:
     def await_store(self, timeout: float) -> None:
         """Wait only for what nothing could replace, and only while it makes progress."""
         store, lanes = self.fanout.store_lane, self.fanout.lanes
-        first = [store] if store else [lane for lane in lanes if lane.backend.local]
+        first = [store] if store else [lane for lane in lanes if lane.is_local]
 
         def hangs(lane: Lane) -> bool:
             return lane.silence() > PATIENCE
@@ -386,7 +383,7 @@ class Owner:
         try:
             self._file.await_facts(patient=timeout is None)
             saved = self._disk_thread.submit(partial(self._finish_folder, lost, failure))
-            hung = any(lane.backend.local and not lane.finished.done for lane in late)
+            hung = any(lane.is_local and not lane.finished.done for lane in late)
             if not saved.wait(_RUN_FILE_GRACE if hung or timeout is not None else DISK_PATIENCE):
                 raise TimeoutError("the file system is not responding")
             saved.result()

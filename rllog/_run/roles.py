@@ -1,29 +1,57 @@
-"""What a `Run` delegates to: its owner, a worker's link to that, or nothing."""
+"""How a run is to be opened, and what a `Run` delegates to: an owner, a link to one, or nothing."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from .._config.secrets import holds_secret, leaves
 from .._delivery.workers import codec
 from .._delivery.workers.link import Link
 from .._inputs.drafts import Draft
-from .._store.run_file import Failure
-from .settings import Settings
+from .._registry import Choice
+from .._store.attempts import Failure
 
 
-class Role(Protocol):
-    """The part that this process plays in a run. `Owner` is the one that writes."""
+@dataclass
+class Settings:
+    """The arguments of `set_adapter`, checked."""
+
+    log_dir: Path
+    exp_name: str
+    sub_run: str = ""
+    """The folder of this rank inside the run's, with `ranks="all"`."""
+    choices: list[Choice] = field(default_factory=list)
+    resume: bool = False
+    shared: bool = False
+    """Whether other writers may use the folder at the same time, as SummaryWriter's do."""
+    csv_copy: bool = True
+    background: bool = True
+    verbose: bool = False
+    total_steps: int | None = None
+    handle_sigterm: bool = True
+    capture: frozenset[str] = frozenset()
 
     @property
-    def address(self) -> str:
-        """Where workers reach the owner. Empty if nothing is written."""
+    def secrets(self) -> set[str]:
+        """Those among the backends' options."""
+        options = leaves([dict(choice.options) for choice in self.choices])
+        return {str(value) for key, value in options if holds_secret(key, value)}
 
     @property
-    def is_synchronous(self) -> bool:
-        """Whether a log call waits until its record is in the files."""
+    def folder(self) -> Path:
+        """Where the run goes unless another is there."""
+        return self.log_dir / self.exp_name / self.sub_run
 
-    @property
-    def knows_folder(self) -> bool:
-        """Whether `log_dir` is this run's, though another rank may have chosen it."""
+
+class Role:
+    """The part that this process plays in a run. By itself it does nothing; `Owner` writes."""
+
+    address = ""
+    """Where workers reach the owner. Empty if nothing is written."""
+    is_synchronous = False
+    """Whether a log call waits until its record is in the files."""
+    knows_folder = True
+    """Whether `log_dir` is this run's, though another rank may have chosen it."""
 
     def submit(self, draft: Draft) -> None:
         """Take what a log call has made."""
@@ -34,56 +62,38 @@ class Role(Protocol):
     def expect_workers(self) -> None:
         """Get ready for the run to be pickled, or inherited by a child."""
 
-    def flush(self, timeout: float | None) -> None: ...
-    def close(self, timeout: float | None, failure: Failure | None) -> None: ...
-
-
-class Silent:
-    """Writes nothing, as on a rank other than 0."""
-
-    address = ""
-    is_synchronous = False
-
-    def __init__(self, knows_folder: bool = True) -> None:
-        self.knows_folder = knows_folder
-        self.was_asked_to_save = False
-
-    def submit(self, draft: Draft) -> None:
-        pass
-
-    def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
-        pass
-
-    def expect_workers(self) -> None:
-        pass
-
     def flush(self, timeout: float | None) -> None:
-        pass
+        """Wait until what was submitted has been delivered."""
 
     def close(self, timeout: float | None, failure: Failure | None) -> None:
-        pass
+        """End the run, if that is for this role to do."""
 
 
-class Deferred(Silent):
+class Silent(Role):
+    """Writes nothing, as on a rank other than 0."""
+
+    def __init__(self, knows_folder: bool) -> None:
+        self.knows_folder, self.was_asked_to_save = knows_folder, False
+
+
+class Deferred(Role):
     """Becomes the owner when it is first needed, since logging was off when it was opened."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__()
         self.settings = settings
 
 
-class Starting(Silent):
+class Starting(Role):
     """Keeps what backends log from their `open`, for the owner that is being built."""
 
     def __init__(self, intake: list[Any]) -> None:
-        super().__init__()
         self._intake = intake
 
     def submit(self, draft: Draft) -> None:
         self._intake.append(draft)
 
 
-class Worker(Silent):
+class Worker(Role):
     """Logs through the process that opened the run, if that writes."""
 
     def __init__(
@@ -95,7 +105,7 @@ class Worker(Silent):
         knows_folder: bool = True,
         is_unpickled: bool = False,
     ) -> None:
-        super().__init__(knows_folder)
+        self.knows_folder = knows_folder
         self.address, self.is_synchronous, self.is_unpickled = address, is_synchronous, is_unpickled
         self._link = Link(address, is_synchronous, folder) if address else None
 

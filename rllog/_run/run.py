@@ -15,16 +15,14 @@ from typing import Any
 from .._delivery.pump import BATCH_POINTS
 from .._delivery.waiting import check_timeout
 from .._inputs import calls
-from .._inputs.drafts import Draft, Points
+from .._inputs.drafts import RELATIVE, Draft, Points
 from .._inputs.metrics import flatten_names
-from .._inputs.packing import RELATIVE
 from .._inputs.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
+from .._store.attempts import Failure
 from .._store.format import LogState, RewindPlan
-from .._store.run_file import Failure
-from .._support.arrays import drain, to_array
-from .._support.mappings import has_method
+from .._support.foreign import drain, has_method, to_array
 from .._support.messages import describe
 from .._support.process import Switch
 from . import resuming
@@ -32,8 +30,7 @@ from .checkpoints import saving
 from .ending import failure
 from .hooks import hooks, quietly
 from .owner import Owner
-from .roles import Deferred, Role, Silent, Starting, Worker
-from .settings import Settings
+from .roles import Deferred, Role, Settings, Silent, Starting, Worker
 
 _DICTS = frozenset({dict, defaultdict, OrderedDict})
 _PACKABLE = PLAIN_REALS | {int}
@@ -421,7 +418,7 @@ class Run(RecordLogger):
 
     def _repr_html_(self) -> str:
         """How a notebook shows the run."""
-        from ..analysis._notebook import folder_html
+        from .._reading.overview.notebook import folder_html
 
         if self._owner and not self._is_closed:
             self._owner.await_store(1.0)

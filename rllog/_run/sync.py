@@ -13,8 +13,8 @@ from .._delivery.waiting import Progress, give_up_on, wait_with_progress
 from .._disk.layout import read_hparams
 from .._records.kinds import Hparams
 from .._registry import Choice
+from .._store.claim import status_of
 from .._store.format import Status, read_description
-from .._store.liveness import status_of
 from .._store.positions import PositionTaken
 from .._store.rewind import is_unfinished
 from .._store.store import Store
@@ -48,11 +48,11 @@ class Sync:
     @property
     def ignores_options(self) -> bool:
         """Whether the backend has one position whatever its options, as it names no destination."""
-        return bool(self._choice.options) and not self._lane.backend.destination
+        return bool(self._choice.options) and not self._lane.backend.traits.destination
 
     def send(self, progress: Progress = lambda left: None) -> int:
         """Send what the backend lacks, and return how many records that was."""
-        lane, before = self._lane, self._lane.written
+        lane, before = self._lane, self._lane.sender.written
         # The status is read first: a run that had ended by then has all its rows in the store.
         status = status_of(self._store.folder)
         self.status = _AS_TOLD.get(status, status)
@@ -67,7 +67,7 @@ class Sync:
             self._wait(lane.put_barrier(Latch()), progress)
             if self._store.is_current(end.state.edition) and not is_unfinished(self._store.folder):
                 break
-        return lane.written - before
+        return lane.sender.written - before
 
     def close(self, progress: Progress = lambda left: None) -> None:
         """Tell the backend the run's status, and wait for it to finish."""
@@ -76,7 +76,7 @@ class Sync:
         self._wait(lane.finished, progress)
         if lane.error or lane.undelivered():
             raise self._failure()
-        if skipped := lane.skipped:
+        if skipped := lane.sender.skipped:
             raise RuntimeError(f"{lane.label} refused {plural(skipped, 'record')}.")
 
     def abandon(self) -> None:
@@ -104,7 +104,7 @@ class Sync:
             self.status,
         )
         last, self._sent_to = self._sent_to, state
-        if self._started or self._lane.backend.local:
+        if self._started or self._lane.is_local:
             return state != last
         # Opening a backend can leave traces, such as another offline archive.
         saved = self._position_file.load()

@@ -1,20 +1,275 @@
-"""`attempts/<n>/`: the files that tell of one attempt of a run."""
+"""What is stored of an attempt: its part of run.json, and its files in `attempts/<n>/`."""
 
+import os
 import re
-from collections.abc import Collection, Mapping
+import socket
+import sys
+import threading
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
+from functools import partial
 from itertools import count
 from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
 
-from .._config.secrets import MASK, from_environment, mask, mask_assignments, mask_credentials
-from .._support.files import replacing
+from .._config.plain import mask_config
+from .._config.secrets import (
+    MASK,
+    from_environment,
+    mask,
+    mask_assignments,
+    mask_command,
+    mask_credentials,
+)
+from .._disk.layout import HPARAMS, beside, info_path, read_hparams
+from .._support.files import json_bytes, replacing, sync
+from .._support.installed import installed_packages
+from .._support.latch import Latch
+from .._support.nested import flatten
+from .._support.threads import Background
+from .._version import __version__
+from . import claim
+from .claim import describe_writer, is_held
+from .format import Attempt, Launch, Status, read_description
+from .provenance import COMMIT_PATIENCE, Checkout, code_folder, describe_launch
 
+_NOTED_PACKAGES = (
+    *("numpy", "torch", "jax", "gymnasium", "hydra", "ray"),
+    *("stable_baselines3", "torchrl", "lightning"),
+)
+_FACTS_PATIENCE = 0.25
+"""A run this short may close without `git_dirty`, where `git status` takes longer still."""
 ATTEMPTS = "attempts"
 TRACEBACK, CRASH, PACKAGES = "traceback.txt", "crash.txt", "packages.txt"
 _LONGEST_TRACEBACK = 64 * 1024
 _LONGEST_READ = 16 * 1024**2
 _SHORTEST_WORD = 4
 OUTPUT_FILE, DIFF_FILE = "output.log", "diff.patch"
+
+
+class Failure(NamedTuple):
+    """How a run failed."""
+
+    error: str
+    cause: str | None = None
+    traceback: str | None = None
+    """It could hold a secret, so it is masked before it is stored."""
+
+
+class RunFile:
+    """Writes run.json for one attempt, which it describes as the latest.
+
+    From the first `save` until `finish`, it also keeps the attempt's heartbeat and its own folder.
+    """
+
+    def __init__(
+        self, folder: Path, name: str, total_steps: int | None = None, secrets: Iterable[str] = ()
+    ) -> None:
+        self._folder = folder
+        before = read_description(folder)
+        previous, earlier = before.latest, before.earlier
+        self.has_earlier_attempts = previous.start is not None
+        self.follows_interruption = previous.status is Status.RUNNING or bool(previous.lost)
+        """Whether a backend may have missed records of the attempt before."""
+        self.earlier_config: dict[str, Any] = {}
+        if self.has_earlier_attempts:
+            self.earlier_config = previous.hparams or read_hparams(folder)
+            earlier = [*earlier, replace(previous, hparams=self.earlier_config)]
+        elif (folder / HPARAMS).exists():  # It was here before the run, so it is not ours.
+            beside(folder / HPARAMS).touch()
+        self._unchanged = flatten(self.earlier_config)
+        launch = describe_launch()
+        in_command = _secrets_in(launch.command, mask_command(launch.command))
+        self.secrets = {*in_command, *secrets}
+        """Those that the command, the backends' options and the configs have shown so far."""
+        self._checkout = Checkout.of(code_folder(launch))
+        self._heartbeat: claim.Heartbeat | None = None
+        self._facts_stored: Latch | None = None
+        self._written: tuple[Path, bytes] | None = None
+        self._began = monotonic()
+        self._writing, self._ended = threading.RLock(), False
+        self.run_id = before.id or os.urandom(8).hex()
+        self._number = len(earlier) + 1
+        self._attempt = Attempt(
+            status=Status.RUNNING,
+            start=_now(),
+            total_steps=total_steps,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            launch=_masked_launch(launch, in_command),
+            versions=_versions(),
+            writer=describe_writer(folder),
+            heartbeat_seconds=claim.INTERVAL,
+        )
+        self._run = replace(
+            before, id=self.run_id, name=name, latest=self._attempt, earlier=earlier
+        )
+
+    @property
+    def attempt_folder(self) -> Path:
+        """The attempt's own folder. It is settled by the first `save`."""
+        return attempt_folder(self._folder, self._number)
+
+    @property
+    def restarts(self) -> int:
+        """How often the folder was taken away from under the run, and begun again."""
+        return self._run.restarts
+
+    def save(self) -> None:
+        if self._heartbeat:
+            self._write()
+            return
+        self._attempt.number = self._number = new_attempt(self._folder, self._number)
+        # A new run's file replaces none, so nothing is at stake while it is synced on the side.
+        path = self._write(durable=self.has_earlier_attempts)
+        self._heartbeat = claim.Heartbeat(self._folder, self._number)
+        self._heartbeat.start()
+        self._began = monotonic()
+        self._facts_stored = Background("facts").submit(partial(self._store_facts, path))
+
+    def _write(self, durable: bool = True) -> Path:
+        with self._writing:
+            self._attempt.git_commit, self._attempt.git_dirty = self._git_facts()
+            path, data = self._path(), json_bytes(self._run.to_json())
+            with replacing(path, durable) as file:
+                file.write(data)
+            self._written = path, data
+        return path
+
+    def _path(self) -> Path:
+        """Where to write: another tool may have taken the name meanwhile."""
+        return (
+            self._written[0]
+            if self._written and self._is_as_we_left_it()
+            else info_path(self._folder)
+        )
+
+    def _is_as_we_left_it(self) -> bool:
+        with suppress(OSError):
+            return bool(self._written and self._written[0].read_bytes() == self._written[1])
+        return False
+
+    def await_facts(self, patient: bool) -> None:
+        """In a run's first moments, wait for what is looked up in the background."""
+        if patient:
+            self._checkout.commit_known.wait(COMMIT_PATIENCE - (monotonic() - self._began))
+        if self._facts_stored:
+            self._facts_stored.wait(_FACTS_PATIENCE - (monotonic() - self._began))
+
+    def _store_facts(self, path: Path) -> None:
+        if not self.has_earlier_attempts:
+            with suppress(OSError):
+                sync(path)
+        write_packages(self.attempt_folder, installed_packages())
+        for answer in (self._checkout.commit_known, self._checkout.all_known):
+            answer.result()
+            with self._writing, suppress(OSError):  # The next save has it too.
+                is_news = self._git_facts() != (self._attempt.git_commit, self._attempt.git_dirty)
+                if is_news and not self._ended and self.attempt_folder.is_dir():
+                    self.save()
+
+    def _git_facts(self) -> tuple[str | None, bool | None]:
+        return self._checkout.commit, self._checkout.dirty
+
+    def note_restart(self) -> None:
+        """Write it all again, in the new folder that has taken the place of a moved one."""
+        with self._writing:
+            self._run.restarts += 1
+            self.save()
+        with suppress(OSError):
+            self.attempt_folder.mkdir(parents=True, exist_ok=True)
+        write_packages(self.attempt_folder, installed_packages())
+
+    def newly_changed(self, config: dict[str, Any]) -> list[str]:
+        """The keys whose values differ from the earlier attempt's. Each is given once."""
+        changed = [
+            key
+            for key, value in flatten(config).items()
+            if self._unchanged.get(key, value) != value and not key.endswith("resume")
+        ]
+        for key in changed:
+            del self._unchanged[key]
+        return changed
+
+    def note_config(self, config: dict[str, Any] | None, secrets: Iterable[str]) -> None:
+        """Mask what a config has shown to be secret, and keep `config` if no other file does."""
+        with self._writing:
+            before = self._run.to_json()
+            if config is not None:
+                self._attempt.hparams = config
+            if new := set(secrets) - self.secrets:
+                self.secrets = self.secrets | new
+            if secrets:
+                self._mask_all(is_new=bool(new))
+            if self._run.to_json() != before:
+                self.save()
+
+    def _mask_all(self, is_new: bool) -> None:
+        known, run = self.secrets, self._run
+        run.earlier = [Attempt.from_json(mask_config(one.to_json(), known)) for one in run.earlier]
+        for attempt in run.attempts:
+            attempt.launch = _masked_launch(attempt.launch, known)
+        for number in (one.number for one in run.earlier if is_new and one.number):
+            mask_traceback(attempt_folder(self._folder, number), known)
+
+    def finish(self, lost: dict[str, int], failure: Failure | None) -> None:
+        """Say how the attempt has ended. `lost` is how many records each backend did not get."""
+        self.await_facts(patient=False)
+        error, cause, traceback = failure or (None, None, None)
+        if traceback:
+            write_traceback(self.attempt_folder, traceback, self.secrets)
+        try:
+            with self._writing:
+                attempt = self._attempt
+                attempt.status = Status.FAILED if failure else Status.FINISHED
+                attempt.end, attempt.error, attempt.cause, attempt.lost = _now(), error, cause, lost
+                self.save()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Write nothing more in the background."""
+        with self._writing:
+            self._ended = True
+        if self._heartbeat:
+            self._heartbeat.stop()
+
+    def revise(self, failure: Failure) -> None:
+        """Say that the attempt has failed after all, unless a later one has begun meanwhile."""
+        if self._is_as_we_left_it() and not is_held(self._folder):
+            self.finish(self._attempt.lost or {}, failure)
+
+
+def _secrets_in(command: list[str], masked_command: list[str]) -> set[str]:
+    """The values of arguments such as `--api-key X` and `password=X`."""
+    return {
+        argument[len(masked) - len(MASK) :]
+        for argument, masked in zip(command, masked_command)
+        if masked.endswith(MASK) and argument.startswith(masked.removesuffix(MASK))
+    } - {"", MASK}
+
+
+def _masked_launch(launch: Launch, secrets: set[str]) -> Launch:
+    """The launch, with the secrets masked wherever its arguments are."""
+    if hydra := launch.hydra:
+        output_dir = mask_command([hydra.output_dir], secrets)[0]
+        hydra = replace(
+            hydra, overrides=mask_command(hydra.overrides, secrets), output_dir=output_dir
+        )
+    return replace(launch, command=mask_command(launch.command, secrets), hydra=hydra)
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+def _versions() -> dict[str, str]:
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in _NOTED_PACKAGES}
+    imported = {name: str(version) for name, version in found.items() if version}
+    return {"python": sys.version.split()[0], "rllog": __version__, **imported}
 
 
 def attempt_folder(folder: Path, number: int) -> Path:
@@ -83,11 +338,3 @@ def _write(path: Path, text: str) -> None:
         if path.parent.is_dir():
             with replacing(path) as file:
                 file.write(text.encode(errors="backslashreplace"))
-
-
-def read_output(folder: Path) -> str:
-    """The captured output in an attempt's folder, a few MiB at most. Empty if there is none."""
-    try:
-        return (folder / OUTPUT_FILE).read_text(encoding="utf-8", errors="replace")
-    except FileNotFoundError:
-        return ""

@@ -1,20 +1,34 @@
-"""Holding a run's folder against other processes."""
+"""Who is writing a run: holding its folder, and telling whether the holder still lives."""
 
 import os
+import socket
+import tempfile
+import threading
+import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
 
-from .._disk.layout import LOCK, holds_run
-from .._support.locks import is_locked, lock, unlock
+from .._disk.layout import BOOKKEEPING, LOCK, holds_run, info_path
+from .._support.files import is_locked, lock, unlock
 from .._support.platform import movable_opener
-from .._support.process import close_private, opening_files, private_files
-from .format import read_description
+from .._support.platform.procfs import start_of, this_process
+from .._support.process import PerProcess, close_private, opening_files, private_files
+from .._support.threads import start_thread
+from .format import Attempt, Status, Writer, read_description
 
 # `lock_state` takes the lock for an instant, which must not turn a resuming run away.
 _PATIENCE = 0.3
+_MISSED_BEATS = 8
+"""NFS may show a file as it was a minute ago, and a long call into C holds up the beats."""
+INTERVAL = 15.0
+"""Seconds between two beats."""
+_CLOCKS_DRIFT_AFTER = 60.0
+_clock_offsets: dict[int, tuple[float, float]] = {}
+"""By device: when it was measured, and how far its clock is ahead of ours."""
 
 
 def lock_state(folder: Path) -> bool | None:
@@ -103,3 +117,146 @@ class Claim:
             f"The run in {self.path} is held by {holder}. Close or end that first, or use "
             f"another exp_name. If this is another rank of the same job, pass rank= to set_adapter."
         )
+
+
+def describe_writer(folder: Path) -> Writer:
+    """This process, which has just claimed the folder."""
+    return Writer(*this_process(), holds_lock=bool(lock_state(folder)))
+
+
+def status_of(folder: Path) -> Status:
+    """As in run.json, or KILLED where no process writes a running run."""
+    attempt = read_description(folder).latest
+    while attempt.status is Status.RUNNING and not is_alive(folder, attempt):
+        # It may have finished, or resumed, just now.
+        judged, attempt = attempt, read_description(folder).latest
+        if (attempt.status, attempt.start) == (Status.RUNNING, judged.start):
+            return Status.KILLED
+    return attempt.status
+
+
+def is_alive(folder: Path, attempt: Attempt) -> bool:
+    """Ask the lock, then the process, then the heartbeat: the first that can know."""
+    if held := lock_state(folder):
+        return True
+    if not (writer := attempt.writer):
+        return False
+    reader, same_host = this_process(), attempt.host == socket.gethostname()
+    same_pids = writer.pid_namespace == reader.pid_namespace
+    # Some file systems keep each machine's locks to itself. A container shares its host's.
+    same_machine = writer.boot == reader.boot and (same_host or not same_pids)
+    if held is False and same_machine and writer.holds_lock:
+        return False
+    sees_process = same_machine and same_pids and reader.boot
+    if sees_process and attempt.pid and (lives := _process_lives(attempt.pid, writer)) is not None:
+        return lives
+    # Until the first beat, writing run.json was the last sign of life.
+    beat = last_beat(folder, attempt.number or 1) or info_path(folder).stat().st_mtime
+    return file_systems_time(folder) - beat < _MISSED_BEATS * (
+        attempt.heartbeat_seconds or INTERVAL
+    )
+
+
+def _process_lives(pid: int, writer: Writer) -> bool | None:
+    """As Linux's /proc has it."""
+    if (started := start_of(pid)) is None:
+        # Some clusters hide other users' processes, and then root's first process too.
+        return False if writer.user == this_process().user or start_of(1) is not None else None
+    return started == writer.started  # The pid may have gone to another process since.
+
+
+class Heartbeat:
+    """Writes the time to one attempt's file, for readers that see neither its lock nor process.
+
+    Machines disagree about the time, so the writer and the reader go by the file system's clock.
+    """
+
+    def __init__(self, folder: Path, attempt: int) -> None:
+        self._path = _heartbeat_path(folder, attempt)
+        self._clock_offset, self._has_beaten = 0.0, False
+
+    def start(self) -> None:
+        _pacemaker.get().add(self)
+
+    def stop(self) -> None:
+        _pacemaker.get().remove(self)
+        if self._has_beaten:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def beat(self) -> None:
+        self._has_beaten = True
+        with suppress(OSError):
+            offset = self._write()
+            if abs(offset - self._clock_offset) > 1:
+                self._clock_offset = offset
+                self._write()
+
+    def _write(self) -> float:
+        """Returns how far the file system's clock is ahead of ours."""
+        if not self._path.exists():
+            self._path.parent.mkdir(exist_ok=True)  # But not the run's, if that was deleted.
+            self._path.touch()
+        # The time is in the content, since a copy of the run need not keep its files' times.
+        # It is written in place, which needs no room on a full disk.
+        with open(self._path, "r+b") as file:
+            file.write(b"%020.3f\n" % (time.time() + self._clock_offset))
+        return self._path.stat().st_mtime - time.time()
+
+
+class _Pacemaker:
+    """The one thread that has all of a process's heartbeats beat, for as long as there are any."""
+
+    def __init__(self) -> None:
+        self._beating: dict[int, weakref.ref[Heartbeat]] = {}
+        self._has_thread = threading.Lock()
+
+    def add(self, heartbeat: Heartbeat) -> None:
+        self._beating[id(heartbeat)] = weakref.ref(heartbeat)
+        if not self._has_thread.locked():
+            start_thread(self._keep_beating, "heartbeat")
+
+    def remove(self, heartbeat: Heartbeat) -> None:
+        self._beating.pop(id(heartbeat), None)
+
+    def beat_all(self) -> None:
+        for key, reference in self._beating.copy().items():
+            if heartbeat := reference():
+                heartbeat.beat()
+            elif self._beating.get(key) is reference:
+                self._beating.pop(key, None)
+
+    def _keep_beating(self) -> None:
+        while self._beating and self._has_thread.acquire(blocking=False):
+            try:
+                while self._beating:
+                    time.sleep(INTERVAL)
+                    self.beat_all()
+            finally:
+                self._has_thread.release()
+
+
+_pacemaker = PerProcess(_Pacemaker)
+
+
+def last_beat(folder: Path, attempt: int) -> float | None:
+    """When the attempt last lived, in seconds since 1970 by the file system's clock."""
+    with suppress(OSError, ValueError):
+        return float(_heartbeat_path(folder, attempt).read_bytes())
+    return None
+
+
+def file_systems_time(folder: Path) -> float:
+    """Now, as a new file in the run would have it. Our own time if we may not write there."""
+    with suppress(OSError):
+        device, now = folder.stat().st_dev, time.monotonic()
+        if device not in _clock_offsets or now - _clock_offsets[device][0] > _CLOCKS_DRIFT_AFTER:
+            own = folder / BOOKKEEPING
+            with tempfile.TemporaryFile(dir=own if own.is_dir() else folder) as probe:
+                _clock_offsets[device] = now, os.fstat(probe.fileno()).st_mtime - time.time()
+        return time.time() + _clock_offsets[device][1]
+    return time.time()
+
+
+def _heartbeat_path(folder: Path, attempt: int) -> Path:
+    return folder / BOOKKEEPING / f"heartbeat-{attempt}"

@@ -9,12 +9,12 @@ from typing import Any
 
 from .._disk.layout import LOCK, event_files, remove_partial_files
 from .._records.tally import SeriesKey, Tally, is_sample
-from .._tfevents.cutting import cut_beyond_store
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
+from .._tfevents.writer import cut_beyond_store
+from .attempts import Failure, RunFile
 from .claim import Claim
 from .format import RewindPlan
 from .rewind import abandoned_folder
-from .run_file import Failure, RunFile
 from .store import Store, StoreState
 
 

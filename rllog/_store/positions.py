@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._disk.layout import BOOKKEEPING
-from .._support.files import read_json, replacing
-from .._support.locks import lock, unlock
+from .._support.files import lock, read_json, replacing, unlock
 from .._support.platform import movable_opener
 from .._support.process import private_files
 from .format import Position, SavedPosition, position_key
@@ -60,7 +59,7 @@ class PositionFile:
 
     def save(self, position: Position) -> None:
         """Store it. If that fails the old one stays, which at worst doubles records."""
-        saved = SavedPosition(self._adapter, self._destination, position)
+        saved = SavedPosition(position, self._destination, self._adapter)
         if self._lock_file:
             with suppress(OSError), replacing(self._path) as file:
                 file.write(json.dumps(saved.to_json()).encode())

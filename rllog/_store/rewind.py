@@ -19,6 +19,7 @@ from .._disk.layout import ABANDONED, BOOKKEEPING, checkpoint_path, checkpoint_s
 from .._records.tally import SeriesKey
 from .._support.files import (
     check_movable,
+    locked,
     move,
     open_to_change,
     read_json,
@@ -26,11 +27,10 @@ from .._support.files import (
     replacing,
     write_json,
 )
-from .._support.locks import locked
 from .._support.nested import unused
 from .._support.platform import sync_file
 from .._support.threads import long_task
-from .format import Cut, PreparedCut, RewindJournal, RewindPlan, cuts_from_json, cuts_to_json
+from .format import Cut, PreparedCut, RewindJournal, RewindLog, RewindPlan
 from .tables import MEDIA_TABLE, Table, media_path
 
 _JOURNAL = ".rewind.json"
@@ -39,7 +39,7 @@ _LOG = f"{BOOKKEEPING}/rewinds.json"
 
 
 def read_cuts(folder: Path) -> list[Cut]:
-    return cuts_from_json(read_json(folder / _LOG))
+    return RewindLog.from_json(read_json(folder / _LOG)).cuts
 
 
 def log_version(folder: Path) -> int:
@@ -74,7 +74,8 @@ def finish(folder: Path, files: Mapping[Table, AppendFile]) -> None:
         if not (content := read_json(folder / _JOURNAL)):
             remove(folder / _JOURNAL)
             return
-        plan, prepared = RewindJournal.from_json(content)
+        journal = RewindJournal.from_json(content)
+        plan, prepared = journal.plan, journal.prepared
         if plan.keep_the_rest and not prepared:
             plan = RewindPlan(counts={})  # By now the rest is an earlier attempt's too.
         _cut(folder, files, plan, prepared or _copy_ends(folder, files, plan))
@@ -153,7 +154,7 @@ def _cut(
     if prepared.offsets:
         cuts = [*read_cuts(folder)[: prepared.number], prepared.cut]
         with replacing(folder / _LOG, durable=True) as log:
-            log.write(json.dumps(cuts_to_json(cuts)).encode())
+            log.write(json.dumps(RewindLog(cuts).to_json()).encode())
     remove(folder / _JOURNAL)
     for table in files:
         remove(_kept_path(folder, table))

@@ -22,7 +22,7 @@ from .._records.gif import pillow
 from .._records.histogram import Binned
 from .._records.kinds import Histogram, Image, Summary
 from .._records.media import Picture
-from .._support.arrays import drain, is_tensor, to_array
+from .._support.foreign import drain, is_tensor, to_array
 from .._support.messages import describe
 from .._support.nested import printable
 from .._support.process import load

@@ -664,8 +664,7 @@ def _may_show_charts(logger: RecordLogger) -> bool:
 
 def _writes_here(logger: RecordLogger) -> bool:
     """Whether this process writes to the logger's folder. A silent rank does not."""
-    is_connected = getattr(logger, "_owner", True) or getattr(logger, "_link", None)
-    return bool(is_connected) and not logger._is_closed and os.path.isdir(logger.log_dir)
+    return logger._reaches_a_writer() and not logger._is_closed and os.path.isdir(logger.log_dir)
 
 
 def _warn_of_remote_backends(logger: RecordLogger) -> None:

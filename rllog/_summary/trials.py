@@ -10,10 +10,9 @@ from typing import Any, TypedDict
 
 from .._disk.layout import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, info_path, read_hparams
 from .._inputs.drafts import Draft, Ledger
+from .._store.attempts import Failure
 from .._store.folder import RunFolder
-from .._store.run_file import Failure
-from .._support.files import json_bytes, read_json, replacing
-from .._support.locks import locked
+from .._support.files import json_bytes, locked, read_json, replacing
 from .._support.nested import flatten, printable, unused
 from .._support.platform import name_fault
 from .._tfevents.writer import EventWriter

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
-from .locks import lock
+from .files import lock
 from .platform import check_private, is_alive, movable_opener
 from .process import close_private, opening_files, private_files
 

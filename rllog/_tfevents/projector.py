@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._disk.layout import ABANDONED, BOOKKEEPING
-from .._support.files import move, read_json, replacing, write_json
-from .._support.locks import locked
+from .._support.files import locked, move, read_json, replacing, write_json
 from .._support.messages import warn
 from .._support.process import load
 from . import summaries

@@ -17,7 +17,7 @@ from .._support.messages import encodable
 from .._support.nested import printable, tree_lines
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from ._keywords import warn_of_keywords
+from ._common import warn_of_keywords
 
 _MAX_ROWS = 200
 _log = logging.getLogger("rllog.console")

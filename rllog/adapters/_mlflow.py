@@ -19,7 +19,7 @@ import requests
 
 from .._backend import BatchLogger, Refused, RunInfo
 from .._store.format import Status
-from .._support.locks import locked
+from .._support.files import locked
 from .._support.messages import WarnOnce
 from .._support.nested import as_text, flatten, printable
 from .._support.process import load

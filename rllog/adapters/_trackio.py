@@ -22,7 +22,7 @@ from .._backend import BatchLogger, Refused, RunInfo
 from .._support.files import replacing
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from ._encoding import encoding_of
+from ._common import encoding_of
 from ._trackers import check_flag, check_installed, check_text, fitted_name, temporary_file
 
 _MOST_BUFFERED = 1000  # Rows.

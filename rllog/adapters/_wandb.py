@@ -23,7 +23,7 @@ from .._store.format import Status
 from .._support.process import importing, load
 from .._support.threads import Background
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from ._encoding import encoding_of
+from ._common import encoding_of
 from ._trackers import (
     ClientThread,
     check_address,

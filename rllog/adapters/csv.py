@@ -7,12 +7,11 @@ from typing import Any
 from .._backend import BatchLogger, RunInfo
 from .._disk.layout import info_path
 from .._inputs.scalars import to_step
+from .._store.attempts import Failure
 from .._store.folder import RunFolder
 from .._store.format import RewindPlan, Status, read_description
-from .._store.run_file import Failure
 from ..records import Record
-from ._encoding import encoding_of
-from ._keywords import warn_of_keywords
+from ._common import encoding_of, warn_of_keywords
 
 __all__ = ["CSVLogger"]
 

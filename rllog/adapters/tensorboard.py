@@ -10,8 +10,7 @@ from .._summary.methods import SummaryMethods
 from .._tfevents.values import name_of
 from .._tfevents.writer import EventWriter
 from ..records import Histogram, Image, Record, Video
-from ._encoding import encoding_of
-from ._keywords import warn_of_keywords
+from ._common import encoding_of, warn_of_keywords
 
 __all__ = ["TensorboardLogger"]
 

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .._disk.layout import SCALARS, info_path
+from .._disk.layout import SCALARS, absolute, info_path
 from .._reading.finding import find_runs
 from .._reading.stored_run import StoredRun
 from .._records.histogram import Binned
 from .._records.kinds import Histogram, Hparams, Record, Scalars
 from .._registry import Choice
-from .._run.opening import absolute
-from .._run.owner import Settings
+from .._run.roles import Settings
 from .._run.run import Run
 from .._run.sync import Sync
 from .._store.format import Status, read_description

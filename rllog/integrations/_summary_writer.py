@@ -2,10 +2,11 @@
 
 import os
 import socket
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -19,24 +20,27 @@ from .._disk.layout import (
     windows_safe_root,
 )
 from .._inputs.scalars import to_step
+from .._logger import Logger
 from .._registry import Choice
 from .._run.hooks import quietly
 from .._run.opening import choose_backends
+from .._run.roles import Settings
 from .._run.run import Run
-from .._run.settings import Settings
 from .._run.sync import send_to
+from .._store.claim import status_of
 from .._store.format import Status, read_description
-from .._store.liveness import status_of
 from .._store.tables import TABLES
 from .._summary.methods import SummaryMethods
-from .._support.locks import locked
+from .._support.files import locked
 from .._support.messages import explain, warn
 from .._support.platform import name_fault
 from .._tfevents.folder import mirrors_store
+from ..adapters._wandb import WandbLogger
 from ..adapters.tensorboard import TensorboardLogger
-from . import _wandb_sync
 
 _reopening = threading.Lock()
+_PATCHED_MODULE = "tensorboard.summary.writer.event_file_writer"
+_announced: set[tuple[str, Path]] = set()
 
 
 class SummaryWriter(SummaryMethods):
@@ -134,7 +138,7 @@ class _Opener:
             with writer._mutex:
                 writer._writer.start_file(suffix=self._suffix)
         if self.run._owner:
-            _wandb_sync.announce(folder, self.run.adapters.values())
+            announce(folder, self.run.adapters.values())
         return self.run
 
     def open_run(self) -> Run:
@@ -182,3 +186,33 @@ def _after_any_kill(folder: Path) -> Iterator[None]:
         except (OSError, ValueError, RuntimeError) as error:
             warn(f"rllog: TensorBoard may lack the last records in {folder}: {explain(error)}")
         yield
+
+
+def announce(folder: Path, backends: Iterable[Logger]) -> None:
+    """Tell the user's W&B run, if it syncs TensorBoard, to read the event files in `folder`.
+
+    W&B then treats them as it does torch's: the same keys, and it reads on until its run ends.
+    """
+    wandb, backends = sys.modules.get("wandb"), list(backends)
+    if not (wandb and getattr(wandb, "run", None)) or (wandb.run.dir, folder) in _announced:
+        return
+    if all(module != _PATCHED_MODULE for module, _ in wandb.patched["tensorboard"]):
+        return
+    if any(isinstance(one, WandbLogger) and one._attached for one in backends):
+        return  # It gets every point already.
+    _announced.add((wandb.run.dir, folder))
+    if any(isinstance(backend, TensorboardLogger) for backend in backends):
+        _run_patch(sys.modules[_PATCHED_MODULE].EventFileWriter, folder)
+    else:
+        warn(
+            "rllog: wandb.init(sync_tensorboard=True) reads event files, and this SummaryWriter "
+            'writes none. Add "tensorboard" to its adapter.'
+        )
+
+
+def _run_patch(patched: Any, folder: Path) -> None:
+    # W&B has no call for this. It learns of a folder in the constructor of its subclass of
+    # TensorBoard's writer, which also knows the user's `root_logdir`. The real writer's constructor
+    # is left out, as W&B would follow the empty file that it makes instead of ours.
+    silent = type("WritesNothing", patched.__bases__, {"__init__": lambda self, logdir: None})
+    type("Announcer", (patched, silent), {})(str(folder))

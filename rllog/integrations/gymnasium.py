@@ -16,7 +16,7 @@ from .._inputs.pixels import to_fps, to_pixels
 from .._inputs.scalars import to_name
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
-from .._support.arrays import to_array
+from .._support.foreign import to_array
 from .._support.messages import describe, explain
 from .._support.process import require
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._inputs import calls
 from .._inputs.pixels import draw_figure
 from .._logger import Logger
-from .._support.arrays import is_tensor
+from .._support.foreign import is_tensor
 from .._support.process import require
 
 _sb3 = require("stable_baselines3.common.logger", "rllog.integrations.sb3")

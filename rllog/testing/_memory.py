@@ -6,7 +6,7 @@ from typing import Any
 
 from .._backend import BatchLogger
 from .._inputs.scalars import to_step
-from ..adapters._keywords import warn_of_keywords
+from ..adapters._common import warn_of_keywords
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 
 _Points = dict[str, list[tuple[int, Any]]]

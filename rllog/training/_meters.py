@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._inputs.scalars import to_float
-from .._support.arrays import to_array
+from .._support.foreign import to_array
 
 _ACCEPTED = "Pass a number, or an array or tensor of numbers."
 

@@ -10,7 +10,7 @@ from typing import Any
 from .._inputs import calls
 from .._inputs.drafts import Ledger
 from .._logger import Logger
-from .._support.mappings import items_of
+from .._support.foreign import items_of
 from .._support.messages import WarnOnce, describe, explain, plural, warn
 
 _POLL = 0.05

@@ -181,7 +181,7 @@ def test_points_keep_their_order_however_each_was_logged(calls):
 
 
 def test_threads_that_log_dicts_of_ever_new_shapes_lose_nothing(monkeypatch):
-    monkeypatch.setattr("rllog._inputs.packing._MOST_NAMES_IN_TUPLES", 100)
+    monkeypatch.setattr("rllog._inputs.drafts._MOST_NAMES_IN_TUPLES", 100)
 
     def work(thread):
         for step in range(3000):

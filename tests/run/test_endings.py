@@ -240,8 +240,8 @@ def test_the_command_to_run_it_again_does(start):
 
 @needs_git
 def test_the_commit_and_changes_are_those_of_each_run_and_git_takes_no_lock(monkeypatch):
-    monkeypatch.setattr("rllog._store.run_file._FACTS_PATIENCE", 30)
-    monkeypatch.setattr("rllog._store.checkout.COMMIT_PATIENCE", 30)
+    monkeypatch.setattr("rllog._store.attempts._FACTS_PATIENCE", 30)
+    monkeypatch.setattr("rllog._store.provenance.COMMIT_PATIENCE", 30)
     monkeypatch.setattr("__main__.__file__", None, raising=False)
     git("init", "-q")
     code = Path("code.py")
@@ -261,7 +261,7 @@ def test_the_commit_and_changes_are_those_of_each_run_and_git_takes_no_lock(monk
         assert state() == (git("rev-parse", "HEAD"), False)
         assert Path(".git/index").stat().st_ino == index.st_ino
     code.write_text("changed")
-    monkeypatch.setattr("rllog._store.checkout._FRESH_FOR", 0)
+    monkeypatch.setattr("rllog._store.provenance._FRESH_FOR", 0)
     assert state() == (git("rev-parse", "HEAD"), True)
     assert "with uncommitted changes" in show("logs/run_3")
     assert f"git diff {git('rev-parse', 'HEAD~')[:10]} " in show("logs/run", "logs/run_2")
@@ -302,9 +302,10 @@ def test_a_git_that_hangs_holds_up_neither_opening_nor_closing(monkeypatch):
 
 
 def test_two_runs_differ_in_config_and_in_a_package_that_was_upgraded_between_them(monkeypatch):
-    monkeypatch.setattr("rllog._store.run_file._FACTS_PATIENCE", 30)
+    monkeypatch.setattr("rllog._store.attempts._FACTS_PATIENCE", 30)
     for version, config in (("1.0", {"lr": 1, "old": 0}), ("2.0", {"lr": "1"})):
-        Path(f"site{version}/Some_Env-{version}.dist-info").mkdir(parents=True)
+        (folder := Path(f"site{version}/Some_Env-{version}.dist-info")).mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: Some_Env\nVersion: {version}\n")
         monkeypatch.syspath_prepend(f"site{version}")
         with rllog.set_adapter("csv", "run") as run:
             run.log_hparams({**config, "same": 3})

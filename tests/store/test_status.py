@@ -13,17 +13,17 @@ import pytest
 from helpers import csv_scalars, python, read_json, script, wait_until
 
 import rllog
-from rllog._store import liveness
-from rllog._store.liveness import status_of
+from rllog._store import claim
+from rllog._store.claim import status_of
 
 IDLE_JOB = """
     import sys, time, rllog
-    from rllog._store import claim, liveness
+    from rllog._store import claim
 
-    liveness.INTERVAL, skew, now = float(sys.argv[1]), float(sys.argv[2]), time.time
+    claim.INTERVAL, skew, now = float(sys.argv[1]), float(sys.argv[2]), time.time
     time.time = lambda: now() + skew
     claim.lock = lambda *_, **__: True
-    liveness.lock_state = lambda folder: None
+    claim.lock_state = lambda folder: None
     rllog.set_adapter("csv", "run")
     print(flush=True)
     sys.stdin.read()
@@ -58,10 +58,10 @@ def test_from_another_machine_whatever_the_clocks_say(job, writers_skew, readers
     process, now = job(0.25, writers_skew), time.time
     monkeypatch.setattr("socket.gethostname", lambda: "login-node")
     monkeypatch.setattr("time.time", lambda: now() + readers_skew)
-    monkeypatch.setattr(liveness, "_clock_offsets", {})
+    monkeypatch.setattr(claim, "_clock_offsets", {})
     assert status_of(RUN) == "running"
     written = (RUN / "run.json").stat().st_mtime
-    wait_until(lambda: 2.5 < (liveness.last_beat(RUN, 1) or 0) - written < 600)
+    wait_until(lambda: 2.5 < (claim.last_beat(RUN, 1) or 0) - written < 600)
     assert status_of(RUN) == "running"
     process.kill()
     wait_until(lambda: status_of(RUN) == "killed")
@@ -72,7 +72,7 @@ def test_from_another_machine_whatever_the_clocks_say(job, writers_skew, readers
 @only_linux
 @pytest.mark.parametrize("lock", [None, False])
 def test_without_locks_this_machine_knows_at_once(job, lock, monkeypatch):
-    monkeypatch.setattr("rllog._store.liveness.lock_state", lambda folder: lock)
+    monkeypatch.setattr("rllog._store.claim.lock_state", lambda folder: lock)
     process = job(1000)
     os.utime(RUN / "run.json", (1, 1))  # As if it had long been suspended.
     assert status_of(RUN) == "running"
@@ -107,8 +107,8 @@ def test_many_runs_share_one_heartbeat_that_leaves_nothing_behind():
     runs = [rllog.set_adapter("csv", f"run{number}") for number in range(3)]
     assert [thread.name for thread in threading.enumerate()].count("rllog-heartbeat") == 1
     runs[0].close()
-    (homeless := liveness.Heartbeat(Path("deleted"), 1)).start()
-    liveness._pacemaker.get().beat_all()
+    (homeless := claim.Heartbeat(Path("deleted"), 1)).start()
+    claim._pacemaker.get().beat_all()
     assert sorted(path.parts[1] for path in Path("logs").rglob("heartbeat*")) == ["run1", "run2"]
     assert not Path("deleted").exists()
     homeless.stop()

@@ -29,7 +29,7 @@ from rllog._delivery.workers.link import Link
 from rllog._delivery.workers.listener import Listener
 from rllog._inputs import calls
 from rllog._store.claim import Claim, is_held, lock_state
-from rllog._support import files, locks
+from rllog._support import files
 from rllog.training import setup_logging
 
 POINT = codec.encode(calls.scalar("a", 1.0, None, 0.0))
@@ -38,7 +38,7 @@ POINT = codec.encode(calls.scalar("a", 1.0, None, 0.0))
 def link_to(run, confirm=False):
     """A worker's connection, without the cost of a process."""
     pickle.dumps(run)
-    return Link(run._address, confirm, run.log_dir)
+    return Link(run._role.address, confirm, run.log_dir)
 
 
 def test_a_live_run_reads_as_running_and_can_be_copied():
@@ -70,7 +70,7 @@ def test_shared_claims_admit_each_other_and_nobody_else():
 
 
 def test_a_file_system_without_locks_is_written_to_and_says_that_it_can_not_tell(monkeypatch):
-    monkeypatch.setattr(locks, "take_lock", lambda *_, **__: None)
+    monkeypatch.setattr(files, "take_lock", lambda *_, **__: None)
     with rllog.set_adapter("csv", "run") as run:
         run.log_scalar("a", 1.0)
         assert (lock_state(run.log_dir), is_held(run.log_dir)) == (None, False)
@@ -134,7 +134,7 @@ def late_sends_succeed(monkeypatch):
     """As on macOS, and on Windows."""
     monkeypatch.setattr("rllog._delivery.workers.link.report_at_exit", lambda: [0])
     if not WINDOWS:
-        monkeypatch.setattr("rllog._support.platform.sockets._SHUTDOWN_KEEPS_DATA", False)
+        monkeypatch.setattr("rllog._delivery.workers.sockets._SHUTDOWN_KEEPS_DATA", False)
 
 
 @pytest.mark.parametrize("then", ["send", "flush", "end"])
@@ -183,13 +183,13 @@ def test_workers_connect_from_a_temp_folder_too_deep_for_a_socket(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(deep))
     with rllog.set_adapter("csv", "run") as run:
         assert link_to(run).send(POINT, 1)
-        assert len(run._address.encode()) < 104
+        assert len(run._role.address.encode()) < 104
     assert csv_scalars(run.log_dir) == {"a": [(0, 1)]}
 
 
 @needs_posix("Unix sockets")
 def test_a_worker_that_macos_refuses_for_a_full_queue_tries_again(monkeypatch):
-    from rllog._support.platform import sockets
+    from rllog._delivery.workers import sockets
 
     refusals, real = [ConnectionRefusedError()] * 3, sockets._connect_once
 

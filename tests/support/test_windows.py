@@ -200,25 +200,25 @@ def test_the_pipe_is_closed_to_other_users():
     import win32api
     import win32security as security
 
-    from rllog._support.platform import pipes
+    from rllog._delivery.workers import pipes
 
     token = security.OpenProcessToken(win32api.GetCurrentProcess(), security.TOKEN_QUERY)
     user = security.GetTokenInformation(token, security.TokenUser)[0]
     with rllog.set_adapter("csv", "run") as run:
         pickle.dumps(run)
-        pipe = pipes.connect(run._address, bool)
+        pipe = pipes.connect(run._role.address, bool)
         rights = security.GetKernelObjectSecurity(pipe.handle, security.DACL_SECURITY_INFORMATION)
         pipe.close()
     entries = rights.GetSecurityDescriptorDacl()
     assert [entries.GetAce(index)[2] for index in range(entries.GetAceCount())] == [user]
     with pytest.raises(FileNotFoundError):
-        pipes.connect(run._address, bool)
+        pipes.connect(run._role.address, bool)
 
 
 def test_a_worker_sends_nothing_to_another_users_pipe(monkeypatch):
     import win32security
 
-    from rllog._support.platform import pipes
+    from rllog._delivery.workers import pipes
 
     with rllog.set_adapter("csv", "run") as run:
         pickle.dumps(run)
@@ -226,7 +226,7 @@ def test_a_worker_sends_nothing_to_another_users_pipe(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(PermissionError, match="another user"):
             patch.setattr(run._owner.pump._listener._hub, "_listening", False)
             patch.setattr(pipes, "_this_user", lambda: guests)
-            pipes.connect(run._address, bool)
+            pipes.connect(run._role.address, bool)
 
 
 def test_ctrl_c_at_a_console_loses_nothing_of_the_owner_or_its_worker():

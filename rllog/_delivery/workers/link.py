@@ -9,9 +9,8 @@ from pathlib import Path
 
 from ..._store.claim import is_held
 from ..._support.messages import explain, plural, warn
-from ..._support.platform.channels import SEND_FLAGS, Connection, connect, peek
 from ..._support.process import close_private, private_files
-from . import codec
+from . import SEND_FLAGS, Connection, codec, connect, peek
 from .codec import ANSWER, FLUSHED
 
 

@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 from ..._inputs.drafts import Draft, Points
 from ..._support.cache import Cache
 from ..._support.messages import WarnOnce, explain, warn
-from ..._support.platform.channels import SEND_FLAGS, Connection, Hub
 from ..._support.process import opening_files
 from ..._support.scratch import remove_orphans
-from . import codec
+from . import SEND_FLAGS, Connection, Hub, codec
 from .codec import ANSWER, FLUSHED
 
 _READ_BYTES = 1 << 20

@@ -5,12 +5,10 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..._config.files import check_yaml_size, read_config_text
+from ..._config.files import load_yaml, read_config_text
 from ..._config.limits import TooLarge, check_depth
 from ..._config.plain import to_config
 from ..._support.messages import explain, warn
@@ -98,7 +96,10 @@ def _read_file(path: Path) -> dict[str, Any]:
     yaml, is_json = load("yaml"), path.suffix.lower() == ".json"
     try:
         text = read_config_text(path)
-        content = json.loads(text.strip() or "{}") if is_json else _parse_yaml(text, path)
+        if is_json:
+            content = json.loads(text.strip() or "{}")
+        else:
+            content = load_yaml(text, lenient=True, exponents=path.name != _LIGHTNING)
         check_depth(content)
     except (TooLarge, OSError) as error:
         problem = str(error)
@@ -114,38 +115,6 @@ def _read_file(path: Path) -> dict[str, Any]:
         problem = f"it holds a {type(content).__name__} where a mapping should be."
     warn(f"rllog: the hparams in {path} are left out: {problem}")
     return {}
-
-
-def _parse_yaml(text: str, path: Path) -> Any:
-    yaml = load("yaml")
-
-    def as_plain_data(loader: Any, tag: str, node: Any) -> Any:
-        """Lightning writes Python's own tags. Nothing that they name is imported or run."""
-        if isinstance(node, yaml.MappingNode):
-            return loader.construct_mapping(node, deep=True)
-        if isinstance(node, yaml.SequenceNode):
-            return _from_arguments(tag, loader.construct_sequence(node, deep=True))
-        return node.value or tag.rpartition(":")[2]
-
-    loader: Any = type("Loader", (yaml.SafeLoader,), {})
-    loader.add_multi_constructor("", as_plain_data)
-    if path.name != _LIGHTNING:  # As in Hydra, `3e-4` is a number.
-        exponent = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
-        loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
-    check_yaml_size(text)
-    return yaml.load(text, loader)
-
-
-def _from_arguments(tag: str, arguments: list[Any]) -> Any:
-    """The path or NumPy number that a tag and its arguments stand for; otherwise those."""
-    with suppress(TypeError, ValueError, LookupError):
-        if re.search(r":pathlib\.[\w.]*Path$", tag):
-            return str(PurePosixPath(*arguments))
-        if tag.endswith("multiarray.scalar"):
-            kind, data = arguments
-            if re.fullmatch(r"[<>|][biuf]\d", code := kind["state"][1] + kind["args"][0]):
-                return np.frombuffer(data, code).item()
-    return arguments
 
 
 def _with_references(content: dict[Any, Any]) -> Any:

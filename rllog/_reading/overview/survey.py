@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._records.tally import ScalarStats, Tally
+from ..._store.claim import status_of
 from ..._store.format import Status
-from ..._store.liveness import status_of
 from ..._store.reading import Glance
 from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
 from ..._support.nested import flatten

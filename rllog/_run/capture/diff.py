@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from ..._config.secrets import from_environment
+from ..._config.secrets import LineMasker, from_environment
 from ..._delivery.pump import Pump
 from ..._store.attempts import DIFF_FILE
-from ..._store.launch import code_folder, describe_launch
+from ..._store.provenance import code_folder, describe_launch
 from ..._support.files import replacing
 from ..._support.latch import Latch
 from ..._support.messages import explain, warn
 from ..._support.process import opening_files
 from ..._support.threads import Background
 from .copier.transcript import make_attempt_folder
-from .masking import LineMasker
 
 MAX_BYTES, MAX_FILE_BYTES = 1024**2, 256 * 1024
 _MOST_READ, _MOST_LISTED = 64 * 1024**2, 100

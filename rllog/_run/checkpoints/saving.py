@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._disk.layout import checkpoint_path, checkpoint_steps
-from ..._support.arrays import is_tensor
 from ..._support.files import FileHeld, remove, replacing
-from ..._support.mappings import has_method, is_series, items_of
+from ..._support.foreign import has_method, is_series, is_tensor, items_of
 from ..._support.messages import describe, explain, warn
 from ..._support.process import require
 from . import arrays

@@ -1,11 +1,7 @@
-"""All that differs between Linux, macOS and Windows. No other module asks which it runs on.
+"""What differs between Linux and macOS (`posix`) and Windows, for files, locks and signals.
 
-| Job | Linux and macOS | Windows | Picked by |
-|---|---|---|---|
-| Files, locks, names, processes and signals | `posix` | `windows` | This module |
-| Workers' connections | `sockets` | `pipes` | `channels` |
-
-`streams` has what `capture="output"` needs of both, and `procfs` what only Linux tells.
+`streams` has what `capture="output"` needs of both, and `procfs` what only Linux tells. The only
+other code that asks which system it runs on is that of workers' connections.
 """
 
 import sys

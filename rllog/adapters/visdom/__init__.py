@@ -14,7 +14,7 @@ from ..._backend import BatchLogger, Refused, RunInfo
 from ..._records.tally import SeriesKey
 from ..._support.nested import unused
 from ...records import Histogram, Hparams, Image, Record, Scalars, Text, Video
-from .._keywords import warn_of_keywords
+from .._common import warn_of_keywords
 from . import _panes as panes
 from ._client import BadAnswer, Client, check_max_points
 

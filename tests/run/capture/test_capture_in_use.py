@@ -7,9 +7,7 @@ import nbformat
 import pexpect
 import pyte
 import pytest
-from helpers import python, script
-
-from rllog._store.attempts import read_output
+from helpers import python, read_output, script
 
 pytestmark = pytest.mark.extra
 

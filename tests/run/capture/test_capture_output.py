@@ -9,16 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import needs_posix, python, script, wait_until
+from helpers import needs_posix, python, read_output, script, wait_until
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rllog
+from rllog._config.secrets import LineMasker
 from rllog._run.capture import check_capture
 from rllog._run.capture.copier import transcript
 from rllog._run.capture.copier.transcript import LONGEST_LINE
-from rllog._run.capture.masking import LineMasker
-from rllog._store.attempts import read_output
 
 posix = needs_posix("fork, POSIX signals or pseudo-terminals")
 OPENING = """

@@ -14,8 +14,7 @@ from wandb_files import WandbFiles, no_client_left_behind  # noqa: F401
 import rllog
 from rllog._records.tally import is_sample
 from rllog._run.capture import system
-from rllog._run.capture.gpus import Gpus
-from rllog._run.capture.host import GIB, Host
+from rllog._run.capture.system import GIB, Gpus, Host
 
 pytestmark = pytest.mark.extra
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from ..masking import LineMasker
+from ...._config.secrets import LineMasker
 
 MAX_BYTES = 4 * 1024**2
 """Past this size, the file is cut down to its beginning and its end."""

@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..process import close_private, opening_files, private_files
-from ..scratch import ScratchFolder, maker_is_alive
-from .posix import check_private
+from ..._support.platform.posix import check_private
+from ..._support.process import close_private, opening_files, private_files
+from ..._support.scratch import ScratchFolder, maker_is_alive
 
 Connection: TypeAlias = socket.socket
 

@@ -24,7 +24,7 @@ import win32event
 import win32pipe
 import win32security
 
-from .windows import as_os_error
+from ..._support.platform.windows import as_os_error
 
 SEND_FLAGS = 0
 _PREFIX = r"\\.\pipe\rllog-"
