@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._disk.layout import event_files, info_path
+from .._disk.sheet import Sheet, fold, unwrap_tensors
 from .._store.claim import status_of
 from .._store.format import Status
 from .._store.tables import SCALAR_TABLE
@@ -29,7 +30,6 @@ from .formats import hparams, one_metric
 from .formats.events import read_events
 from .formats.grid import STEP_HINT, is_counter, is_json_lines
 from .formats.monitor import is_monitor_header, read_monitors
-from .formats.sheet import Sheet, fold, unwrap_tensors
 from .formats.store import (
     add_hparams_and_media,
     attempt_starts,

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._disk.layout import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
+from .._disk.sheet import Row, Sheet, unwrap_tensors
 from .._support.messages import describe, warn
 from .._support.platform import long_tree
 from .formats import one_metric
 from .formats.grid import has_step_column, is_json_lines, json_header
 from .formats.hparams import has_hparams_file
 from .formats.monitor import is_monitor_header
-from .formats.sheet import Row, Sheet, unwrap_tensors
 from .formats.table import has_seed_column, is_exported
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")

@@ -27,6 +27,7 @@ from .._support.messages import describe
 from .._support.process import Switch
 from . import resuming
 from .checkpoints import saving
+from .checkpoints.state import check_model
 from .ending import failure
 from .hooks import hooks, quietly
 from .owner import Owner
@@ -348,7 +349,7 @@ class Run(RecordLogger):
         Returns:
             The file, or None on a rank that does not write.
         """
-        saving.check_model(model, "save_model")
+        check_model(model, "save_model")
         if keep is not None and (keep := to_step(keep, "keep")) < 1:
             raise ValueError(f"save_model: keep is {keep}. Pass 1 or more, or None.")
         whole_step, owner = to_step(step), self._owner_for("save_model")
@@ -371,7 +372,7 @@ class Run(RecordLogger):
             The checkpoint's step, or None if there is none. Training then starts over, and so
             does the log.
         """
-        saving.check_model(model, "load_model")
+        check_model(model, "load_model")
         if not Switch.on and isinstance(self._role, Deferred) and not self._role.settings.resume:
             return None  # It has no folder yet.
         owner = self._owner_for("load_model(rewind=True)") if rewind and Switch.on else None

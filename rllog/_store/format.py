@@ -35,6 +35,8 @@ class Status(str, Enum):
     RUNNING = "running"
     FINISHED = "finished"
     FAILED = "failed"
+    EXITED = "exited"
+    """The program ended with the run still open and short of `total_steps`, for no known cause."""
     KILLED = "killed"
     """Never stored: a reader's verdict on a running attempt whose process is gone."""
     UNKNOWN = "unknown"

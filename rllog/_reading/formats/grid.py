@@ -9,9 +9,9 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+from ..._disk.sheet import NUMBER, NumberParser, Row, Sheet, fold, open_text, unwrap_tensors
 from ..._support.messages import plural, warn
 from ..._support.nested import unused
-from .sheet import NUMBER, NumberParser, Row, Sheet, fold, open_text, unwrap_tensors
 
 STEP_HINT = "a header with a step column. Name that column with step= or --step"
 _SAMPLE_LINES = 20

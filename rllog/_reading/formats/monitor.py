@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._disk.sheet import Row, Sheet, fold, unwrap_tensors
 from ..contents import Contents
-from .sheet import Row, Sheet, fold, unwrap_tensors
 
 _EPISODE_NAMES = {"r": "episode/return", "l": "episode/length"}
 _PLAUSIBLE_RESTARTS = 10

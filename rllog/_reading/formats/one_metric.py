@@ -6,8 +6,8 @@ from itertools import pairwise
 from math import nan
 from pathlib import Path
 
+from ..._disk.sheet import NUMBER, Row, Sheet, fold, open_text, unwrap_tensors
 from ..contents import Contents
-from .sheet import NUMBER, Row, Sheet, fold, open_text, unwrap_tensors
 
 HYPER_PARAMS = "hyper_params.json"
 METRIC_NAMES = "names.json"

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._config.limits import TooLarge, check_depth
 from ..._disk.layout import HPARAMS, beside
+from ..._disk.sheet import Row, Sheet, fold
 from ..._store.format import read_description
 from ..._store.tables import (
     HISTOGRAM_TABLE,
@@ -29,7 +30,6 @@ from ..._support.files import read_json
 from ..._support.messages import warn
 from ..._support.nested import merge
 from ..contents import Contents, StoredHistogram, StoredMedia
-from .sheet import Row, Sheet, fold
 
 _BLOCK_CHARACTERS = 4 * 1024**2
 _SCALAR_ROW = np.dtype([("step", "i8"), ("name", "i8"), ("value", "f8"), ("wall_time", "f8")])

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._config.plain import to_utf8
+from ..._disk.sheet import NUMBER, AmbiguousCell, Row, fold
 from ..._support.messages import choices, plural, warn
 from ..._support.nested import unused
 from ..contents import Contents
@@ -28,7 +29,6 @@ from .grid import (
 )
 from .hparams import masked
 from .one_metric import run_and_tag
-from .sheet import NUMBER, AmbiguousCell, Row, fold
 
 _SEED_COLUMNS = ("seed", "random_seed")
 _SETTING_COLUMNS = ("algo", "algorithm", "agent", "method", "env", "env_id", "task", "game")
