@@ -3,10 +3,10 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
+from ._disk.layout import absolute
 from ._inputs import calls
 from ._inputs.metrics import LeaveOut, as_mapping, is_tree
 from ._inputs.pixels import Notice
@@ -36,7 +36,7 @@ class Logger(ABC):
 
     def __init__(self, exp_name: str, log_dir: str | os.PathLike[str] = "logs") -> None:
         self.exp_name = exp_name
-        self.log_dir = Path(os.path.abspath(os.path.expanduser(log_dir)), exp_name)
+        self.log_dir = absolute(log_dir) / exp_name
 
     @abstractmethod
     def log_scalar(self, name: str, value: Any, step: Any = None) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._inputs.drafts import Draft, Ledger, NameIds, Points
-from .._records.kinds import Hparams, Record
+from .._records.kinds import Entry, Graph, Hparams, Record, Scalars
 from .._records.tally import SeriesKey
 from .._registry import Choice
 from .._store.format import Status
@@ -24,21 +24,41 @@ _GATHER_UP_TO = 4096
 _T = TypeVar("_T")
 
 
+class Gate:
+    """What a run hears of its drafts before they become records, on the pump's thread."""
+
+    def before_records(self, kind: str, names: Iterable[str]) -> None:
+        """Records of these series are about to be given their steps."""
+
+    def holds_back(self, draft: Hparams | Graph) -> bool:
+        """Whether the gate takes this draft, to dispatch it later or never."""
+        return False
+
+    def on_config(self, before: Hparams | None, after: Hparams) -> None:
+        """The config has changed."""
+
+    def check(self) -> None:
+        """Called about once a second while records come."""
+
+
 class Fanout:
     """Turns drafts into records, and gives each to every lane. Only the pump changes it."""
 
-    def __init__(self, on_config: Callable[[Hparams], None]) -> None:
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
         self.ledger = Ledger()
         self.lanes: tuple[Lane, ...] = ()
         """Replaced and never changed, so that any thread can loop over it."""
         self.store: Store | None = None
         self.store_lane: Lane | None = None
         self.stored: Counter[SeriesKey] = Counter()
-        """How many records the store has, with those that its lane has yet to write."""
+        """How many records the store has, with those that its lane has yet to write.
+
+        Without a store, how many this attempt has logged.
+        """
         self.unusable = 0
         """How many drafts could not be made into records."""
         self.name_ids = NameIds()
-        self._on_config = on_config
         self._gathered: list[bytes] = []
         """Packed calls. They are sent as one block, since each block has a fixed cost."""
 
@@ -74,6 +94,7 @@ class Fanout:
         give_up_on(wait_for([(lane, lane.finished) for lane in self.lanes], 1.0))
         for lane in self.lanes:
             lane.release()
+        self.lanes, self.store, self.store_lane = (), None, None
 
     def on_store_thread(self, work: Callable[[], _T]) -> _T:
         """Do something to the store between two of its lane's writes, and wait for the result."""
@@ -118,14 +139,19 @@ class Fanout:
             if isinstance(draft, Points):
                 self.gather(self.name_ids.pack(draft))
                 return
-            record = self.ledger.complete(draft)
+            if isinstance(draft, Scalars | Entry):
+                names = draft._labels if isinstance(draft, Scalars) else [draft.name]
+                self.gate.before_records(draft.kind, names)
+            elif isinstance(draft, Hparams | Graph) and self.gate.holds_back(draft):
+                return
+            before, record = self.ledger.hparams, self.ledger.complete(draft)
         except Exception as error:
             self.unusable += draft._count
             warn(f"rllog: a record of {draft.kind} is skipped and counted ({explain(error)}).")
             return
         self._put(record)
         if isinstance(record, Hparams):
-            self._on_config(record)
+            self.gate.on_config(before, record)
 
     def gather(self, packed_calls: Iterable[bytes]) -> None:
         self._gathered += packed_calls
@@ -133,11 +159,13 @@ class Fanout:
     def send_gathered(self) -> None:
         calls, self._gathered = self._gathered, []
         if calls:
-            self._put(self.ledger.number(*self.name_ids.unpack(calls)))
+            block, is_duration = self.name_ids.unpack(calls)
+            self.gate.before_records(block.kind, block._labels)
+            self._put(self.ledger.number(block, is_duration))
 
     def _put(self, record: Record) -> None:
         # The store goes first: a lane that reads on from it counts on its having the record.
-        if self.store_lane and self.store_lane.put(record, None):
+        if not self.store_lane or self.store_lane.put(record, None):
             self.stored.update(record._tally.counts)
         store = self.store if self._store_is_whole() else None
         for lane in self.viewers():

@@ -51,6 +51,8 @@ class LaneSetup:
     """Without one, the backend is sent only new records."""
     read_last_state: Callable[[], StoreState] | None = None
     """For the store's own lane: what it tells the others when it has ended."""
+    is_taken_over: Callable[[bool], bool] | None = None
+    """As in `RunFolder`."""
 
 
 class Lane:
@@ -203,7 +205,13 @@ class Lane:
     def _live(self, build: Callable[[], Logger], built: Latch) -> None:
         def make() -> None:
             self.backend = as_backend(build())
-            self.sender = Sender(self.label, self.backend, self._on_flushed, self._answer_requests)
+            self.sender = Sender(
+                self.label,
+                self.backend,
+                self._on_flushed,
+                self._answer_requests,
+                self._is_taken_over,
+            )
 
         this_thread.is_lane = True
         built.run(make)
@@ -252,6 +260,11 @@ class Lane:
         if not start:
             self.ready.open()
         return follower
+
+    def _is_taken_over(self) -> bool:
+        # Only a lane that uses the disk anyway looks there, so that a hung one holds up no other.
+        check = self._setup and self._setup.is_taken_over
+        return bool(check and check(self.is_local))
 
     def _on_flushed(self) -> None:
         if self._follower:

@@ -38,20 +38,14 @@ class Pump:
     Its thread starts with the first thing to do, and dozes while nothing is logged.
     """
 
-    def __init__(
-        self,
-        fanout: Fanout,
-        intake: list[Any],
-        fast_names: dict[Any, Any],
-        check: Callable[[], object],
-    ) -> None:
+    def __init__(self, fanout: Fanout, intake: list[Any], fast_names: dict[Any, Any]) -> None:
         """`intake` holds drafts, and scalar calls: packed into bytes, or as `pack_one` takes them.
 
-        Callers may append such a call directly while its names are in `fast_names`. `check` is
-        called about once a second while records come.
+        Callers may append such a call directly while its names are in `fast_names`. If they find
+        that emptied afterwards, they call `make_room`.
         """
         self.fanout, self._intake, self._fast_names = fanout, intake, fast_names
-        self._check = check
+        self._thread: int | None = None
         self._intake_bytes = 0
         self._congested = self._stopped = False
         self._dozing = True
@@ -86,7 +80,7 @@ class Pump:
 
     def make_room(self, batch: int) -> None:
         """Hand over the batch, and wait while a backend that makes progress is too far behind."""
-        if not self._has_thread.locked() and not self._wake_or_start():
+        if (self._dozing or not self._has_thread.locked()) and not self._wake_or_start():
             return
         if self._batch_ready(batch):
             self.post(lambda: None).wait(1.0)
@@ -96,6 +90,9 @@ class Pump:
     def post(self, task: Callable[[], Any]) -> Latch:
         """Run a task on the pump's thread, after all that was logged so far has been handed on."""
         latch = Latch()
+        if threading.get_ident() == self._thread:
+            latch.run(task)
+            return latch
         self._tasks.append((task, latch))
         if self._stopped:
             self._refuse_tasks()
@@ -119,12 +116,14 @@ class Pump:
         if not self._stopped and self._listener.listen():
             self._wake_or_start()
 
-    def stop(self, status: Status) -> None:
-        """A task: turn workers away, hand on the rest and end the lanes."""
+    def stop(self, last_words: Callable[[], Status]) -> None:
+        """A task: turn workers away, hand on the rest, and end the lanes with a status."""
+        status = Status.FAILED
         try:
             self._listener.close()
             self._drain()
             self.fanout.send_gathered()
+            status = last_words()
         finally:
             self._stopped = True
             for lane in self.fanout.lanes:
@@ -145,12 +144,14 @@ class Pump:
     def _live(self) -> None:
         if not self._has_thread.acquire(blocking=False):  # Two callers started one at once.
             return
+        self._thread = threading.get_ident()
         while not self._stopped:
             try:
                 self._turn()
             except Exception as error:
                 warn(f"rllog: internal error; records may have been lost ({explain(error)}).")
                 time.sleep(_TICK)
+        self._thread = None
         self._refuse_tasks()
         self._listener.release()
 
@@ -173,7 +174,7 @@ class Pump:
         if now - self._checked_at > _CHECK_EVERY and not self._stopped:
             self._listener.check_address()
             if self._active_at >= self._checked_at:
-                self._check()
+                self.fanout.gate.check()
             self._checked_at = now
         if heard and not (self._tasks or self._worker_flushes):
             time.sleep(_NAP)  # Let more arrive: each turn takes the GIL from training.
@@ -192,7 +193,6 @@ class Pump:
         elif self._worker_flushes:
             self._listener.wait(_SHORT_TICK)
         else:
-            # A caller that was past its check when the names were cleared does not wake it.
             nap = min(4 * idle, _LONGEST_DOZE)
             self._listener.wait(nap if self._dozing and not self._intake else _TICK)
 

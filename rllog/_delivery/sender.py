@@ -58,9 +58,11 @@ class Sender:
         backend: Backend,
         on_flushed: Callable[[], None],
         between_calls: Callable[[], None],
+        is_taken_over: Callable[[], bool],
     ) -> None:
         self.label, self.backend = label, backend
         self._on_flushed, self._between_calls = on_flushed, between_calls
+        self._is_taken_over = is_taken_over
         self.pulse = this_thread.pulse
         self.written = self.unconfirmed = self.skipped = 0
         self.call_error: BaseException | None = None
@@ -111,6 +113,10 @@ class Sender:
 
     def finish(self, status: Status) -> bool:
         """Close the backend. Says whether it has confirmed all that it took."""
+        if self._is_taken_over():
+            if not self.backend.traits.local:  # Closing one that is would flush it.
+                self.backend.finish(Status.RUNNING)
+            return False
         with self.backend.locked():
             self.backend.finish(status)
         if confirmed := self._is_open and not self.flush_error:
@@ -126,6 +132,7 @@ class Sender:
         """Try until the outage is over. Any other error is raised."""
         backoff = _FIRST_RETRY
         while not self.given_up:
+            self._stop_if_taken_over()
             try:
                 with self.backend.locked():
                     result = method(*arguments)
@@ -238,6 +245,7 @@ class Sender:
             self.flush()
 
     def flush(self) -> None:
+        self._stop_if_taken_over()
         start = monotonic()
         try:
             with self.backend.locked():
@@ -273,6 +281,12 @@ class Sender:
         self.call_error = None
         if not self.flush_error:
             self.pulse.beat()
+
+    def _stop_if_taken_over(self) -> None:
+        if self._is_taken_over():
+            self.call_error = Refused("A later attempt has taken the run over.")
+            self.move_on(Phase.GIVEN_UP)
+            raise GivenUp
 
     def _stop_if_final(self, error: BaseException) -> None:
         # Skipping would mark the whole run as sent, and a new key could then bring none of it back.

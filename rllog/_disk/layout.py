@@ -151,15 +151,11 @@ def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / CHECKPOINTS / f"step_{step:012d}.pt"
 
 
-def checkpoint_steps(folder: Path) -> list[int]:
-    names = (path.name for path in (folder / CHECKPOINTS).glob("step_*.pt"))
-    found = filter(None, (re.fullmatch(r"step_(-?\d+)\.pt", name) for name in names))
-    # A `step_100.pt` is somebody else's.
-    return sorted(int(m[1]) for m in found if checkpoint_path(folder, int(m[1])).name == m[0])
-
-
 def absolute(path: str | os.PathLike[str]) -> Path:
     """A user's path, fixed now, so that a later change of working directory moves no run."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Got {describe(path)} where a folder's path should be.")
+    # `Path` has made one slash of two. A drive's letter is too short to be a scheme.
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text := os.fspath(path)):
+        raise ValueError(f"{text} is a URL, and rllog takes only local or mounted folders.")
     return Path(os.path.abspath(os.path.expanduser(path)))

@@ -125,6 +125,10 @@ class Ledger:
         self._last[block.kind].update(zip(block._labels, block._tally.last_steps.values()))
         return block
 
+    def series(self) -> set[SeriesKey]:
+        """All that have been logged."""
+        return {(kind, name) for kind, steps in self._last.items() for name in steps}
+
     def highest_step(self, leave_out_prefix: str) -> int | None:
         """How far the scalars have got, but for those whose names start so."""
         last = self._last[Points.kind].items()

@@ -71,7 +71,8 @@ def save_model(model: Any, step: Any, keep: int | None = None) -> Path | None:
     Args:
         model: A torch module, or a dict of modules, optimizers, tensors, arrays and plain values.
         step: The step that the checkpoint is known by.
-        keep: Delete all but this many of the latest checkpoints. None keeps all.
+        keep: Of the checkpoints that were saved with `keep`, delete all but this many of the
+            latest. None keeps this one for good.
 
     Returns:
         The file, or None on a rank that does not write.

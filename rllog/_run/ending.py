@@ -1,20 +1,18 @@
 """Finding out whether the program ended well, and if not, why."""
 
-import builtins
-import dis
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from traceback import StackSummary, format_exception, walk_stack, walk_tb
 from types import FrameType, TracebackType
-from typing import Any, NoReturn
+from typing import TypeAlias
 
 from .._store.attempts import Failure
+from .._store.format import Status
 
-_EXITS = ((sys, "exit"), (builtins, "exit"), (builtins, "quit"))
-_latest_exit: dict[SystemExit, list[FrameType]] = {}
-"""The main thread's last call of `sys.exit`, with the frames that it was made from."""
+Ending: TypeAlias = Status | Failure
+"""How a run is being closed: FINISHED by the program, EXITED at its end, or for a failure."""
 
 
 def failure(error: BaseException | None) -> Failure | None:
@@ -25,7 +23,7 @@ def failure(error: BaseException | None) -> Failure | None:
         return None
     # submitit requeues a job from a signal handler, and then exits with a status that says nothing.
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    for frame in (*frames, *_latest_exit.get(error, ())):
+    for frame in frames:
         in_submitit = str(frame.f_globals.get("__name__")).startswith("submitit.")
         if in_submitit and "requeue" in frame.f_code.co_name:
             return Failure(type(error).__name__, "requeued by submitit", _traceback(error))
@@ -51,8 +49,9 @@ def _frames_of_this_thread() -> list[FrameType]:
 
 
 def interrupted_at() -> Callable[[], str]:
-    """For a signal handler: where the program was. Its source is read only once that is called."""
-    frames = _frames_of_this_thread()
+    """Where the main thread is at a signal. Its source is read only once that is called."""
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = [frame for frame, _ in walk_stack(main)] if main else []
     while frames and str(frames[0].f_globals.get("__name__")).startswith(f"{__package__}."):
         del frames[0]
     places = [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name, None) for f in frames[::-1]]
@@ -61,62 +60,16 @@ def interrupted_at() -> Callable[[], str]:
     )
 
 
-class _WatchedExit:
-    """Stands in for `sys.exit` or `exit`: Python does not tell exit handlers the status."""
-
-    def __init__(self, original: Callable[..., NoReturn]) -> None:
-        self.__wrapped__ = original
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        try:
-            self.__wrapped__(*arguments, **keywords)
-        except SystemExit as leaving:
-            # A thread's exit ends only that thread, and must not displace the main one's.
-            if threading.current_thread() is threading.main_thread():
-                _latest_exit.clear()
-                _latest_exit[leaving] = [frame for frame, _ in walk_stack(sys._getframe())]
-            raise
-
-
-def watch_exits() -> None:
-    if hasattr(sys, "ps1") or hasattr(builtins, "get_ipython"):  # There, exiting is no failure.
-        return
-    for module, name in _EXITS:
-        if (current := getattr(module, name, None)) and not isinstance(current, _WatchedExit):
-            setattr(module, name, _WatchedExit(current))
-
-
-def unwatch_exits() -> None:
-    for module, name in _EXITS:
-        if isinstance(current := getattr(module, name, None), _WatchedExit):
-            setattr(module, name, current.__wrapped__)
-
-
 def fatal_exception(stale: BaseException | None) -> BaseException | None:
     """For an exit handler: what is ending the process. `stale` is an earlier `sys.last_value`."""
     uncaught: BaseException | None = getattr(sys, "last_value", None)
     if uncaught is not stale and not hasattr(sys, "ps1"):
         return uncaught
-    for leaving, frames in _latest_exit.items():
-        if not any(map(_has_returned, frames)):  # Else it was caught.
-            return sys.exc_info()[1] or leaving
     return sys.exc_info()[1]  # In a multiprocessing child the exception is still in flight.
 
 
 def watch_if_fatal(error: BaseException) -> Callable[[], bool]:
     """A test, for an exit handler, of whether this exception in flight has ended the process."""
     # An exception is marked and not kept, since its frames may hold a GPU's worth of tensors.
-    mark, frames = object(), []
-    vars(error).setdefault("_rllog_marks", []).append(id(mark))
-    if isinstance(error, SystemExit) and error.__traceback__:
-        frames = [frame for frame, _ in walk_stack(error.__traceback__.tb_frame)]
-
-    def was_fatal() -> bool:
-        marks = getattr(fatal_exception(None), "_rllog_marks", ())
-        return id(mark) in marks or (bool(frames) and not any(map(_has_returned, frames)))
-
-    return was_fatal
-
-
-def _has_returned(frame: FrameType) -> bool:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+    vars(error).setdefault("_rllog_marks", []).append(id(mark := object()))
+    return lambda: id(mark) in getattr(fatal_exception(None), "_rllog_marks", ())

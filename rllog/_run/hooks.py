@@ -3,7 +3,6 @@
 | When | What | Unless |
 |---|---|---|
 | Exit | Closes the runs, once multiprocessing has joined its workers | |
-| `sys.exit`, `exit`, `quit` | Are wrapped, to learn the status | It is interactive |
 | SIGTERM, Ctrl-Break | Closes the runs, then dies of the signal | It has a handler already |
 | A segfault or an abort | `faulthandler` writes the stacks to the run | Something handles those |
 | A fork | The child gets none of these hooks, and its runs log to the parent | |
@@ -27,10 +26,17 @@ from types import FrameType
 from typing import NamedTuple, Protocol
 
 from .._store.attempts import Failure
+from .._store.format import Status
 from .._support.messages import warn
-from .._support.platform import STOP_SIGNALS, block_signals, die_of, movable_opener, watch_console
+from .._support.platform import (
+    STOP_SIGNALS,
+    block_signals,
+    die_of,
+    movable_opener,
+    watch_stop_signals,
+)
 from .._support.process import at_fork
-from .ending import failure, fatal_exception, unwatch_exits, watch_exits, watch_if_fatal
+from .ending import Ending, failure, fatal_exception, watch_if_fatal
 
 STORE_SECONDS, BACKEND_SECONDS = 20.0, 5.0
 """How long after a SIGTERM we wait for the store, and for the others. Slurm allows 30 in all."""
@@ -44,10 +50,10 @@ _STDERR = 2
 class Closable(Protocol):
     """What the hooks need of a run's owner."""
 
-    def stop(self, failure: Failure | None) -> object: ...
+    def stop(self, ending: Ending) -> object: ...
     def await_store(self, timeout: float) -> None: ...
     def flush(self, timeout: float | None) -> None: ...
-    def close(self, timeout: float | None, failure: Failure | None) -> None: ...
+    def close(self, timeout: float | None, ending: Ending) -> None: ...
     def expect_workers(self) -> None: ...
 
 
@@ -87,21 +93,18 @@ class ProcessHooks:
         arguments = owner, getattr(sys, "last_value", None)
         at_exit = Finalize(None, _close_at_exit, arguments, exitpriority=_EXIT_PRIORITY)
         self._watched[owner] = _Watch(at_exit, handle_sigterm)
-        watch_exits()
         if handle_sigterm and _in_main_thread():
             for number in STOP_SIGNALS:
                 if signal.getsignal(number) is signal.SIG_DFL:
                     signal.signal(number, self._on_stop_signal)
-            watch_console(self._on_console_thread)
+            if self._handled_signals():
+                watch_stop_signals(self._on_watching_thread)
 
     def forget(self, owner: Closable) -> None:
         if watch := self._watched.pop(owner, None):
             watch.at_exit.cancel()
-        if not self._watched:
-            unwatch_exits()
         is_needed = self._closer or any(one.handles_sigterm for one in [*self._watched.values()])
         if not is_needed and _in_main_thread():
-            watch_console(None)
             self._restore_signals()
 
     def follow_forks(self, run: Inheritable) -> None:
@@ -114,10 +117,11 @@ class ProcessHooks:
             was_fatal = watch_if_fatal(error)
             Finalize(None, lambda: then(how) if was_fatal() else None, exitpriority=_LAST_PRIORITY)
 
-    def _on_console_thread(self, number: int) -> None:
-        """Ctrl-Break ends no wait of the main thread, so this one stands in if need be."""
+    def _on_watching_thread(self, number: int) -> None:
+        """Stand in for a main thread that does not react to the signal, as when it hangs in C."""
         if number in self._handled_signals():
-            _thread.interrupt_main(signal.Signals(number))
+            if number != signal.SIGTERM:  # Ctrl-Break reaches only this thread.
+                _thread.interrupt_main(signal.Signals(number))
             sleep(_MAIN_THREAD_GRACE)
             self._on_stop_signal(number, None)
 
@@ -151,6 +155,7 @@ class ProcessHooks:
         return [one for one in STOP_SIGNALS if signal.getsignal(one) == self._on_stop_signal]
 
     def _restore_signals(self) -> None:
+        watch_stop_signals(None)
         for number in self._handled_signals():
             signal.signal(number, signal.SIG_DFL)
 
@@ -168,7 +173,6 @@ class ProcessHooks:
     def _after_fork_in_child(self) -> None:
         self._watched.clear()
         self._closer.clear()
-        unwatch_exits()
         self._restore_signals()
         self._unblock_signals()
         self.crash_files.leave_to_parent()
@@ -186,7 +190,7 @@ def quietly(action: Callable[..., None], *arguments: object) -> None:
 
 def _close_at_exit(owner: Closable, stale: BaseException | None) -> None:
     uncaught = fatal_exception(stale)
-    quietly(owner.close, None, failure(uncaught))
+    quietly(owner.close, None, failure(uncaught) or Status.EXITED)
     if isinstance(uncaught, KeyboardInterrupt):
         # Any `exec` since the Ctrl-C, as in an import, has made CPython forget to die of SIGINT.
         with suppress(KeyboardInterrupt):

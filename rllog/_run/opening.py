@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,28 +17,32 @@ from .._config.limits import check_interpolations
 from .._disk.layout import (
     absolute,
     check_exp_name,
+    check_spelling,
+    holds_run,
+    numbered_siblings,
     windows_safe_root,
 )
 from .._inputs.scalars import to_step
 from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
+from .._store.format import Status
 from .._store.provenance import Checkout, code_folder, describe_launch
 from .._support.messages import choices, describe, warn
 from .._support.process import Switch, load
 from .capture import check_capture
 from .hooks import quietly
-from .ranks import find_rank
-from .resuming import find_place
+from .ranks import find_rank, writes_now
 from .roles import Settings
 from .run import Run, open_runs
 
+_REQUIRED_KEYS = ("adapter", "exp_name")
 _HYDRA_KEYS = ("_target_", "_convert_", "_recursive_", "_partial_")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def set_adapter(
     adapter: str | type[Logger] | Logger | Sequence[Any] | Mapping[Any, Any],
-    exp_name: str,
+    exp_name: str | None = None,
     config_path: str | os.PathLike[str] | None = None,
     *,
     log_dir: str | os.PathLike[str] = "logs",
@@ -57,7 +62,8 @@ def set_adapter(
 
     Args:
         adapter: A name, a `Logger` subclass or instance, a list of those, or `{name: options}`.
-        exp_name: The run's name. A `/` in it makes a sub-folder.
+        exp_name: The run's name. A `/` in it makes a sub-folder. With `resume=<folder>` it
+            may be left out.
         config_path: A JSON, YAML or TOML file of options by adapter name.
         log_dir: The folder that holds runs.
         resume: True continues `log_dir/exp_name`, or starts it. A folder continues that run.
@@ -69,7 +75,8 @@ def set_adapter(
         total_steps: The step at which training will end. The console and `rllog ls` show progress
             towards it.
         ranks: In distributed training, "zero" lets only rank 0 write; "all" gives each a sub-run.
-        rank: This process's rank, where no launcher says it.
+        rank: This process's rank. Without it, one that its launcher numbers above 0 writes unless
+            it has joined a process group by its first point.
         handle_sigterm: Flush before dying of SIGTERM.
         capture: What else to keep: "output" (stdout and stderr), "diff" (uncommitted changes),
             "system" (CPU, memory, disk and GPU metrics), a list of those, or "all".
@@ -89,13 +96,17 @@ def set_adapter(
         raise ValueError(f"total_steps is {total_steps}. Pass a positive number, or None.")
     captures = check_capture(_plain(capture))
     own_rank = find_rank(rank)
-    writes = own_rank in (None, "0") or ranks == "all"
+    writes = ranks == "all" or writes_now(rank)
+    if exp_name is None:
+        if not isinstance(resume, str | os.PathLike):
+            raise TypeError("set_adapter needs an exp_name, such as 'ppo', or resume=<folder>.")
+        exp_name = absolute(resume).name
     if writes and Switch.on and Checkout.is_first():
         Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
     root = windows_safe_root(absolute(log_dir), check_exp_name(exp_name))
-    root, name = find_place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
+    root, name = _find_place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
         root,
         name,
@@ -104,9 +115,10 @@ def set_adapter(
         resume=bool(resume),
         total_steps=total_steps,
         capture=captures,
+        may_be_silent=writes is None,
         **flags,
     )
-    return _open_run(settings, root / exp_name / sub_run, writes)
+    return _open_run(settings, root / exp_name / sub_run, writes is not False)
 
 
 def from_config(cfg: Mapping[Any, Any]) -> Run:
@@ -123,7 +135,7 @@ def from_config(cfg: Mapping[Any, Any]) -> Run:
         raise TypeError(f"from_config: got {describe(cfg)}. Pass a mapping or a DictConfig.")
     _check_expansion(cfg)
     arguments = {key: _plain(cfg[key]) for key in cfg if key not in _HYDRA_KEYS}
-    for required in ("adapter", "exp_name"):
+    for required in ["adapter"] if isinstance(arguments.get("resume"), str) else _REQUIRED_KEYS:
         if required not in arguments:
             raise ValueError(f"from_config needs the key {required!r}. It got {list(arguments)}.")
     return set_adapter(**arguments)
@@ -133,6 +145,42 @@ def _check_expansion(cfg: Any) -> None:
     if type(cfg).__module__.startswith("omegaconf"):
         omegaconf = load("omegaconf").OmegaConf
         check_interpolations(omegaconf.to_container(cfg._get_root(), resolve=False))
+
+
+def _find_place(
+    root: Path, name: str, sub_run: str, resume: bool | str | os.PathLike[str], timestamp: bool
+) -> tuple[Path, str]:
+    """The `log_dir` and `exp_name` to open, given those that were asked for."""
+    if resume not in (True, False, None):
+        folder = windows_safe_root(absolute(resume))  # type: ignore[arg-type]
+        if not holds_run(folder / sub_run):
+            raise FileNotFoundError(
+                f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "
+                f"Pass a run's folder, or True to continue or start log_dir/exp_name."
+            )
+        inside = root in folder.parents
+        return (
+            (root, folder.relative_to(root).as_posix()) if inside else (folder.parent, folder.name)
+        )
+    folder = root / name
+    if resume:
+        check_spelling(root, name)
+    if resume and timestamp:
+        stamped = folder.parent.glob("*_" + "[0-9]" * 14 + "*")
+        found = sorted(p for p in stamped if p.name.startswith(folder.name + "_"))
+        raise _ambiguous("timestamp=True gives each start a new name", found)
+    if resume and (siblings := numbered_siblings(folder, sub_run)):
+        found = [path for path in (folder, *siblings) if holds_run(path / sub_run)]
+        raise _ambiguous(f"several runs were started as {name!r}", found)
+    return root, name + time.strftime("_%Y%m%d%H%M%S") if timestamp else name
+
+
+def _ambiguous(reason: str, candidates: list[Path]) -> ValueError:
+    listed = "".join(f"\n  {path}" for path in candidates) or " none yet"
+    return ValueError(
+        f"resume=True can't tell which run to continue: {reason}. "
+        f"Pass resume=<folder>. Candidates:{listed}"
+    )
 
 
 def choose_backends(
@@ -266,7 +314,7 @@ def _take_over(run: Run, is_same_call: bool) -> None:
                 f"Use that logger, which rllog.current() may give you, or close it first."
             )
         warn(f"rllog: {run.exp_name} was still open. The earlier logger is now closed.")
-    quietly(run._end, None, None)
+    quietly(run._end, None, Status.FINISHED)
 
 
 def _is_interactive() -> bool:

@@ -4,13 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from .._backend import RunInfo
 from .._delivery.backlog import CatchUp, Job
-from .._delivery.fanout import Fanout
-from .._delivery.lane import DISK_PATIENCE, PATIENCE, Lane, LaneSetup
+from .._delivery.fanout import Fanout, Gate
+from .._delivery.lane import DISK_PATIENCE, Lane, LaneSetup
 from .._delivery.pump import Pump
 from .._delivery.starting_points import Opening
 from .._delivery.waiting import (
@@ -26,7 +27,7 @@ from .._inputs.drafts import Draft
 from .._logger import Logger
 from .._record_logger import RecordLogger
 from .._records.kinds import Graph, Hparams, Record
-from .._records.tally import SeriesKey, Tally, is_sample
+from .._records.tally import PREFIX, Tally
 from .._registry import Choice, find_adapter
 from .._store.attempts import CRASH, Failure
 from .._store.folder import RunFolder
@@ -37,32 +38,38 @@ from .._support.messages import explain, plural, warn
 from .._support.threads import Background, this_thread
 from ..adapters.csv import CSVLogger
 from .capture import Captures
-from .ending import interrupted_at
+from .ending import Ending, interrupted_at
 from .hooks import hooks
+from .resuming import Loaded, Resumer
 from .roles import Role, Settings
-from .sync import send_to
 
 _RUN_FILE_GRACE = 1.0
+_NEW = Opening()
 
 
-class Owner(Role):
+class Owner(Role, Gate):
     """The role of the process that writes a run. It holds the folder, the lanes and the pump."""
 
     def __init__(
-        self, settings: Settings, run: RecordLogger, intake: list[Any], fast_names: dict[Any, Any]
+        self,
+        settings: Settings,
+        run: RecordLogger,
+        intake: list[Any],
+        fast_names: dict[Any, Any],
+        pump: Pump | None = None,
     ) -> None:
-        """`intake` and `fast_names` are shared with the run's fast path; see `Pump`."""
+        """`intake` and `fast_names` are as in `Pump`. It takes over a `pump` that has no lanes."""
         self._settings, self._run = settings, run
         self.is_synchronous = not settings.background
-        self.inherited: Counter[SeriesKey] = Counter()
-        """How many records of each series earlier attempts wrote, until the first rewind."""
         self._stopping: Latch | None = None
         self._open = True
         # Callers leave the disk to this thread, so that a slow one holds up none of them.
         self._disk_thread = Background("run-file")
         self._folder_check: Latch | None = None
         self._stack_at_signal: Callable[[], str] | None = None
-        self.fanout = Fanout(self._note_config)
+        self._verdict: Ending | None = None
+        self._fast_names = fast_names
+        self.fanout = pump.fanout if pump else Fanout(self)
         if settings.resume or settings.shared:
             self.folder = RunFolder.claim(settings.folder, settings.shared)
         else:
@@ -72,9 +79,14 @@ class Owner(Role):
         self.exp_name = check_exp_name(self.folder.path.relative_to(settings.log_dir).as_posix())
         try:
             self._file = self.folder.begin_attempt(
-                self.exp_name, settings.total_steps, settings.secrets
+                self.exp_name, settings.total_steps, settings.secrets, settings.resume
             )
+            self._resumer = Resumer(self.folder, self._file, self.fanout, self._disk_thread)
             self._build_backends()
+            if (
+                settings.resume
+            ):  # Until here nothing has changed, and all that refuses has had its say.
+                self.folder.take_over()
             self._file.save()
             self._open_backends()
         except BaseException:
@@ -83,7 +95,8 @@ class Owner(Role):
             raise
         self._captures = Captures(settings.capture, self._file.attempt_folder)
         self._captures.learn_secrets(self._file.secrets)
-        self.pump = Pump(self.fanout, intake, fast_names, self._check_folder_soon)
+        self.fanout.gate = self
+        self.pump = pump or Pump(self.fanout, intake, fast_names)
         self.address = self.pump.address
         hooks.watch(self, settings.handle_sigterm)
         hooks.crash_files.watch(self._file.attempt_folder / CRASH)
@@ -109,25 +122,25 @@ class Owner(Role):
     def _open_backends(self) -> None:
         """Open the store, and set each other backend off from its position."""
         settings, fanout = self._settings, self.fanout
-        if settings.resume:
-            self.folder.clear_leftovers()
         config = self._file.earlier_config if settings.resume or settings.shared else None
         hparams = Hparams(config, time.time()) if config else None
         if store_lane := fanout.store_lane:
             # In a shared folder it would have to read what the other writers have added.
             last_state = None if settings.shared else self.folder.state
-            store_lane.start(LaneSetup(self._run_info(), read_last_state=last_state))
+            store_lane.start(
+                replace(self._lane_setup(), store=None, store_lane=None, read_last_state=last_state)
+            )
             store_lane.await_ready()
             if store_lane.error:
                 raise store_lane.error
-            state = self._go_on_from_store(hparams)
-            self.inherited = state.tally.counts.copy() if settings.resume else Counter()
+            self._resumer.begin(state := self._resumer.go_on_from_store(hparams), settings.resume)
             opening = Opening(settings.resume, settings.shared, self._file.follows_interruption)
             fanout.start_viewers(self._lane_setup(CatchUp(state, hparams), opening))
         else:
             fanout.go_on_from(Counter(), self.folder.last_steps(None), hparams)
+            self._resumer.begin(None, settings.resume)
             for lane in fanout.lanes:
-                lane.start(LaneSetup(self._run_info()))
+                lane.start(self._lane_setup())
         for lane in fanout.lanes:
             if lane.is_local:
                 lane.await_ready()
@@ -138,31 +151,28 @@ class Owner(Role):
         run_id, resumed = self._file.run_id, self._file.has_earlier_attempts
         return RunInfo(run_id, self.exp_name, self.folder.path, resumed, self.has_store, self._run)
 
-    def _lane_setup(self, catch_up: CatchUp | None, opening: Opening) -> LaneSetup:
+    def _lane_setup(self, catch_up: CatchUp | None = None, opening: Opening = _NEW) -> LaneSetup:
         store, store_lane = self.fanout.store, self.fanout.store_lane
-        return LaneSetup(self._run_info(), store, store_lane, catch_up, opening)
-
-    def _go_on_from_store(self, hparams: Hparams | None) -> StoreState:
-        """Have steps and counts go on from what the folder holds. The pump must be waiting."""
-
-        def look() -> StoreState:
-            state = self.folder.state()
-            self.fanout.go_on_from(state.tally.counts, self.folder.last_steps(state), hparams)
-            return state
-
-        return self.fanout.on_store_thread(look)
+        return LaneSetup(
+            self._run_info(),
+            store,
+            store_lane,
+            catch_up,
+            opening,
+            is_taken_over=self.folder.is_taken_over,
+        )
 
     def _add_console(self) -> None:
         """Start the console, which wants nothing that came before. On the pump, or before it."""
         if all(lane.label != "console" for lane in self.fanout.lanes):
-            options = {"total_steps": self._settings.total_steps}
+            options = {"total_steps": self._file.total_steps}
             lane = self._build(Choice("console", find_adapter("console"), options), asked_for=False)
             now = None
             if store := self.fanout.store:
                 now = CatchUp(
                     StoreState(store.edition, Tally(self.fanout.stored.copy()), store.cuts), None
                 )
-            lane.start(self._lane_setup(now, Opening()))
+            lane.start(self._lane_setup(now))
 
     # Logging
 
@@ -171,6 +181,7 @@ class Owner(Role):
         return self.fanout.store is not None
 
     def submit(self, draft: Draft) -> None:
+        self._check_not_taken_over(look=False)
         self.pump.submit(draft)
         # A backend that is handed the model itself has to be done before training changes it.
         waits = self.is_synchronous or isinstance(draft, Graph)
@@ -181,24 +192,36 @@ class Owner(Role):
             self.pump.settle(lanes, None, until=lambda lane: lane.error is not None)
 
     def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
-        if not self.is_synchronous:
+        if not (self.is_synchronous or self.folder.is_taken_over(look=False)):
             self.pump.enable_fast_path(names)
 
     def expect_workers(self) -> None:
         self.pump.expect_workers()
 
-    def _note_config(self, hparams: Hparams) -> None:
-        if self._settings.resume and (changed := self._file.newly_changed(hparams._config)):
-            warn(
-                f"rllog: {self.exp_name} was resumed with other values of {', '.join(changed)}. "
-                f"The whole run is now labelled with the new ones. Each earlier attempt's config "
-                f"is in run.json, under earlier."
-            )
+    def before_records(self, kind: str, names: Iterable[str]) -> None:
+        self._resumer.before_records(kind, names)
+
+    def holds_back(self, draft: Hparams | Graph) -> bool:
+        if held := self._resumer.hold(draft) if isinstance(draft, Hparams) else None:
+            self._note_config(held, is_in_store=False)
+        return bool(held)
+
+    def on_config(self, before: Hparams | None, after: Hparams) -> None:
+        self._resumer.note_config(before, after)
+        self._note_config(after, is_in_store=self.has_store)
+
+    def _note_config(self, hparams: Hparams, is_in_store: bool) -> None:
         if hparams._secrets:
             self._captures.learn_secrets(hparams._secrets)
-        if hparams._secrets or not self.has_store:
-            config = None if self.has_store else hparams._config
-            self._disk_thread.submit(partial(self._file.note_config, config, hparams._secrets))
+        config = None if is_in_store else hparams._config
+        self._disk_thread.submit(partial(self._file.note_config, config, hparams._secrets))
+
+    def _check_not_taken_over(self, look: bool) -> None:
+        if self.folder.is_taken_over(look):
+            raise RuntimeError(
+                f"Another process has resumed the run in {self.folder.path}, since this one showed "
+                f"no sign of life. This one writes nothing more there."
+            )
 
     def adapters(self) -> dict[str, Logger]:
         return {lane.label: lane.logger for lane in self.fanout.lanes}
@@ -232,61 +255,64 @@ class Owner(Role):
 
     # Marking a moment, and going back to it
 
-    @property
-    def restarts(self) -> int:
-        return self._file.restarts
-
     def require_store(self, method: str) -> Lane:
-        """The store's lane, in a folder that is in place. `method` is named if there is none."""
+        """The store's lane, in a folder that is ours. `method` is named if there is none."""
         if not self.fanout.store_lane:
             raise RuntimeError(f"{method} needs the CSV records, and this run has csv_copy=False.")
-        if not self.folder.is_in_place():
-            self.pump.post(self._begin_again_if_moved).result()
+        self._check_folder()
         return self.fanout.store_lane
 
-    def log_state(self) -> LogState:
-        """This moment of the log."""
-        if self.pump.settle([self.require_store("state_dict")], None):
-            # The store could not be flushed, so what it has yet to write counts too.
-            return LogState(+self.fanout.stored, self.restarts)
-        counts = self.fanout.on_store_thread(self.folder.state).tally.counts
-        # The checkpoint that holds this state must not outlive the rows that it counts.
-        self.folder.store.make_durable()
-        return LogState(+counts, self.restarts)
+    def _check_folder(self) -> None:
+        self._check_not_taken_over(look=True)
+        if not self.folder.is_in_place():
+            self.pump.post(self._begin_again_if_moved).result()
 
-    def rewind(self, plan: RewindPlan) -> None:
+    def note_checkpoint(self) -> None:
+        """The program is about to save one, and so is training."""
+        self._check_folder()
+        self.pump.post(self._resumer.note_checkpoint).result()
+
+    def log_state(self) -> LogState:
+        """This moment of the log, for a checkpoint."""
+        lane = self.require_store("state_dict")
+        self.note_checkpoint()
+        if self.pump.settle([lane], None):
+            counts = self.fanout.stored  # It could not be flushed, so what it has yet to write too.
+        else:
+            counts = self.fanout.on_store_thread(self.folder.state).tally.counts
+            # The checkpoint that holds this state must not outlive the rows that it counts.
+            self.folder.store.make_durable()
+        run = self._file.description
+        return LogState(+counts, run.restarts, len(run.gaps), run.id)
+
+    def note_load(self, loaded: Loaded | None, rewind: bool | None) -> None:
+        """The program has called `load_model`."""
+        self._check_folder()
+        self._rewind(partial(self._resumer.note_load, loaded, rewind))
+
+    def load_state(self, state: LogState) -> None:
+        self.require_store("load_state_dict")
+        self.pump.post(self._resumer.note_model_loaded)
+        self._rewind(partial(self._resumer.plan_for_state, state))
+
+    def rewind_to(self, step: int) -> None:
+        self.require_store("rewind")
+        self._rewind(lambda: RewindPlan(step=step, last_checkpoint=step))
+
+    def _rewind(self, make_plan: Callable[[], RewindPlan | None]) -> None:
         """Cut the store, and wait until the viewers that write files here have followed."""
-        with self.folder.alone():
-            state = self.pump.post(partial(self._rewind_on_pump, plan)).result()
+        if self.pump.post(lambda: (plan := make_plan()) and self._resumer.rewind(plan)).result():
             local = [lane for lane in self.fanout.viewers() if lane.is_local]
             if failure := local_failure(self.pump.settle(local, None)):
                 raise failure
-            writes_events = any(lane.logger.log_dir == self.folder.path for lane in local)
-            if not writes_events and self.folder.has_mirrored_events():
-                # An earlier attempt used TensorBoard, and this one does not.
-                send_to(Choice.named("tensorboard"), self.folder.path)
-        short = Counter(plan.counts or {}) - state.tally.counts
-        missing = sum(count for series, count in short.items() if not is_sample(series))
-        if missing and not plan.keep_the_rest:
-            warn(
-                f"rllog: the state counts {plural(missing, 'record')} more than {self.folder.path} "
-                f"holds, so curves have a gap. Is it from another run, or from before a rewind?"
-            )
-
-    def _rewind_on_pump(self, plan: RewindPlan) -> StoreState:
-        self.fanout.settle_store()
-        try:
-            self.fanout.on_store_thread(partial(self.folder.rewind, plan))
-            self.inherited = Counter()
-        finally:  # Even a rewind that failed may have cut a lane's reading short.
-            self.fanout.catch_up(state := self._go_on_from_store(self.fanout.ledger.hparams))
-        return state
 
     # A folder that is moved or deleted in mid-run
 
-    def _check_folder_soon(self) -> None:
+    def check(self) -> None:
         def check() -> None:
-            if not self.folder.is_in_place():
+            if self.folder.is_taken_over():
+                self._fast_names.clear()  # So that the next log call raises.
+            elif not self.folder.is_in_place():
                 self.pump.post(self._begin_again_if_moved)
 
         if self._folder_check is None or self._folder_check.done:
@@ -297,7 +323,7 @@ class Owner(Role):
         if self.folder.is_in_place():
             return False
         self._run._warn_once(
-            ("moved", self.restarts),
+            ("moved", self._file.description.restarts),
             f"rllog: {self.folder.path} was moved or deleted while the run was open. What was "
             f"logged until then went with it, and the run goes on in a new folder at the same "
             f"path.",
@@ -313,7 +339,7 @@ class Owner(Role):
         fanout = self.fanout
         if not self._reopen_if_moved():
             return
-        self.inherited = Counter()
+        self._resumer.note_new_folder()
         if self.has_store:
             fanout.settle_store()
             fanout.on_store_thread(self.folder.store.open)
@@ -332,6 +358,7 @@ class Owner(Role):
         late = self.pump.settle(self.fanout.lanes, timeout)
         if timeout is None:
             self._file.await_facts(patient=False)
+            self._disk_thread.submit(lambda: None).wait(_RUN_FILE_GRACE)
         if failure := local_failure(late):
             raise failure
         for lane in late:
@@ -343,35 +370,52 @@ class Owner(Role):
                 )
 
     def await_store(self, timeout: float) -> None:
-        """Wait only for what nothing could replace, and only while it makes progress."""
+        """Wait only for what nothing could replace."""
         store, lanes = self.fanout.store_lane, self.fanout.lanes
         first = [store] if store else [lane for lane in lanes if lane.is_local]
 
-        def hangs(lane: Lane) -> bool:
-            return lane.silence() > PATIENCE
-
         if self._stopping:
-            wait_for([(lane, lane.finished) for lane in first], timeout, until=hangs)
+            wait_for([(lane, lane.finished) for lane in first], timeout)
         else:
-            self.pump.settle(first, timeout, until=hangs)
+            self.pump.settle(first, timeout)
 
-    def stop(self, failure: Failure | None) -> Latch:
+    def note_verdict(self, verdict: Ending) -> None:
+        self._verdict = verdict
+
+    def stop(self, ending: Ending) -> Latch:
         """Take no more records, and have each lane finish. The latch opens once they are told."""
         if not self._stopping:
-            if failure and failure.error.startswith("SIG") and not failure.traceback:
+            if isinstance(ending, Failure) and ending.error.startswith("SIG"):
                 self._stack_at_signal = interrupted_at()
             self._captures.stop()
             self._run._stop_accepting()
-            status = Status.FAILED if failure else Status.FINISHED
-            self._stopping = self.pump.post(partial(self.pump.stop, status))
+            last_words = partial(self._last_words, ending)
+            self._stopping = self.pump.post(partial(self.pump.stop, last_words))
         return self._stopping
 
-    def close(self, timeout: float | None, failure: Failure | None) -> None:
+    def _last_words(self, ending: Ending) -> Status:
+        """On the pump, once all is logged. Returns what the backends are told."""
+        self._resumer.end()
+        if self._resumer.is_visit:
+            return self._file.previous.status.for_backends
+        return Status.FAILED if isinstance(self._judged(ending), Failure) else Status.FINISHED
+
+    def _judged(self, ending: Ending) -> Ending:
+        """How the attempt has ended, given how it is being closed and what else is known."""
+        if isinstance(ending, Failure):
+            return ending
+        if self._verdict:
+            return self._verdict
+        step, total = self.fanout.ledger.highest_step(PREFIX), self._file.total_steps
+        # Steps may be counted from 0.
+        return Status.FINISHED if total and step is not None and step >= total - 1 else ending
+
+    def close(self, timeout: float | None, ending: Ending) -> None:
         """End the run. It can be entered again from a signal handler, or after a Ctrl-C."""
         if not self._open:
             return
         endings = [(lane, lane.finished) for lane in self.fanout.lanes]
-        late = wait_for(endings, timeout, after=self.stop(failure), closing=True)
+        late = wait_for(endings, timeout, after=self.stop(ending), closing=True)
         if not self._open:
             return
         self._open = False
@@ -382,7 +426,9 @@ class Owner(Role):
         lost = {lane.label: n for lane in self.fanout.lanes if (n := report_losses(lane, missed))}
         try:
             self._file.await_facts(patient=timeout is None)
-            saved = self._disk_thread.submit(partial(self._finish_folder, lost, failure))
+            if error and not isinstance(ending, Failure):  # The run is not whole.
+                ending = Failure(type(error).__name__, traceback=explain(error))
+            saved = self._disk_thread.submit(partial(self._finish_folder, lost, ending))
             hung = any(lane.is_local and not lane.finished.done for lane in late)
             if not saved.wait(_RUN_FILE_GRACE if hung or timeout is not None else DISK_PATIENCE):
                 raise TimeoutError("the file system is not responding")
@@ -401,12 +447,12 @@ class Owner(Role):
         with suppress(OSError, ValueError):
             self._file.revise(failure)
 
-    def _finish_folder(self, lost: dict[str, int], failure: Failure | None) -> None:
+    def _finish_folder(self, lost: dict[str, int], ending: Ending) -> None:
         try:
             self._reopen_if_moved()
-            if failure and self._stack_at_signal:
-                failure = failure._replace(traceback=self._stack_at_signal())
-            self.folder.end_attempt(lost, failure)
+            if isinstance(ending, Failure) and self._stack_at_signal:
+                ending = ending._replace(traceback=self._stack_at_signal())
+            self.folder.end_attempt(lost, self._judged(ending))
         finally:
             hooks.crash_files.forget(self._file.attempt_folder / CRASH)
             for lane in self.fanout.lanes:

@@ -1,66 +1,307 @@
-"""The rules of resuming: which run goes on, and how far a state or a checkpoint takes it back."""
+"""The rules of resuming: whether an attempt trains or only visits, and how far the log goes back.
 
-import os
-import time
-from collections.abc import Mapping
+An attempt trains once it saves a checkpoint, or logs a name that training has logged before. One
+that logs no point, or that loads a model and does not train, is a visit: the run keeps its points,
+its status and its config. So what would change those waits here until the attempt trains.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from .._disk.layout import absolute, check_spelling, holds_run, numbered_siblings, windows_safe_root
-from .._records.tally import SeriesKey
-from .._store.format import LogState, RewindPlan
+from .._delivery.fanout import Fanout
+from .._disk.layout import ABANDONED
+from .._inputs.drafts import Ledger
+from .._records.kinds import Hparams
+from .._records.tally import SeriesKey, is_sample
+from .._registry import Choice
+from .._store import config_history
+from .._store.attempts import RunFile
+from .._store.checkpoints import saved_checkpoints
+from .._store.folder import RunFolder
+from .._store.format import ConfigHistory, LogState, RewindPlan, Status
+from .._store.store import StoreState
+from .._support.messages import explain, plural, warn
+from .._support.threads import Background
+from .sync import send_to
 
 
-def find_place(
-    root: Path, name: str, sub_run: str, resume: bool | str | os.PathLike[str], timestamp: bool
-) -> tuple[Path, str]:
-    """The `log_dir` and `exp_name` to open, given those that were asked for."""
-    if resume not in (True, False, None):
-        folder = windows_safe_root(absolute(resume))  # type: ignore[arg-type]
-        if not holds_run(folder / sub_run):
-            raise FileNotFoundError(
-                f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "
-                f"Pass a run's folder, or True to continue or start log_dir/exp_name."
-            )
-        inside = root in folder.parents
-        return (
-            (root, folder.relative_to(root).as_posix()) if inside else (folder.parent, folder.name)
+class Loaded(NamedTuple):
+    """A checkpoint that `load_model` has put into the model."""
+
+    step: int
+    state: LogState | None
+    """None if it was saved without a store."""
+
+
+def choose_checkpoint(folder: Path | None, step: int | None, rewind: bool | None) -> int | None:
+    """The step of the checkpoint to load, or None if there is none and none was asked for."""
+    steps = [one.step for one in saved_checkpoints(folder)] if folder else []
+    if step is None:
+        return steps[-1] if steps else None
+    if step not in steps:
+        others = f"only at {steps[-20:]}. A rewind moves later ones to {ABANDONED}/"
+        raise FileNotFoundError(
+            f"load_model: {folder or 'this new run'} has no checkpoint at step {step}, "
+            f"{others if steps else 'nor any other. To load from an earlier run, pass resume='}."
         )
-    folder = root / name
-    if resume:
-        check_spelling(root, name)
-    if resume and timestamp:
-        stamped = folder.parent.glob("*_" + "[0-9]" * 14 + "*")
-        found = sorted(p for p in stamped if p.name.startswith(folder.name + "_"))
-        raise _ambiguous("timestamp=True gives each start a new name", found)
-    if resume and (siblings := numbered_siblings(folder, sub_run)):
-        found = [path for path in (folder, *siblings) if holds_run(path / sub_run)]
-        raise _ambiguous(f"several runs were started as {name!r}", found)
-    return root, name + time.strftime("_%Y%m%d%H%M%S") if timestamp else name
+    if rewind is None and step != steps[-1]:
+        raise ValueError(
+            f"load_model: the checkpoint at step {step} is older than the one at {steps[-1]}. Pass "
+            f"rewind=False to evaluate it, or rewind=True to take the run back to it."
+        )
+    return step
 
 
-def _ambiguous(reason: str, candidates: list[Path]) -> ValueError:
-    listed = "".join(f"\n  {path}" for path in candidates) or " none yet"
-    return ValueError(
-        f"resume=True can't tell which run to continue: {reason}. "
-        f"Pass resume=<folder>. Candidates:{listed}"
-    )
+class Resumer:
+    """Applies the rules to one attempt. Once the run is open, only the pump's thread uses it."""
 
+    def __init__(
+        self, folder: RunFolder, file: RunFile, fanout: Fanout, disk_thread: Background
+    ) -> None:
+        self._folder, self._file, self._fanout, self._disk_thread = (
+            folder,
+            file,
+            fanout,
+            disk_thread,
+        )
+        self._inherited: Counter[SeriesKey] | None = None
+        """What earlier attempts wrote, until this one saves a checkpoint or rewinds."""
+        self._side_series = set(file.description.side_series)
+        """Those logged after a model was loaded, by an attempt that did not train on from it."""
+        self._untrained: set[SeriesKey] = set()
+        """Those that this attempt has logged since it was last seen to train."""
+        self._is_training = self._has_trained = not file.is_visit
+        self._has_loaded = self._has_points = False
+        self._held_config: Hparams | None = None
+        self._pending: RewindPlan | None = None
+        """The rewind that is due if training goes on."""
+        self._history = file.description.config_history or ConfigHistory()
+        self._points_before_counting = 0
+        self._awaits_first_point = False
+        self._saved: object = None
 
-def plan_for_state(state: LogState, restarts: int) -> RewindPlan:
-    """Back to the moment of `state_dict`. `restarts` is the run's count of them now."""
-    if state.restarts == restarts:
-        return RewindPlan(counts=state.counts)
-    # It counts another folder's records: all that are here came later, or all earlier.
-    return RewindPlan(counts={} if state.restarts < restarts else None)
+    def begin(self, state: StoreState | None, resumes: bool) -> None:
+        """Take note of what the folder holds. `state` is None for a run that has no store."""
+        if state is None:
+            has_points = bool(self._fanout.ledger.series())
+            self._points_before_counting = self._history.points + has_points
+        else:
+            self._inherited = state.tally.counts.copy() if resumes else None
+        self._follow_rewinds(state)
 
+    @property
+    def is_visit(self) -> bool:
+        return not self._has_trained and (self._has_loaded or not self._has_points)
 
-def plan_for_checkpoint(step: int, state: object, restarts: int) -> RewindPlan:
-    """Back to the moment of `save_model`. One that was saved without a store has no state."""
-    plan = plan_for_state(LogState.from_json(state), restarts) if state else RewindPlan(step=step)
-    return replace(plan, last_checkpoint=step)
+    # What the attempt logs
 
+    def before_records(self, kind: str, names: Iterable[str]) -> None:
+        """Act on records that are about to be given their steps."""
+        if self._is_training and not (self._side_series or self._awaits_first_point):
+            return
+        if not (series := {one for name in names if not is_sample(one := (kind, name))}):
+            return
+        if not self._is_training:
+            trained = self._trained_series()
+            # Where there is no curve to go on with, any point starts one.
+            if not trained or not trained.isdisjoint(series):
+                self._go_on_training(in_call=False)
+        self._has_points = True
+        if self._is_training:
+            self._side_series -= series
+        else:
+            self._untrained |= series
+        if self._awaits_first_point and kind == "scalar":
+            self._awaits_first_point = False
+            self._history = replace(self._history, points=self._points() + 1)
+        self._save()
 
-def plan_for_starting_over(inherited: Mapping[SeriesKey, int]) -> RewindPlan:
-    """Out with what earlier attempts logged, but not with what this one has."""
-    return RewindPlan(counts=inherited, keep_the_rest=True)
+    def hold(self, draft: Hparams) -> Hparams | None:
+        """Keep a config back until the attempt trains. Returns all that is held, merged."""
+        if self._has_trained:
+            return None
+        held = Ledger(hparams=self._held_config or self._fanout.ledger.hparams).complete(draft)
+        assert isinstance(held, Hparams)
+        self._held_config = held
+        return held
+
+    def note_config(self, before: Hparams | None, after: Hparams) -> None:
+        """Remember the values that the points so far were logged under."""
+        old = before._config if before else {}
+        self._history = config_history.with_change(
+            self._history, old, after._config, self._points()
+        )
+        self._awaits_first_point = bool(self._history.former)
+        self._save()
+
+    def note_checkpoint(self) -> None:
+        """The attempt is about to save a checkpoint, which has to count a rewound log."""
+        self._go_on_training(in_call=True)
+        self._inherited = None
+        self._save()
+
+    def end(self) -> None:
+        """The attempt logs nothing more."""
+        if self._is_training and self._pending:
+            self._go_on_training(in_call=False)
+        if not self.is_visit:
+            self._release_config()
+
+    def _trained_series(self) -> set[SeriesKey]:
+        series = self._fanout.ledger.series() - self._side_series - self._untrained
+        return {one for one in series if one[0] != "hparams" and not is_sample(one)}
+
+    def _go_on_training(self, in_call: bool) -> None:
+        """Do what was waiting for this. A failure raises only `in_call`; else it is tried again."""
+        self._is_training = True
+        self._side_series -= self._untrained
+        self._untrained = set()
+        try:
+            if self._pending:
+                self._rewind_and_say_so(self._pending)
+        except (OSError, RuntimeError, ValueError) as error:
+            if in_call:
+                raise
+            warn(f"rllog: the log is rewound at the next checkpoint instead ({explain(error)}).")
+        finally:
+            self._release_config()
+
+    def _release_config(self) -> None:
+        held, self._held_config, self._has_trained = self._held_config, None, True
+        if held:
+            self._fanout.dispatch(held)
+
+    def _points(self) -> int:
+        return self._points_before_counting + config_history.count_points(self._fanout.stored)
+
+    def _save(self) -> None:
+        side = self._side_series | (self._untrained if self._has_loaded else set())
+        if (now := (self.is_visit, side, self._history)) != self._saved:
+            self._saved = now
+            self._disk_thread.submit(partial(self._file.note_course, *now))
+
+    # Loading, and going back
+
+    def note_load(self, loaded: Loaded | None, rewind: bool | None) -> RewindPlan | None:
+        """Take note of `load_model`. Returns the rewind to make now; any other is kept for later."""
+        if loaded:
+            self.note_model_loaded()
+        if rewind is False or not (plan := self._plan_for(loaded, rewind)):
+            return None
+        if rewind:
+            return plan
+        self._pending, self._is_training = self._sparing_later_records(plan, bool(loaded)), False
+        return None
+
+    def plan_for_state(self, state: LogState) -> RewindPlan | None:
+        """Back to the moment of `state_dict`. None if that is no moment of this folder's log."""
+        run = self._file.description
+        if state.run_id not in (None, run.id) or state.restarts > run.restarts:
+            return None
+        if state.restarts < run.restarts:  # All that this folder has came later.
+            return RewindPlan(counts={})
+        counts = Counter(state.counts)
+        for kept in run.gaps[state.gaps :]:  # What follows a gap is not what the state counted.
+            counts &= Counter(kept)
+        self._note_any_gap(counts)
+        return RewindPlan(counts=counts)
+
+    def note_model_loaded(self) -> None:
+        """The program has loaded a checkpoint, and may or may not train on from it."""
+        self._has_loaded, self._is_training = True, False
+        self._save()
+
+    def _plan_for(self, loaded: Loaded | None, rewind: bool | None) -> RewindPlan | None:
+        if loaded is None:
+            if not self._inherited:
+                return None
+            if rewind is None and self._file.previous.status is Status.FINISHED:
+                raise FileNotFoundError(
+                    f"load_model: {self._folder.path} is finished and has no checkpoint, so "
+                    f"training would start over. Pass rewind=True if its log is to start over too, "
+                    f"or use another exp_name."
+                )
+            return RewindPlan(counts={}, keep_from=self._inherited)
+        if not self._fanout.store:
+            warn("rllog: with csv_copy=False the log can't be rewound.")
+            return None
+        plan = self.plan_for_state(loaded.state) if loaded.state else RewindPlan(step=loaded.step)
+        steps = [one.step for one in saved_checkpoints(self._folder.path)]
+        later = steps[steps.index(loaded.step) + 1 :] if loaded.step in steps else []
+        return plan and replace(plan, checkpoints=later)
+
+    def _sparing_later_records(self, plan: RewindPlan, spares_side: bool) -> RewindPlan:
+        """The plan, but keeping what this attempt logs until it is carried out."""
+        boundary = self._settled_counts() if self._inherited is None else self._inherited
+        side = self._side_series if spares_side else set()
+        return replace(plan, keep_from={s: n for s, n in boundary.items() if s not in side})
+
+    def _settled_counts(self) -> Counter[SeriesKey]:
+        self._fanout.settle_store()
+        return self._fanout.on_store_thread(self._folder.state).tally.counts
+
+    def _note_any_gap(self, wanted: Mapping[SeriesKey, int]) -> None:
+        stored = self._settled_counts()
+        short = Counter(wanted) - stored
+        if missing := sum(count for series, count in short.items() if not is_sample(series)):
+            self._disk_thread.submit(
+                partial(self._file.note_gap, Counter(wanted) & stored)
+            ).result()
+            warn(
+                f"rllog: the state counts {plural(missing, 'record')} more than "
+                f"{self._folder.path} holds, so its curves will have a gap."
+            )
+
+    def rewind(self, plan: RewindPlan) -> StoreState:
+        """Cut the store, and have every viewer follow in its own time."""
+        fanout = self._fanout
+        with self._folder.alone():
+            fanout.settle_store()
+            rewinds = len(self._folder.store.cuts)
+            try:
+                fanout.on_store_thread(partial(self._folder.rewind, plan))
+                self._inherited = self._pending = None
+            finally:  # Even a rewind that failed may have cut a lane's reading short.
+                fanout.catch_up(state := self.go_on_from_store(fanout.ledger.hparams))
+            if len(state.cuts) > rewinds and self._file.previous.status is Status.FINISHED:
+                self._release_config()  # What is left is no longer the finished run.
+            self._follow_rewinds(state)
+            folders = {lane.logger.log_dir for lane in fanout.viewers() if lane.is_local}
+            if self._folder.path not in folders and self._folder.has_mirrored_events():
+                # An earlier attempt used TensorBoard, and this one does not.
+                send_to(Choice.named("tensorboard"), self._folder.path)
+        return state
+
+    def _rewind_and_say_so(self, plan: RewindPlan) -> None:
+        earlier = len(self._folder.store.cuts)
+        for cut in self.rewind(plan).cuts[earlier:]:
+            place = self._folder.path / ABANDONED / cut.destination
+            start = "starts over" if plan.counts == {} else "goes on from its checkpoint"
+            records = plural(sum(cut.removed.values()), "later record")
+            warn(f"rllog: training {start}, so {records} moved to {place}.")
+
+    def go_on_from_store(self, hparams: Hparams | None) -> StoreState:
+        """Have steps and counts go on from what the folder holds."""
+
+        def look() -> StoreState:
+            state = self._folder.state()
+            self._fanout.go_on_from(state.tally.counts, self._folder.last_steps(state), hparams)
+            return state
+
+        return self._fanout.on_store_thread(look)
+
+    def note_new_folder(self) -> None:
+        """The folder was taken away, and with it all that there was to go back to."""
+        self._inherited = self._pending = None
+        self._history = ConfigHistory()
+        self._save()
+
+    def _follow_rewinds(self, state: StoreState | None) -> None:
+        cuts = state.cuts if state else []
+        self._history = config_history.after_rewinds(self._history, cuts, self._points())
+        self._awaits_first_point = bool(self._history.former)
+        self._save()

@@ -9,7 +9,7 @@ from .._delivery.workers import codec
 from .._delivery.workers.link import Link
 from .._inputs.drafts import Draft
 from .._registry import Choice
-from .._store.attempts import Failure
+from .ending import Ending
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Settings:
     total_steps: int | None = None
     handle_sigterm: bool = True
     capture: frozenset[str] = frozenset()
+    may_be_silent: bool = False
+    """Whether the process has yet to show if it is a rank of another's job, or a job of its own."""
 
     @property
     def secrets(self) -> set[str]:
@@ -52,6 +54,7 @@ class Role:
     """Whether a log call waits until its record is in the files."""
     knows_folder = True
     """Whether `log_dir` is this run's, though another rank may have chosen it."""
+    was_asked_to_save = False
 
     def submit(self, draft: Draft) -> None:
         """Take what a log call has made."""
@@ -62,10 +65,13 @@ class Role:
     def expect_workers(self) -> None:
         """Get ready for the run to be pickled, or inherited by a child."""
 
+    def note_verdict(self, verdict: Ending) -> None:
+        """Hear from a framework how its training has ended, in case the program does not say."""
+
     def flush(self, timeout: float | None) -> None:
         """Wait until what was submitted has been delivered."""
 
-    def close(self, timeout: float | None, failure: Failure | None) -> None:
+    def close(self, timeout: float | None, ending: Ending) -> None:
         """End the run, if that is for this role to do."""
 
 
@@ -73,21 +79,21 @@ class Silent(Role):
     """Writes nothing, as on a rank other than 0."""
 
     def __init__(self, knows_folder: bool) -> None:
-        self.knows_folder, self.was_asked_to_save = knows_folder, False
+        self.knows_folder = knows_folder
 
 
 class Deferred(Role):
     """Becomes the owner when it is first needed, since logging was off when it was opened."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.knows_folder = settings, settings.resume
 
 
 class Starting(Role):
     """Keeps what backends log from their `open`, for the owner that is being built."""
 
-    def __init__(self, intake: list[Any]) -> None:
-        self._intake = intake
+    def __init__(self, intake: list[Any], address: str) -> None:
+        self._intake, self.address = intake, address
 
     def submit(self, draft: Draft) -> None:
         self._intake.append(draft)

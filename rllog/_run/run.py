@@ -4,7 +4,8 @@ import os
 import sys
 import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from struct import error as PackingError
@@ -12,7 +13,7 @@ from time import time
 from types import TracebackType
 from typing import Any
 
-from .._delivery.pump import BATCH_POINTS
+from .._delivery.pump import BATCH_POINTS, Pump
 from .._delivery.waiting import check_timeout
 from .._inputs import calls
 from .._inputs.drafts import RELATIVE, Draft, Points
@@ -20,17 +21,17 @@ from .._inputs.metrics import flatten_names
 from .._inputs.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
-from .._store.attempts import Failure
-from .._store.format import LogState, RewindPlan
+from .._store.format import LogState, Status
 from .._support.foreign import drain, has_method, to_array
 from .._support.messages import describe
 from .._support.process import Switch
-from . import resuming
 from .checkpoints import saving
 from .checkpoints.state import check_model
-from .ending import failure
+from .ending import Ending, failure
 from .hooks import hooks, quietly
 from .owner import Owner
+from .ranks import Undecided, rank_zeros_folder
+from .resuming import Loaded, choose_checkpoint
 from .roles import Deferred, Role, Settings, Silent, Starting, Worker
 
 _DICTS = frozenset({dict, defaultdict, OrderedDict})
@@ -42,7 +43,7 @@ _by_token: "weakref.WeakValueDictionary[str, Run]" = weakref.WeakValueDictionary
 _resumed: "weakref.WeakValueDictionary[Path, Run]" = weakref.WeakValueDictionary()
 """By folder: the runs that this process has continued, which old pickles' handles log to."""
 # A forked child keeps these alive, so that no backend's finalizer flushes the parent's buffers.
-_inherited_owners: list[Owner] = []
+_inherited_owners: list[Role] = []
 
 
 class Run(RecordLogger):
@@ -70,7 +71,9 @@ class Run(RecordLogger):
     @classmethod
     def _open(cls, settings: Settings, writes: bool) -> "Run":
         role = Deferred(settings) if writes else Silent(knows_folder=settings.resume)
-        run = cls(settings.folder.relative_to(settings.log_dir).as_posix(), settings.folder, role)
+        is_unsure = settings.may_be_silent or not (writes or settings.shared)
+        folder = rank_zeros_folder(settings) if is_unsure else settings.folder
+        run = cls(folder.relative_to(settings.log_dir).as_posix(), folder, role)
         if Switch.on:
             run._start()
         if settings.resume or settings.shared:
@@ -79,15 +82,26 @@ class Run(RecordLogger):
         return run
 
     def _start(self) -> None:
-        """Become the owner, if that has been put off."""
-        if isinstance(deferred := self._role, Deferred) and not self._is_closed:
-            self._role = Starting(self._intake)
-            try:
-                owner = Owner(deferred.settings, self, self._intake, self._fast_names)
-            except BaseException:
-                self._role = deferred
-                raise
-            self._role, self.exp_name, self.log_dir = owner, owner.exp_name, owner.folder.path
+        """Open the run, if that has been put off while logging was off."""
+        if type(role := self._role) is not Deferred or self._is_closed:
+            return
+        if (settings := role.settings).may_be_silent:
+            become_owner = partial(self._become_owner, settings)
+            self._role = Undecided(
+                settings, self.log_dir, self._intake, self._fast_names, become_owner
+            )
+        else:
+            self._become_owner(settings)
+
+    def _become_owner(self, settings: Settings, pump: Pump | None = None) -> Owner:
+        before, self._role = self._role, Starting(self._intake, self._role.address)
+        try:
+            owner = Owner(settings, self, self._intake, self._fast_names, pump)
+        except BaseException:
+            self._role = before
+            raise
+        self._role, self.exp_name, self.log_dir = owner, owner.exp_name, owner.folder.path
+        return owner
 
     @property
     def _owner(self) -> Owner | None:
@@ -96,6 +110,17 @@ class Run(RecordLogger):
 
     def _owner_for(self, method: str) -> Owner | None:
         """The run's owner, opened if need be. None on a rank that does not write."""
+        run = self._opened_for(method)
+        return run._role.decide() if isinstance(run._role, Undecided) else run._owner
+
+    def _tell_owner(self, method: str, action: Callable[[Owner], object]) -> None:
+        """Act on the run if this process writes it, or once it turns out to."""
+        if isinstance(role := self._opened_for(method)._role, Undecided):
+            role.postpone(action)
+        elif isinstance(role, Owner):
+            action(role)
+
+    def _opened_for(self, method: str) -> "Run":
         run = self._latest()
         if isinstance(run._role, Worker):
             raise RuntimeError(
@@ -103,7 +128,14 @@ class Run(RecordLogger):
             )
         run._check_open()
         run._start()
-        return run._owner
+        return run
+
+    @property
+    def _keeps_store(self) -> bool:
+        """Whether it has a store, or will have one if this process turns out to write."""
+        if isinstance(role := self._role, Undecided):
+            return role.settings.csv_copy
+        return isinstance(role, Owner) and role.has_store
 
     def _latest(self) -> "Run":
         """This run; or for a handle out of a checkpoint, the run as this process has resumed it."""
@@ -128,7 +160,7 @@ class Run(RecordLogger):
                 raise calls.blame("log_scalar", name, error) from None
         intake = self._intake
         intake.append((name_id, step, time(), value))  # The pump packs it, off the caller's time.
-        if len(intake) > BATCH_POINTS and (owner := self._owner):
+        if (len(intake) > BATCH_POINTS or not self._fast_names) and (owner := self._owner):
             owner.pump.make_room(BATCH_POINTS)
 
     def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
@@ -150,7 +182,7 @@ class Run(RecordLogger):
             return self._log_new_names(mapping, step, strict)
         intake = self._intake
         intake.append(packed)
-        if len(intake) > batch and (owner := self._owner):
+        if (len(intake) > batch or not self._fast_names) and (owner := self._owner):
             owner.pump.make_room(batch)
 
     def _log_new_name(self, name: str, value: Any, step: Any) -> None:
@@ -263,15 +295,19 @@ class Run(RecordLogger):
     def close(self, timeout: float | None = None) -> None:
         """End the run: flush, close the backends, and warn of anything that was not delivered.
 
-        It also happens at exit. In a worker it does nothing.
+        It also happens at exit, but then the run reads as "exited" unless it has reached
+        `total_steps`. In a worker it does nothing.
 
         Args:
             timeout: As in `flush`.
         """
         check_timeout(timeout)
-        if self._owner and not self._is_closed and (in_flight := sys.exc_info()[1]):
+        ending, in_flight = None, sys.exc_info()[1]
+        if isinstance(in_flight, SystemExit):  # Python tells no exit handler of it.
+            ending = failure(in_flight)
+        elif in_flight and self._owner and not self._is_closed:
             hooks.if_fatal(in_flight, self._owner.note_late_failure)
-        self._end(timeout, None)
+        self._end(timeout, ending or Status.FINISHED)
 
     def __exit__(
         self,
@@ -282,10 +318,10 @@ class Run(RecordLogger):
         if error is None:
             self.close()
         else:
-            quietly(self._end, None, failure(error))
+            quietly(self._end, None, failure(error) or Status.FINISHED)
 
-    def _end(self, timeout: float | None, failure: Failure | None) -> None:
-        self._role.close(timeout, failure)
+    def _end(self, timeout: float | None, ending: Ending) -> None:
+        self._role.close(timeout, ending)
         if not isinstance(self._role, Worker):
             self._stop_accepting()
 
@@ -317,25 +353,21 @@ class Run(RecordLogger):
             A small dict of plain JSON values, to keep in your own checkpoint.
         """
         owner = self._owner_for("state_dict")
-        return (owner.log_state() if owner else LogState({})).to_json()
+        return (owner.log_state() if owner else LogState({}, run_id="")).to_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Put the log back to an earlier moment. What came later moves to `abandoned/`.
 
         Args:
-            state: What `state_dict` returned at that moment.
+            state: What `state_dict` returned at that moment. Another run's takes nothing out.
         """
         checked = LogState.from_json(state)  # Every rank checks it.
-        if owner := self._owner_for("load_state_dict"):
-            owner.require_store("load_state_dict")
-            owner.rewind(resuming.plan_for_state(checked, owner.restarts))
+        self._tell_owner("load_state_dict", lambda owner: owner.load_state(checked))
 
     def rewind(self, step: Any) -> None:
         """Take back every point after `step`. These move to `abandoned/` in the run's folder."""
         last = to_step(step)
-        if owner := self._owner_for("rewind"):
-            owner.require_store("rewind")
-            owner.rewind(RewindPlan(step=last, last_checkpoint=last))
+        self._tell_owner("rewind", lambda owner: owner.rewind_to(last))
 
     def save_model(self, model: Any, step: Any, keep: int | None = None) -> Path | None:
         """Save a checkpoint in the run's folder, together with this moment of the log.
@@ -344,7 +376,8 @@ class Run(RecordLogger):
             model: A torch module, or a dict of modules, optimizers, tensors, NumPy arrays and
                 plain values.
             step: The step that the checkpoint is known by.
-            keep: Delete all but this many of the latest checkpoints. None keeps all.
+            keep: Of the checkpoints that were saved with `keep`, delete all but this many of the
+                latest. None keeps this one for good.
 
         Returns:
             The file, or None on a rank that does not write.
@@ -354,48 +387,45 @@ class Run(RecordLogger):
             raise ValueError(f"save_model: keep is {keep}. Pass 1 or more, or None.")
         whole_step, owner = to_step(step), self._owner_for("save_model")
         if owner is None:
-            if isinstance(self._role, Silent):
-                self._role.was_asked_to_save = True
+            self._role.was_asked_to_save = True
             return None
+        owner.note_checkpoint()
         state = self.state_dict() if owner.has_store else None
         return saving.save(self.log_dir, model, whole_step, state, keep)
 
-    def load_model(self, model: Any, step: Any = None, rewind: bool = True) -> int | None:
-        """Load a checkpoint into `model`, and put the log back to the moment it was saved.
+    def load_model(self, model: Any, step: Any = None, rewind: bool | None = None) -> int | None:
+        """Load a checkpoint into `model`. If training goes on from it, so does the log.
 
         Args:
             model: The same kind of thing that `save_model` was given. It is filled in place.
-            step: Which checkpoint. None means the latest.
-            rewind: False leaves the log as it is, as evaluation needs.
+            step: Which checkpoint. None means the one that was saved last.
+            rewind: True puts the log back to the checkpoint at once, and False never. None does so
+                when training goes on, and is refused for any checkpoint but the latest.
 
         Returns:
             The checkpoint's step, or None if there is none. Training then starts over, and so
             does the log.
         """
         check_model(model, "load_model")
-        if not Switch.on and isinstance(self._role, Deferred) and not self._role.settings.resume:
-            return None  # It has no folder yet.
-        owner = self._owner_for("load_model(rewind=True)") if rewind and Switch.on else None
-        if not self._role.knows_folder:
-            if isinstance(self._role, Silent) and self._role.was_asked_to_save:
-                raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
-            return None
-        loaded = saving.load(self.log_dir, model, None if step is None else to_step(step))
-        if owner and loaded and not owner.has_store:
-            self._warn_once("rewind", "rllog: with csv_copy=False the log can't be rewound.")
-        elif owner and loaded:
-            owner.require_store("load_model")
-            owner.rewind(resuming.plan_for_checkpoint(*loaded, owner.restarts))
-        elif owner and owner.inherited and step is None:
-            owner.rewind(resuming.plan_for_starting_over(owner.inherited))
-        return loaded[0] if loaded else None
+        rewind, role = None if rewind is None else bool(rewind), self._role
+        if rewind is not False and Switch.on:
+            self._opened_for("load_model without rewind=False")
+        if not role.knows_folder and role.was_asked_to_save:
+            raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
+        folder, loaded = self.log_dir if role.knows_folder else None, None
+        chosen = choose_checkpoint(folder, None if step is None else to_step(step), rewind)
+        if chosen is not None:
+            loaded = Loaded(chosen, saving.load(self.log_dir, model, chosen))
+        if Switch.on and not (self._is_closed or isinstance(self._latest()._role, Worker)):
+            self._tell_owner("load_model", lambda owner: owner.note_load(loaded, rewind))
+        return chosen
 
     # Other processes
 
     def _after_fork_in_child(self) -> None:
         role = self._role
-        if self._owner:
-            _inherited_owners.append(self._owner)
+        if isinstance(role, Owner | Undecided):
+            _inherited_owners.append(role)
         self._role = Worker(
             role.address,
             role.is_synchronous,

@@ -22,8 +22,6 @@ from .._support.latch import Latch
 from .._support.messages import explain, plural, warn
 from ..adapters.csv import CSVLogger
 
-_AS_TOLD = {Status.KILLED: Status.FAILED, Status.UNKNOWN: Status.FINISHED}
-
 
 class Sync:
     """One backend and one stored run. It changes nothing in the store, and needs no hold on it."""
@@ -54,8 +52,7 @@ class Sync:
         """Send what the backend lacks, and return how many records that was."""
         lane, before = self._lane, self._lane.sender.written
         # The status is read first: a run that had ended by then has all its rows in the store.
-        status = status_of(self._store.folder)
-        self.status = _AS_TOLD.get(status, status)
+        self.status = status_of(self._store.folder).for_backends
         while (end := self._look()) and self._is_news(end):
             if self._started:
                 lane.put_job(Job(end))

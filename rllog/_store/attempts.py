@@ -5,8 +5,8 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
@@ -25,21 +25,24 @@ from .._config.secrets import (
     mask_credentials,
 )
 from .._disk.layout import HPARAMS, beside, info_path, read_hparams
-from .._support.files import json_bytes, replacing, sync
+from .._records.tally import SeriesKey
+from .._support.files import json_bytes, remove, replacing, sync
 from .._support.installed import installed_packages
 from .._support.latch import Latch
-from .._support.nested import flatten
 from .._support.threads import Background
 from .._version import __version__
 from . import claim
 from .claim import describe_writer, is_held
-from .format import Attempt, Launch, Status, read_description
+from .config_history import history_of
+from .format import Attempt, ConfigHistory, Launch, Status, read_description
 from .provenance import COMMIT_PATIENCE, Checkout, code_folder, describe_launch
+from .rewind import read_cuts
 
 _NOTED_PACKAGES = (
     *("numpy", "torch", "jax", "gymnasium", "hydra", "ray"),
     *("stable_baselines3", "torchrl", "lightning"),
 )
+_RESERVE = ".reserve"
 _FACTS_PATIENCE = 0.25
 """A run this short may close without `git_dirty`, where `git status` takes longer still."""
 ATTEMPTS = "attempts"
@@ -60,27 +63,38 @@ class Failure(NamedTuple):
 
 
 class RunFile:
-    """Writes run.json for one attempt, which it describes as the latest.
+    """Writes run.json for one attempt, which it describes as the latest, or as a visit.
 
     From the first `save` until `finish`, it also keeps the attempt's heartbeat and its own folder.
     """
 
     def __init__(
-        self, folder: Path, name: str, total_steps: int | None = None, secrets: Iterable[str] = ()
+        self,
+        folder: Path,
+        name: str,
+        total_steps: int | None,
+        secrets: Iterable[str],
+        resumes: bool,
+        is_taken_over: Callable[[], bool],
     ) -> None:
-        self._folder = folder
+        """An attempt that `resumes` is the run's only writer, and starts as a visit."""
+        self._folder, self._is_taken_over = folder, is_taken_over
         before = read_description(folder)
-        previous, earlier = before.latest, before.earlier
-        self.has_earlier_attempts = previous.start is not None
-        self.follows_interruption = previous.status is Status.RUNNING or bool(previous.lost)
+        self.previous = before.latest
+        """The attempt that the run had last, other than a visit."""
+        self.has_earlier_attempts = self.previous.start is not None
+        unended = (Status.RUNNING, Status.KILLED)
+        self.follows_interruption = any(
+            one.status in unended or one.lost for one in (self.previous, before.last_opened)
+        )
         """Whether a backend may have missed records of the attempt before."""
+        if resumes and before.last_opened.status is Status.RUNNING:
+            before.last_opened.status = Status.KILLED
         self.earlier_config: dict[str, Any] = {}
         if self.has_earlier_attempts:
-            self.earlier_config = previous.hparams or read_hparams(folder)
-            earlier = [*earlier, replace(previous, hparams=self.earlier_config)]
+            self.earlier_config = self.previous.hparams or read_hparams(folder)
         elif (folder / HPARAMS).exists():  # It was here before the run, so it is not ours.
             beside(folder / HPARAMS).touch()
-        self._unchanged = flatten(self.earlier_config)
         launch = describe_launch()
         in_command = _secrets_in(launch.command, mask_command(launch.command))
         self.secrets = {*in_command, *secrets}
@@ -92,11 +106,11 @@ class RunFile:
         self._began = monotonic()
         self._writing, self._ended = threading.RLock(), False
         self.run_id = before.id or os.urandom(8).hex()
-        self._number = len(earlier) + 1
+        self._number = len(before.attempts) + len(before.visits) + 1
         self._attempt = Attempt(
             status=Status.RUNNING,
             start=_now(),
-            total_steps=total_steps,
+            total_steps=total_steps or self.previous.total_steps,
             host=socket.gethostname(),
             pid=os.getpid(),
             launch=_masked_launch(launch, in_command),
@@ -104,25 +118,34 @@ class RunFile:
             writer=describe_writer(folder),
             heartbeat_seconds=claim.INTERVAL,
         )
-        self._run = replace(
-            before, id=self.run_id, name=name, latest=self._attempt, earlier=earlier
+        visits = [*before.visits, self._attempt]
+        history = history_of(before, self.earlier_config, len(read_cuts(folder)))
+        self.description = replace(
+            before, id=self.run_id, name=name, visits=visits, config_history=history
         )
+        self._set_visit(resumes and self.has_earlier_attempts)
+
+    @property
+    def is_visit(self) -> bool:
+        return self.description.latest is not self._attempt
+
+    @property
+    def total_steps(self) -> int | None:
+        return self._attempt.total_steps
 
     @property
     def attempt_folder(self) -> Path:
         """The attempt's own folder. It is settled by the first `save`."""
         return attempt_folder(self._folder, self._number)
 
-    @property
-    def restarts(self) -> int:
-        """How often the folder was taken away from under the run, and begun again."""
-        return self._run.restarts
-
     def save(self) -> None:
         if self._heartbeat:
             self._write()
             return
         self._attempt.number = self._number = new_attempt(self._folder, self._number)
+        for attempt in (*self.description.attempts, *self.description.visits)[-3:]:
+            if attempt.status is Status.KILLED and attempt.number:
+                remove(attempt_folder(self._folder, attempt.number) / _RESERVE)
         # A new run's file replaces none, so nothing is at stake while it is synced on the side.
         path = self._write(durable=self.has_earlier_attempts)
         self._heartbeat = claim.Heartbeat(self._folder, self._number)
@@ -133,7 +156,9 @@ class RunFile:
     def _write(self, durable: bool = True) -> Path:
         with self._writing:
             self._attempt.git_commit, self._attempt.git_dirty = self._git_facts()
-            path, data = self._path(), json_bytes(self._run.to_json())
+            path, data = self._path(), json_bytes(self.description.to_json())
+            if self._is_taken_over():
+                return path
             with replacing(path, durable) as file:
                 file.write(data)
             self._written = path, data
@@ -163,6 +188,10 @@ class RunFile:
         if not self.has_earlier_attempts:
             with suppress(OSError):
                 sync(path)
+        with suppress(OSError):  # Room to say in the end that the disk was full.
+            (self.attempt_folder / _RESERVE).write_bytes(os.urandom(2 * path.stat().st_size + 8192))
+            if self._ended:
+                (self.attempt_folder / _RESERVE).unlink()
         write_packages(self.attempt_folder, installed_packages())
         for answer in (self._checkout.commit_known, self._checkout.all_known):
             answer.result()
@@ -177,55 +206,70 @@ class RunFile:
     def note_restart(self) -> None:
         """Write it all again, in the new folder that has taken the place of a moved one."""
         with self._writing:
-            self._run.restarts += 1
+            self.description.restarts += 1
             self.save()
         with suppress(OSError):
             self.attempt_folder.mkdir(parents=True, exist_ok=True)
         write_packages(self.attempt_folder, installed_packages())
 
-    def newly_changed(self, config: dict[str, Any]) -> list[str]:
-        """The keys whose values differ from the earlier attempt's. Each is given once."""
-        changed = [
-            key
-            for key, value in flatten(config).items()
-            if self._unchanged.get(key, value) != value and not key.endswith("resume")
-        ]
-        for key in changed:
-            del self._unchanged[key]
-        return changed
+    def note_course(self, is_visit: bool, side: set[SeriesKey], history: ConfigHistory) -> None:
+        """Store what the attempt has turned out to be, and what has become of the run's config."""
+        with self._saving_changes():
+            self._set_visit(is_visit)
+            self.description.side_series, self.description.config_history = sorted(side), history
+
+    def note_gap(self, counts: Mapping[SeriesKey, int]) -> None:
+        with self._saving_changes():
+            self.description.gaps = [*self.description.gaps, counts]
+
+    def _set_visit(self, is_visit: bool) -> None:
+        run = self.description
+        if is_visit and not self.is_visit:
+            run.latest, run.earlier = self.previous, run.earlier[:-1]
+            run.visits = [*run.visits, self._attempt]
+        elif self.is_visit and not is_visit:
+            if self.has_earlier_attempts:
+                run.earlier = [*run.earlier, replace(self.previous, hparams=self.earlier_config)]
+            run.latest, run.visits = self._attempt, run.visits[:-1]
+
+    @contextmanager
+    def _saving_changes(self) -> Iterator[None]:
+        with self._writing:
+            before = self.description.to_json()
+            yield
+            if self.description.to_json() != before:
+                self.save()
 
     def note_config(self, config: dict[str, Any] | None, secrets: Iterable[str]) -> None:
         """Mask what a config has shown to be secret, and keep `config` if no other file does."""
-        with self._writing:
-            before = self._run.to_json()
-            if config is not None:
-                self._attempt.hparams = config
+        with self._saving_changes():
+            self._attempt.hparams = config
             if new := set(secrets) - self.secrets:
                 self.secrets = self.secrets | new
             if secrets:
                 self._mask_all(is_new=bool(new))
-            if self._run.to_json() != before:
-                self.save()
 
     def _mask_all(self, is_new: bool) -> None:
-        known, run = self.secrets, self._run
+        known, run = self.secrets, self.description
         run.earlier = [Attempt.from_json(mask_config(one.to_json(), known)) for one in run.earlier]
-        for attempt in run.attempts:
+        for attempt in (*run.attempts, *run.visits):
             attempt.launch = _masked_launch(attempt.launch, known)
         for number in (one.number for one in run.earlier if is_new and one.number):
             mask_traceback(attempt_folder(self._folder, number), known)
 
-    def finish(self, lost: dict[str, int], failure: Failure | None) -> None:
+    def finish(self, lost: dict[str, int], ending: Status | Failure) -> None:
         """Say how the attempt has ended. `lost` is how many records each backend did not get."""
         self.await_facts(patient=False)
-        error, cause, traceback = failure or (None, None, None)
+        error, cause, traceback = ending if isinstance(ending, Failure) else (None, None, None)
         if traceback:
             write_traceback(self.attempt_folder, traceback, self.secrets)
         try:
             with self._writing:
-                attempt = self._attempt
-                attempt.status = Status.FAILED if failure else Status.FINISHED
+                self._ended, attempt = True, self._attempt
+                attempt.status = Status.FAILED if isinstance(ending, Failure) else ending
                 attempt.end, attempt.error, attempt.cause, attempt.lost = _now(), error, cause, lost
+                with suppress(OSError):
+                    remove(self.attempt_folder / _RESERVE)
                 self.save()
         finally:
             self.abandon()

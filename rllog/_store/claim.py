@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from .._disk.layout import BOOKKEEPING, LOCK, holds_run, info_path
-from .._support.files import is_locked, lock, unlock
+from .._support.files import is_locked, lock, replacing, unlock
+from .._support.messages import warn
 from .._support.platform import movable_opener
 from .._support.platform.procfs import start_of, this_process
 from .._support.process import PerProcess, close_private, opening_files, private_files
@@ -22,6 +23,8 @@ from .format import Attempt, Status, Writer, read_description
 
 # `lock_state` takes the lock for an instant, which must not turn a resuming run away.
 _PATIENCE = 0.3
+_WRITER = f"{BOOKKEEPING}/writer"
+_LOOK_EVERY, _TAKEOVER_CHECK_EVERY = 0.5, 0.05
 _MISSED_BEATS = 8
 """NFS may show a file as it was a minute ago, and a long call into C holds up the beats."""
 INTERVAL = 15.0
@@ -53,6 +56,7 @@ class Claim:
     def __init__(self, path: Path, shared: bool = False, only_new: bool = False) -> None:
         self.path, self.shared = path, shared
         path.mkdir(parents=True, exist_ok=True)
+        self._token, self._is_taken_over, self._looked_at = self._writers_token(), False, 0.0
         self._made_the_lock = not (path / LOCK).exists()
         mode = "x+b" if only_new else "a+b"
         with opening_files:
@@ -84,6 +88,48 @@ class Claim:
             if self.shared:
                 lock(self._file, shared=True)
 
+    def await_last_writer(self) -> None:
+        """Wait until the last writer shows life, which raises, or death.
+
+        Our lock proves little: the file system may have none, or keep each machine's to itself.
+        """
+        was_locked, first_sign = False if lock_state(self.path) else None, None
+        while (attempt := read_description(self.path).last_opened).status is Status.RUNNING:
+            lives = _is_known_to_live(attempt, was_locked)
+            if lives is False or (
+                not lives and (left := _seconds_to_live(self.path, attempt)) <= 0
+            ):
+                return
+            sign = _last_sign_of_life(self.path, attempt)
+            if lives or first_sign not in (None, sign):
+                raise self._in_use()
+            if first_sign is None:
+                warn(
+                    f"rllog: waiting for up to {left:.0f} s, to see whether process {attempt.pid} "
+                    f"on {attempt.host} still writes {self.path}."
+                )
+            first_sign = sign
+            time.sleep(min(left, _LOOK_EVERY))
+
+    def take_over(self) -> None:
+        """Tell an earlier writer that was taken for dead, as a suspended one is, to stop."""
+        self._token = os.urandom(8).hex().encode()
+        with replacing(self.path / _WRITER) as file:
+            file.write(self._token)
+
+    def is_taken_over(self, look: bool) -> bool:
+        """Whether a later writer has called `take_over`. Any thread may ask, and often."""
+        # Not by the monotonic clock, which may stand still while the machine is suspended.
+        if look and not self.shared and abs(time.time() - self._looked_at) > _TAKEOVER_CHECK_EVERY:
+            self._is_taken_over |= self._writers_token() not in (self._token, b"")
+            self._looked_at = time.time()
+        return self._is_taken_over
+
+    def _writers_token(self) -> bytes:
+        with suppress(OSError):
+            return (self.path / _WRITER).read_bytes()
+        return b""
+
     def is_in_place(self) -> bool:
         """False once the folder was renamed or deleted."""
         try:
@@ -111,7 +157,7 @@ class Claim:
             self.path.rmdir()
 
     def _in_use(self) -> RuntimeError:
-        attempt = read_description(self.path).latest
+        attempt = read_description(self.path).last_opened
         holder = f"process {attempt.pid} on {attempt.host}" if attempt.pid else "a live process"
         return RuntimeError(
             f"The run in {self.path} is held by {holder}. Close or end that first, or use "
@@ -125,36 +171,49 @@ def describe_writer(folder: Path) -> Writer:
 
 
 def status_of(folder: Path) -> Status:
-    """As in run.json, or KILLED where no process writes a running run."""
-    attempt = read_description(folder).latest
-    while attempt.status is Status.RUNNING and not is_alive(folder, attempt):
-        # It may have finished, or resumed, just now.
-        judged, attempt = attempt, read_description(folder).latest
-        if (attempt.status, attempt.start) == (Status.RUNNING, judged.start):
-            return Status.KILLED
-    return attempt.status
+    """As in run.json, or KILLED where no process writes a running run.
+
+    A run that is not finished is RUNNING from the moment that it is opened again.
+    """
+    run = read_description(folder)
+    while run.latest.status is not Status.FINISHED and run.last_opened.status is Status.RUNNING:
+        if is_alive(folder, judged := run.last_opened):
+            return Status.RUNNING
+        run = read_description(folder)  # It may have finished, or resumed, just now.
+        if (run.last_opened.status, run.last_opened.start) == (Status.RUNNING, judged.start):
+            break
+    return Status.KILLED if run.latest.status is Status.RUNNING else run.latest.status
 
 
 def is_alive(folder: Path, attempt: Attempt) -> bool:
     """Ask the lock, then the process, then the heartbeat: the first that can know."""
-    if held := lock_state(folder):
-        return True
-    if not (writer := attempt.writer):
-        return False
+    known = _is_known_to_live(attempt, lock_state(folder))
+    return _seconds_to_live(folder, attempt) > 0 if known is None else known
+
+
+def _is_known_to_live(attempt: Attempt, is_locked: bool | None) -> bool | None:
+    """None if only the heartbeat can tell."""
+    if is_locked or not (writer := attempt.writer):
+        return bool(is_locked)
     reader, same_host = this_process(), attempt.host == socket.gethostname()
     same_pids = writer.pid_namespace == reader.pid_namespace
     # Some file systems keep each machine's locks to itself. A container shares its host's.
     same_machine = writer.boot == reader.boot and (same_host or not same_pids)
-    if held is False and same_machine and writer.holds_lock:
+    if is_locked is False and same_machine and writer.holds_lock:
         return False
     sees_process = same_machine and same_pids and reader.boot
-    if sees_process and attempt.pid and (lives := _process_lives(attempt.pid, writer)) is not None:
-        return lives
-    # Until the first beat, writing run.json was the last sign of life.
-    beat = last_beat(folder, attempt.number or 1) or info_path(folder).stat().st_mtime
-    return file_systems_time(folder) - beat < _MISSED_BEATS * (
-        attempt.heartbeat_seconds or INTERVAL
-    )
+    return _process_lives(attempt.pid, writer) if sees_process and attempt.pid else None
+
+
+def _seconds_to_live(folder: Path, attempt: Attempt) -> float:
+    """How much longer the attempt counts as alive without another beat."""
+    silence = file_systems_time(folder) - _last_sign_of_life(folder, attempt)
+    return _MISSED_BEATS * (attempt.heartbeat_seconds or INTERVAL) - silence
+
+
+def _last_sign_of_life(folder: Path, attempt: Attempt) -> float:
+    # Until the first beat, it was the writing of run.json.
+    return last_beat(folder, attempt.number or 1) or info_path(folder).stat().st_mtime
 
 
 def _process_lives(pid: int, writer: Writer) -> bool | None:

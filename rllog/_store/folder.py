@@ -10,11 +10,10 @@ from typing import Any
 from .._disk.layout import LOCK, event_files, remove_partial_files
 from .._records.tally import SeriesKey, Tally, is_sample
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
-from .._tfevents.writer import cut_beyond_store
+from .._tfevents.writer import purge_beyond_store
 from .attempts import Failure, RunFile
 from .claim import Claim
-from .format import RewindPlan
-from .rewind import abandoned_folder
+from .format import RewindPlan, Status
 from .store import Store, StoreState
 
 
@@ -34,7 +33,14 @@ class RunFolder:
     @classmethod
     def claim(cls, path: Path, shared: bool = False) -> "RunFolder":
         """Hold this very folder, or raise a `RuntimeError` that says who does."""
-        return cls(path, Claim(path, shared))
+        claim = Claim(path, shared)
+        try:
+            if not shared:
+                claim.await_last_writer()
+        except BaseException:
+            claim.release()
+            raise
+        return cls(path, claim)
 
     @classmethod
     def claim_new(cls, path: Path, sub_run: str = "") -> "RunFolder":
@@ -43,15 +49,25 @@ class RunFolder:
         return cls(claim.path, claim)
 
     def begin_attempt(
-        self, name: str, total_steps: int | None = None, secrets: Iterable[str] = ()
+        self,
+        name: str,
+        total_steps: int | None = None,
+        secrets: Iterable[str] = (),
+        resumes: bool = False,
     ) -> RunFile:
         """Describe this process's attempt. It is on disk once the result has been saved."""
-        self._run_file = RunFile(self.path, name, total_steps, secrets)
+        self._run_file = RunFile(self.path, name, total_steps, secrets, resumes, self.is_taken_over)
         return self._run_file
 
-    def clear_leftovers(self) -> None:
-        """Remove the files that a killed writer was in the middle of."""
+    def take_over(self) -> None:
+        """Have any earlier writer that still lives stop, and clear what a killed one left."""
+        assert self._claim
+        self._claim.take_over()
         remove_partial_files(self.path)
+
+    def is_taken_over(self, look: bool = True) -> bool:
+        """Whether a later attempt has resumed the run. Without `look`, as far as is known."""
+        return self._claim is not None and self._claim.is_taken_over(look)
 
     def state(self) -> StoreState:
         """What the store holds now."""
@@ -75,11 +91,12 @@ class RunFolder:
     def rewind(self, plan: RewindPlan) -> None:
         """Move what the plan does not keep to `abandoned/`.
 
-        Event files that mirror the store follow it as any backend does. The others are cut here.
+        Event files that mirror the store follow it as any backend does. The others may be another
+        writer's, so they are left as they are, and TensorBoard is told to hide their later points.
         """
         plan = _with_samples(plan, self.store.tally())
         if plan.step is not None:
-            cut_beyond_store(self.path, plan.step, lambda: abandoned_folder(self.path, plan))
+            purge_beyond_store(self.path, plan.step + 1)
         self.store.rewind(plan)
 
     def is_in_place(self) -> bool:
@@ -94,11 +111,11 @@ class RunFolder:
         if config is not None:
             self.store.add_config(config)
 
-    def end_attempt(self, lost: dict[str, int], failure: Failure | None) -> None:
+    def end_attempt(self, lost: dict[str, int], ending: Status | Failure) -> None:
         """Say in run.json how the attempt has ended, if one was begun here."""
         run_file, self._run_file = self._run_file, None
         if run_file:
-            run_file.finish(lost, failure)
+            run_file.finish(lost, ending)
 
     def release(self) -> None:
         """Let other processes open the run."""
@@ -123,10 +140,9 @@ def _with_samples(plan: RewindPlan, stored: Tally) -> RewindPlan:
     samples = {series: count for series, count in stored.counts.items() if is_sample(series)}
     if plan.counts is None or not samples:
         return plan
-    others = replace(stored, counts=stored.counts - Counter(samples))
-    if plan.keep_the_rest and plan.keeps_all(others):
-        samples = dict.fromkeys(samples, 0)
-    elif not (plan.keep_the_rest or plan.keeps_all(others)):
-        return plan
-    # On starting over, this attempt's go too: they have the step at which the last one stopped.
-    return replace(plan, counts={**plan.counts, **samples})
+    if plan.keeps_all(replace(stored, counts=stored.counts - Counter(samples))):
+        return replace(plan, counts={**plan.counts, **samples})
+    # This attempt's go too: they have the step at which the last one stopped.
+    return (
+        plan if plan.keep_from is None else replace(plan, keep_from={**plan.keep_from, **samples})
+    )

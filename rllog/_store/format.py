@@ -6,6 +6,7 @@ written must be read by all later ones; docs/format.md describes it, and tests/r
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ _STATE_VERSION = 1
 _TEXT, _INTEGER, _NUMBER = plain(str), plain(int), plain(int | float)
 _FLAG, _OBJECT = plain(bool), plain(dict)
 _BY_SERIES = Codec(by_series, by_kind)
+_SERIES = Codec(lambda pair: (_TEXT.read(pair[0]), _TEXT.read(pair[1])), list)
 
 
 class Status(str, Enum):
@@ -38,12 +40,19 @@ class Status(str, Enum):
     EXITED = "exited"
     """The program ended with the run still open and short of `total_steps`, for no known cause."""
     KILLED = "killed"
-    """Never stored: a reader's verdict on a running attempt whose process is gone."""
+    """The verdict of a reader, or of the next attempt, on a running one whose process is gone."""
     UNKNOWN = "unknown"
     """Never stored: another tool's run."""
 
     def __str__(self) -> str:
         return self.value
+
+    @property
+    def for_backends(self) -> "Status":
+        """As one of the three that a backend's `finish` is told."""
+        if self is Status.KILLED:
+            return Status.FAILED
+        return Status.FINISHED if self in (Status.EXITED, Status.UNKNOWN) else self
 
 
 _STATUS = Codec(lambda text: Status(text) if text else None, str)
@@ -118,7 +127,30 @@ class Attempt(Stored):
     writer: Writer | None = key("process", nested(Writer), None)
     heartbeat_seconds: float | None = key("heartbeat", _NUMBER, None)
     hparams: dict[str, Any] | None = key("hparams", _OBJECT, None, if_set=True)
-    """The latest attempt has it only if no store does."""
+    """The latest attempt has it only while no store does."""
+
+
+@dataclass(frozen=True)
+class FormerValue(Stored):
+    """What a key of the config was before it changed."""
+
+    until: int = key("until", _INTEGER)
+    """How many points the run had when it changed."""
+    value: list[Any] = key("value", plain(list))
+    """The value in a list, which is empty if the config lacked the key."""
+
+
+@dataclass(frozen=True)
+class ConfigHistory(Stored):
+    """How a run's config has changed since its first point."""
+
+    former: dict[str, list[FormerValue]] = key(
+        "former", dict_of(list_of(nested(FormerValue))), dict
+    )
+    """By dotted key, oldest first."""
+    points: int = key("points", _INTEGER, 0)
+    """The run has at least so many. That is more than at the last change, if it has logged since."""
+    rewinds_followed: int = key("rewinds", _INTEGER, 0)
 
 
 @dataclass
@@ -130,8 +162,15 @@ class RunDescription(Stored):
     id: str | None = key("id", _TEXT, None)
     name: str | None = key("name", _TEXT, None)
     latest: Attempt = key("", nested(Attempt), Attempt)
-    """Its `start` is None if there has been none."""
+    """The last that was no visit. Its `start` is None if there has been none."""
     earlier: list[Attempt] = key("earlier", list_of(nested(Attempt)), list)
+    visits: list[Attempt] = key("visits", list_of(nested(Attempt)), list, if_set=True)
+    """The attempts that only looked at the run, or have not shown yet that they do more."""
+    side_series: list[SeriesKey] = key("side_series", list_of(_SERIES), list, if_set=True)
+    """Those that were logged beside training, such as an evaluation's."""
+    config_history: ConfigHistory | None = key("config_history", nested(ConfigHistory), None)
+    gaps: list[Mapping[SeriesKey, int]] = key("gaps", list_of(_BY_SERIES), list, if_set=True)
+    """For each time that a state from further on was loaded: the counts that the log went on from."""
     restarts: int = key("restarts", _INTEGER, 0, if_set=True)
     """How often the folder was taken away from under the run, and begun again."""
     other_keys: Json = field(default_factory=dict)
@@ -139,8 +178,13 @@ class RunDescription(Stored):
 
     @property
     def attempts(self) -> list[Attempt]:
-        """Oldest first."""
+        """Oldest first, without the visits."""
         return [*self.earlier, self.latest] if self.latest.start else []
+
+    @property
+    def last_opened(self) -> Attempt:
+        """The one attempt that may still be going on."""
+        return max([self.latest, *self.visits[-1:]], key=lambda attempt: attempt.number or 0)
 
     def to_json(self) -> Json:
         return {**super().to_json(), **self.other_keys}
@@ -156,6 +200,25 @@ def read_description(folder: Path) -> RunDescription:
         )
     ours = {name for cls in (RunDescription, Attempt, Launch) for _, name, _, _ in cls._keys()}
     return replace(run, other_keys={name: content[name] for name in content if name not in ours})
+
+
+# .rllog/checkpoints.json
+
+
+@dataclass
+class SavedCheckpoint(Stored):
+    """One of a run's checkpoints."""
+
+    step: int = key("step", _INTEGER)
+    is_rolling: bool = key("rolling", _FLAG, False)
+    """Whether it was saved with `keep`, so that later ones may displace it."""
+
+
+@dataclass
+class CheckpointList(Stored):
+    """A run's checkpoints, in the order of saving."""
+
+    saved: list[SavedCheckpoint] = key("saved", list_of(nested(SavedCheckpoint)), list)
 
 
 # .rllog/position-*.json
@@ -220,27 +283,37 @@ def _digest(content: Any) -> str:
 
 @dataclass
 class RewindPlan(Stored):
-    """What stays: the first so many of each series, or all but those, or those up to a step."""
+    """What stays: the first so many of each series, or those up to a step."""
 
     counts: Mapping[SeriesKey, int] | None = key("counts", _BY_SERIES, None)
-    keep_the_rest: bool = key("keep_the_rest", _FLAG, False)
     step: int | None = key("step", _INTEGER, None)
+    keep_from: Mapping[SeriesKey, int] | None = key("keep_from", _BY_SERIES, None)
+    """Each series' records from this number on stay too, as do the series that are not listed."""
     last_checkpoint: int | None = key("last_checkpoint", _INTEGER, None)
+    """Checkpoints at later steps go."""
+    checkpoints: list[int] = key("checkpoints", list_of(_INTEGER), list)
+    """So do those at these steps."""
     destination: str = key("destination", _TEXT, "")
     """The folder in `abandoned/` that takes the rest, once it has been chosen."""
 
     def keeps(self, series: SeriesKey, step: float, number: int) -> bool:
         """`number` counts the series' records from 0."""
+        if self.keep_from is not None and number >= self.keep_from.get(series, 0):
+            return True
         if self.counts is not None:
-            return (number < self.counts.get(series, 0)) != self.keep_the_rest
+            return number < self.counts.get(series, 0)
         return self.step is None or step <= self.step
 
     def keeps_all(self, tally: Tally) -> bool:
-        return all(
-            self.keeps(series, tally.highest_step, number)
-            for series, count in tally.counts.items()
-            for number in (0, count - 1)
-        )
+        """Whether all of a file's first records stay. For a step, it may say no in error."""
+        ends = tally.counts if self.keep_from is None else tally.counts & Counter(self.keep_from)
+        return all(self.keeps(series, tally.highest_step, end - 1) for series, end in ends.items())
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "RewindPlan":
+        if content.get("keep_the_rest"):  # As 0.2 started a run over.
+            content = {**content, "counts": {}, "keep_from": content["counts"]}
+        return super().from_json(content)
 
 
 @dataclass
@@ -253,6 +326,10 @@ class Cut(Stored):
     before: dict[SeriesKey, int] = key("before", _BY_SERIES, dict)
     """How many there were in all."""
     lowest_step: int | None = key("lowest_step", _INTEGER, None)
+    points_before: int = key("points_before", _INTEGER, 0)
+    """How many points came before the first that went, as `ConfigHistory` counts them."""
+    destination: str = key("destination", _TEXT, "")
+    time: float | None = key("time", _NUMBER, None)
 
 
 @dataclass
@@ -293,6 +370,10 @@ class LogState(Stored):
     counts: Mapping[SeriesKey, int] = key("counts", _BY_SERIES)
     restarts: int = key("restarts", Codec(int), 0, if_set=True)
     """As in `RunDescription`."""
+    gaps: int = key("gaps", Codec(int), 0, if_set=True)
+    """How many the run had had."""
+    run_id: str | None = key("run", _TEXT, None)
+    """None in a state of 0.2 or before, which is taken to be this run's."""
 
     def to_json(self) -> Json:
         return {"version": _STATE_VERSION, **super().to_json()}

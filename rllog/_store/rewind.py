@@ -8,14 +8,16 @@
 """
 
 import json
+import math
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
 from .._disk.index import AppendFile
-from .._disk.layout import ABANDONED, BOOKKEEPING, checkpoint_path, checkpoint_steps, was_shared
+from .._disk.layout import ABANDONED, BOOKKEEPING, checkpoint_path, was_shared
 from .._records.tally import SeriesKey
 from .._support.files import (
     check_movable,
@@ -30,6 +32,8 @@ from .._support.files import (
 from .._support.nested import unused
 from .._support.platform import sync_file
 from .._support.threads import long_task
+from .checkpoints import saved_checkpoints
+from .config_history import count_points
 from .format import Cut, PreparedCut, RewindJournal, RewindLog, RewindPlan
 from .tables import MEDIA_TABLE, Table, media_path
 
@@ -76,20 +80,22 @@ def finish(folder: Path, files: Mapping[Table, AppendFile]) -> None:
             return
         journal = RewindJournal.from_json(content)
         plan, prepared = journal.plan, journal.prepared
-        if plan.keep_the_rest and not prepared:
-            plan = RewindPlan(counts={})  # By now the rest is an earlier attempt's too.
+        if plan.counts == {} and not prepared:  # What it spared is by now an earlier attempt's too.
+            plan.keep_from = None
         _cut(folder, files, plan, prepared or _copy_ends(folder, files, plan))
 
 
 def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan) -> PreparedCut:
-    destination, cut, offsets = abandoned_folder(folder, plan), Cut(), {}
+    destination, offsets = abandoned_folder(folder, plan), {}
+    cut = Cut(destination=plan.destination, time=time.time())
     write_json(folder / _JOURNAL, RewindJournal(plan).to_json())
     try:
         for table, file in files.items():
             if not plan.keeps_all(file.index.refresh()):
                 file.touch()
                 with long_task():
-                    offsets[table.file] = _copy_end(table, file, plan, destination, cut)
+                    if (offset := _copy_end(table, file, plan, destination, cut)) is not None:
+                        offsets[table.file] = offset
         for name in _files_that_go(folder, plan):
             check_movable(folder / name)
         if was_shared(folder):  # Each backend may have these writers' records in another order.
@@ -103,8 +109,10 @@ def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan
     return prepared
 
 
-def _copy_end(table: Table, file: AppendFile, plan: RewindPlan, destination: Path, cut: Cut) -> int:
-    """Returns the offset of the first row that goes."""
+def _copy_end(
+    table: Table, file: AppendFile, plan: RewindPlan, destination: Path, cut: Cut
+) -> int | None:
+    """Returns the offset of the first row that goes, if one does."""
     folder, mark = file.path.parent, file.index.last_mark(plan.keeps_all)
     passed, offset = mark.tally.counts.copy(), None
     with ExitStack() as stack:
@@ -117,11 +125,12 @@ def _copy_end(table: Table, file: AppendFile, plan: RewindPlan, destination: Pat
                 series, step = table.series(fields), int(fields[0])
                 if not (stays := plan.keeps(series, step, passed[series])):
                     _note(cut, series, step, passed[series], file.index.tally.counts[series])
-                    offset = end - len(row) if offset is None else offset
+                    if offset is None:
+                        offset = end - len(row)
+                        cut.points_before += count_points(passed)
                 passed[series] += 1
             if offset is not None:
                 (kept if stays else removed).write(row)
-    assert offset is not None
     return offset
 
 
@@ -177,6 +186,6 @@ def _kept_path(folder: Path, table: Table) -> Path:
 
 
 def _late_checkpoints(folder: Path, plan: RewindPlan) -> list[Path]:
-    last = plan.last_checkpoint
-    steps = [] if last is None else [step for step in checkpoint_steps(folder) if step > last]
-    return [checkpoint_path(folder, step) for step in steps]
+    last = math.inf if plan.last_checkpoint is None else plan.last_checkpoint
+    steps = (one.step for one in saved_checkpoints(folder))
+    return [checkpoint_path(folder, n) for n in steps if n > last or n in plan.checkpoints]

@@ -12,6 +12,7 @@ from .._disk.layout import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, info_path
 from .._inputs.drafts import Draft, Ledger
 from .._store.attempts import Failure
 from .._store.folder import RunFolder
+from .._store.format import Status
 from .._support.files import json_bytes, locked, read_json, replacing
 from .._support.nested import flatten, printable, unused
 from .._support.platform import name_fault
@@ -107,4 +108,4 @@ def write_trial(folder: Path, name: str, drafts: Iterable[Draft]) -> None:
     except BaseException as error:
         trial.end_attempt({}, Failure(type(error).__name__))
         raise
-    trial.end_attempt({}, None)
+    trial.end_attempt({}, Status.FINISHED)

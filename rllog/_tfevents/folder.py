@@ -20,6 +20,8 @@ from .framing import EventReader
 from .values import name_of
 
 _file_numbers = count()
+_PURGE = "purge", ""
+"""Among an index's last steps: the one from which a marker hides the earlier files' points."""
 
 
 def mirrors_store(path: Path) -> bool:
@@ -40,10 +42,12 @@ def key_of(value: Any) -> SeriesKey:
     return "hparams" if is_config else values.kind_of(value) or "summary", value.tag
 
 
-def _scan(path: Path, offset: int) -> Iterator[Mark]:
+def _scan(path: Path, notes_purges: bool, offset: int) -> Iterator[Mark]:
     for payloads, starts in EventReader(path, offset).batches():
         tally = Tally()
         for event in map(values.parse, payloads):
+            if notes_purges and event.session_log.status == event.session_log.START:
+                tally.last_steps[_PURGE] = event.step
             for value in event.summary.value:
                 tally.note(key_of(value), event.step)
         this_thread.pulse.beat()
@@ -65,7 +69,7 @@ class EventFolder:
             index.save()
 
     def add(self, path: Path, is_mirror: bool) -> Index:
-        self.indexes.append(index := Index(path, partial(_scan, path)))
+        self.indexes.append(index := Index(path, partial(_scan, path, not is_mirror)))
         if is_mirror:
             self.mirrors.append(index)
         return index
@@ -92,7 +96,12 @@ class EventFolder:
 
     def last_steps(self) -> dict[SeriesKey, int]:
         """By kind and name."""
-        by_tag = self.tally().last_steps
+        by_tag: dict[SeriesKey, int] = {}
+        for index in self.indexes:
+            own = dict(index.refresh().last_steps)
+            if (purged := own.pop(_PURGE, None)) is not None:
+                by_tag = {key: min(step, purged - 1) for key, step in by_tag.items()}
+            by_tag |= own
         # Some writers name a tensor's plugin only in its tag's first event.
         return {
             (kind, name_of(kind, tag)): by_tag.get(("summary", tag), step)

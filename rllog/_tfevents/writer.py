@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._disk.index import AppendFile
-from .._disk.layout import ABANDONED
+from .._disk.layout import ABANDONED, event_files
 from .._records.kinds import Graph, Histogram, Hparams, Image, Record, Scalars, Summary, Text, Video
 from .._records.tally import SeriesKey, Tally
 from .._support.cache import Cache
@@ -144,9 +144,12 @@ class EventWriter:
 
     def purge_from(self, step: int) -> None:
         """Ask TensorBoard to hide earlier points from `step` on, where they can't be cut."""
-        # Its Python loader ignores a run's first such marker.
-        marker = values.event(time.time(), step, session_log={"status": "START"})
-        self.file.append(2 * marker, Tally(), 0)
+        self.file.append(_purge_markers(step), Tally(), 0)
+
+    def stay_last(self) -> None:
+        """Go on in a new file if one has been begun after ours, which TensorBoard then follows."""
+        if any(path.name > self.file.path.name for path in event_files(self.events.folder)):
+            self.start_file()
 
 
 def _fields(record: Histogram | Video | Image | Text) -> dict[str, object]:
@@ -159,25 +162,18 @@ def _fields(record: Histogram | Video | Image | Text) -> dict[str, object]:
     )
 
 
-def cut_beyond_store(folder: Path, last_step: int, destination: Callable[[], Path]) -> None:
-    """Move what lies after a step out of the event files that can't be refilled from the store."""
-    for number, index in enumerate(EventFolder(folder, files_beyond_store(folder)).indexes):
-        if index.tally.highest_step > last_step:
-            _cut_at_step(index.path, last_step, destination() / f"events-{number}.bin")
-            projector.follow_events(folder)
+def purge_beyond_store(folder: Path, step: int) -> None:
+    """Have TensorBoard hide the points from `step` on, of event files that the store lacks."""
+    events = EventFolder(folder, files_beyond_store(folder))
+    if events.tally().highest_step >= step:
+        file = events.new_file("", is_mirror=False)
+        file.append(_purge_markers(step), Tally(), 0)
+        file.flush()
 
 
-def _cut_at_step(path: Path, last_step: int, saved_path: Path) -> None:
-    def goes(event: Any, value: Any) -> bool:
-        return event.step > last_step and not value.tag.startswith(values.HPARAMS_PREFIX)
-
-    with (
-        replacing(path, durable=True) as kept,
-        replacing(saved_path, durable=True) as saved,
-        long_task(),
-    ):
-        for payload in EventReader(path):
-            _write_apart(kept, saved, *_split(payload, goes))
+def _purge_markers(step: int) -> bytes:
+    # TensorBoard's Python loader ignores a run's first such marker.
+    return 2 * values.event(time.time(), step, session_log={"status": "START"})
 
 
 def _keep_first(events: EventFolder, limits: Mapping[SeriesKey, int], suffix: str) -> None:

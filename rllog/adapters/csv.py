@@ -66,7 +66,9 @@ class CSVLogger(BatchLogger):
 
     def finish(self, status: str) -> None:
         self._folder.store.save_index()
-        self._own_folder.end_attempt({}, Failure("Exception") if status == Status.FAILED else None)
+        self._own_folder.end_attempt(
+            {}, Failure("Exception") if status == Status.FAILED else Status.FINISHED
+        )
 
     def _write_store_of(self, folder: RunFolder) -> None:
         """Be the writer of a run's own store."""

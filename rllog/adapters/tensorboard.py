@@ -62,6 +62,7 @@ class TensorboardLogger(BatchLogger):
 
     def position(self) -> Mapping[SeriesKey, int]:
         self.flush()
+        self._writer.stay_last()  # This is asked after a rewind, which may have added a file.
         counts = self._writer.events.tally(only_mirrors=True).counts
         return {
             (kind, name_of(kind, tag)): n for (kind, tag), n in counts.items() if kind != "hparams"

@@ -159,7 +159,8 @@ class _Opener:
         # The garbage collector may be running on a thread that closing waits for.
         if self.run._owner and not self.run._is_closed:
             with suppress(RuntimeError):
-                threading.Thread(target=quietly, args=(self.run.close,), daemon=False).start()
+                arguments = self.run._end, None, Status.EXITED
+                threading.Thread(target=quietly, args=arguments, daemon=False).start()
 
     def _event_writers(self) -> list[TensorboardLogger]:
         return [one for one in self.run.adapters.values() if isinstance(one, TensorboardLogger)]

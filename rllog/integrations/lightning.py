@@ -4,8 +4,12 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._logger import Logger
+from .._logger import Logger, Prefixed
+from .._run.ending import failure
 from .._run.hooks import quietly
+from .._run.run import Run
+from .._store.attempts import Failure
+from .._store.format import Status
 from .._support.process import require
 from ._experiment import Experiment
 
@@ -83,7 +87,13 @@ class LightningLogger(_Base):  # type: ignore[misc]
                 self.experiment.log_metrics(named, step, strict=False)
 
     def finalize(self, status: str) -> None:
-        """Flush the logger."""
+        """Flush the logger, and have the run remember whether Lightning has failed."""
+        run = self.experiment
+        while isinstance(run, Prefixed):
+            run = run._logger
+        if isinstance(run, Run):
+            failed = failure(sys.exc_info()[1]) or Failure("Stopped", "failed, as Lightning says")
+            run._role.note_verdict(failed if status == "failed" else Status.FINISHED)
         quietly(self.experiment.flush)
 
 

@@ -59,7 +59,9 @@ class _Relay:
         self._link = Link(address, confirm, run_folder)
 
     def send(self, frames: bytes, count: int) -> bool:
-        return self._link.send(frames, count)
+        with suppress(ValueError):  # It has never reached the run.
+            return self._link.send(frames, count)
+        return False
 
     def flush(self, timeout: float | None) -> None:
         self._link.flush(timeout)
@@ -71,6 +73,7 @@ class _ViaRelay(Worker):
     def __init__(self, exp_name: str, folder: Path, token: str, relay: Any) -> None:
         super().__init__("", False, folder)
         self._exp_name, self._token, self._relay = exp_name, token, relay
+        self._has_delivered = False
 
     def submit(self, draft: Draft) -> None:
         if not (self._relay and draft._count):
@@ -79,8 +82,12 @@ class _ViaRelay(Worker):
         # Waiting costs a round trip, and means that a task can end or be killed at any time.
         with suppress(_ray.exceptions.RayError):
             delivered = _ray.get(self._relay.send.remote(codec.encode(draft), draft._count))
-        if not delivered:
+        if delivered:
+            self._has_delivered = True
+        elif self._has_delivered:
             self._count_loss(draft._count)
+        else:
+            raise ValueError(f"The run {self._exp_name} is closed, or out of reach.")
 
     def _count_loss(self, count: int) -> None:
         if self._token not in _lost:

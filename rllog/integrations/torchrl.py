@@ -90,9 +90,7 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
 
     def _run_with_store(self) -> Run | None:
         run = self._logger
-        if isinstance(run, Run) and run._owner and not run._is_closed:
-            return run if run._owner.has_store else None
-        return None
+        return run if isinstance(run, Run) and run._keeps_store and not run._is_closed else None
 
     def __repr__(self) -> str:
         return f"TorchRLLogger({self._logger!r})"

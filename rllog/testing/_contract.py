@@ -240,7 +240,7 @@ def _log_steps(run: Run, steps: range, offset: int = 0) -> None:
 def _checked(run: Run, refusals: int) -> Iterator[tuple[Run, Logger]]:
     with run:
         yield run, next(iter(run.adapters.values()))
-    lost = read_description(run.log_dir).latest.lost or {}
+    lost = read_description(run.log_dir).last_opened.lost or {}
     assert sum(lost.values()) == refusals, (
         f"the backend failed on records, {lost}; see the captured log"
     )

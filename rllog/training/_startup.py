@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from .._config.files import SUFFIXES, read_config_file
-from .._disk.layout import checkpoint_steps
+from .._disk.layout import absolute
 from .._inputs.scalars import to_step
+from .._store.checkpoints import saved_checkpoints
 from .._support.messages import shorten, warn
 
 
@@ -56,4 +57,4 @@ def training_done(run_dir: str | os.PathLike[str], total_steps: Any) -> bool:
         Whether `save_model` has left a checkpoint at or past that step. No checkpoint is loaded.
     """
     goal = to_step(total_steps, "total_steps")
-    return any(step >= goal for step in checkpoint_steps(Path(run_dir).expanduser()))
+    return any(one.step >= goal for one in saved_checkpoints(absolute(run_dir))[-1:])

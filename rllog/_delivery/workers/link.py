@@ -63,9 +63,13 @@ class Link:
         self._lock = threading.RLock()
         self._lost = [0]
         self._gone = self._busy = False
+        self._is_unused = True
 
     def send(self, frames: bytes, count: int) -> bool:
-        """Send the frames of `count` records. False if they were dropped, and counted."""
+        """Send the frames of `count` records. False if they were dropped, and counted.
+
+        A link that has never reached the owner raises instead, as a closed run does.
+        """
         with self._lock:
             if self._gone:
                 self._lost[0] += count
@@ -86,6 +90,11 @@ class Link:
                 if not isinstance(error, OSError):
                     self._disconnect()
                     raise
+                if self._is_unused:
+                    raise ValueError(
+                        f"The run in {self._run_folder} is closed, or on another machine "
+                        f"({explain(error)}). To add to it, open it with set_adapter(resume=True)."
+                    ) from None
                 self._give_up(explain(error))
                 self._disconnect(failed=count)
                 return False
@@ -107,6 +116,7 @@ class Link:
     def _send_aside(self, frames: bytes, count: int, timeout: float | None) -> bool:
         """For a signal handler, which may have interrupted half a frame and may never return."""
         spare = Link(self._address, False, self._run_folder)
+        spare._is_unused = self._is_unused
         try:
             sent = spare.send(frames, count)
             spare.flush(timeout)
@@ -125,7 +135,7 @@ class Link:
     def _connect(self) -> _Line:
         line = _Line(connect(self._address, partial(is_held, self._run_folder)))
         self._last_look = Finalize(self, _report_unread, (line,), exitpriority=-100)
-        self._line = line
+        self._line, self._is_unused = line, False
         return line
 
     def _disconnect(self, failed: int = 0) -> None:
@@ -143,8 +153,7 @@ class Link:
             self._gone = True
             warn(
                 f"rllog: process {os.getpid()} can't reach the run's owner, so what it logs is "
-                f"dropped ({reason}). The run is closed, its process has ended, or it is on "
-                f"another machine (see rllog.integrations.ray)."
+                f"dropped ({reason}). The run is closed, or its process has ended."
             )
             self._lost = report_at_exit()
 

@@ -1,10 +1,13 @@
 """Writing and reading the files of checkpoints, with torch."""
 
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from ..._disk.layout import checkpoint_path, checkpoint_steps
+from ..._disk.layout import checkpoint_path
+from ..._store.checkpoints import note_checkpoint, saved_checkpoints
+from ..._store.format import LogState
 from ..._support.files import FileHeld, remove, replacing
 from ..._support.messages import explain, warn
 from ..._support.process import require
@@ -15,23 +18,13 @@ _VERSION = 2
 
 
 def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | None) -> Path:
+    """Write a checkpoint, and delete all but the last `keep` of those that were saved with one."""
     torch = require("torch", "save_model", "torch")
-    path = checkpoint_path(folder, step)
+    path, state = checkpoint_path(folder, step), state_of(model)
+    if path.exists():
+        _check_same_keys(path, step, state)
     with replacing(path, durable=True) as file:
-        content = {
-            "version": _VERSION,
-            "step": step,
-            "model": state_of(model),
-            "logger": logger_state,
-        }
-        try:
-            torch.save(content, file)
-        except (pickle.PicklingError, AttributeError, KeyError, RecursionError) as error:
-            raise TypeError(
-                f"save_model: the state can't be saved ({explain(error)}). "
-                f"Use tensors, arrays and plain Python values."
-            ) from error
-        file.flush()
+        _write({"version": _VERSION, "step": step, "model": state, "logger": logger_state}, file)
         # Better to hear of it now than after the preemption.
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise TypeError(
@@ -40,32 +33,57 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
                 f"dicts, lists and plain tuples; or allow those classes with "
                 f"torch.serialization.add_safe_globals."
             )
-    for old in checkpoint_steps(folder)[:-keep] if keep else ():
-        if old != step:
-            try:
-                remove(checkpoint_path(folder, old))
-            except FileHeld as error:
-                warn(f"rllog: an old checkpoint stays until the next is saved. {error}")
+        note_checkpoint(folder, step, is_rolling=bool(keep))
+    rolling = [one.step for one in saved_checkpoints(folder) if one.is_rolling]
+    for old in rolling[:-keep] if keep else ():
+        try:
+            remove(checkpoint_path(folder, old))
+        except FileHeld as error:
+            warn(f"rllog: an old checkpoint stays until the next is saved. {error}")
     return path
 
 
-def load(folder: Path, model: Any, step: int | None) -> tuple[int, Any] | None:
-    """The checkpoint's step and logger state, or None if the run has no checkpoint."""
-    steps = checkpoint_steps(folder)
-    if not steps:
-        return None
-    if step is not None and step not in steps:
-        raise FileNotFoundError(
-            f"load_model: {folder} has no checkpoint at step {step}, only at {steps[-20:]}. "
-            f"A rewind moves later ones to abandoned/."
-        )
-    path = checkpoint_path(folder, steps[-1] if step is None else step)
+def load(folder: Path, model: Any, step: int) -> LogState | None:
+    """Restore the model from a checkpoint, and return the moment of the log that it holds."""
+    content = _read(checkpoint_path(folder, step))
+    state = LogState.from_json(content["logger"]) if content["logger"] else None
+    restore(model, content["model"])
+    return state
+
+
+def _write(content: dict[str, Any], file: IO[bytes]) -> None:
+    try:
+        require("torch", "save_model", "torch").save(content, file)
+    except (pickle.PicklingError, AttributeError, KeyError, RecursionError) as error:
+        raise TypeError(
+            f"save_model: the state can't be saved ({explain(error)}). "
+            f"Use tensors, arrays and plain Python values."
+        ) from error
+    except RuntimeError as error:  # torch stumbles over the file that a full disk has cut short.
+        if isinstance(error.__context__, OSError):
+            raise error.__context__ from None
+        raise
+    file.flush()
+
+
+def _read(path: Path, device: str = "cpu") -> dict[str, Any]:
     torch = require("torch", "load_model", "torch")
     try:
-        content = torch.load(path, "cpu", weights_only=True)
+        content: dict[str, Any] = torch.load(path, device, weights_only=True)
     except (EOFError, RuntimeError, pickle.UnpicklingError) as error:
         raise ValueError(f"load_model: {path} can't be loaded ({explain(error)})") from error
     if content["version"] > _VERSION:
         raise ValueError(f"{path} has version {content['version']}. Upgrade rllog to load it.")
-    restore(model, content["model"])
-    return content["step"], content["logger"]
+    return content
+
+
+def _check_same_keys(path: Path, step: int, state: Any) -> None:
+    try:
+        saved = _read(path, "meta")["model"]  # No tensor is read.
+    except (OSError, ValueError):  # Nothing is lost by replacing it.
+        return
+    if isinstance(saved, Mapping) and (lost := [key for key in saved if key not in state]):
+        raise FileExistsError(
+            f"save_model: the checkpoint at step {step} has {lost[:10]}, which this one would "
+            f"lose. Save all parts in one call, as in {{'actor': actor, 'critic': critic}}."
+        )

@@ -25,4 +25,4 @@ is_alive = _system.is_alive
 STOP_SIGNALS = _system.STOP_SIGNALS
 die_of = _system.die_of
 block_signals = _system.block_signals
-watch_console = _system.watch_console
+watch_stop_signals = _system.watch_stop_signals

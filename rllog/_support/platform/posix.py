@@ -4,6 +4,8 @@ import sys
 
 assert sys.platform != "win32"
 
+import ctypes
+import faulthandler
 import fcntl
 import os
 import signal
@@ -12,11 +14,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from ..threads import start_thread
+
 # From macOS's <sys/fcntl.h>. Python does not name the second.
 _F_FULLFSYNC, _F_BARRIERFSYNC = 51, 85
 
 STOP_SIGNALS: tuple[int, ...] = (signal.SIGTERM,)
 """Those that ask a process to end, and by default end it at once."""
+_alarm_pipes: dict[int, tuple[int, int]] = {}
+"""By the process that made it: the pipe to which `faulthandler` writes at a SIGTERM."""
 
 
 def take_lock(file: IO[bytes], shared: bool, wait: bool) -> bool | None:
@@ -97,7 +103,7 @@ def is_alive(pid: int) -> bool:
 
 def die_of(number: int) -> None:
     """End the process as the signal would have without a handler."""
-    signal.signal(number, signal.SIG_DFL)
+    ctypes.pythonapi.PyOS_setsig(number, None)  # `signal.signal` is for the main thread only.
     os.kill(os.getpid(), number)
     if os.getpid() == 1:  # A container's first process ignores the default action.
         os._exit(128 + number)
@@ -109,8 +115,30 @@ def block_signals(numbers: Iterable[int]) -> Callable[[], object]:
     return lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def watch_console(on_stop: Callable[[int], None] | None) -> None:
-    """Have another thread call `on_stop(signal)` for a stop signal that ends no wait. None undoes.
+def watch_stop_signals(on_stop: Callable[[int], None] | None) -> None:
+    """Have another thread call `on_stop(signal)` too, in case the main one is stuck. None undoes.
 
-    Here a signal interrupts whatever the main thread waits for, so there is nothing to do.
+    Call it on the main thread, after the signal's handler has been installed.
     """
+    if _alarm_pipes:
+        handler = signal.getsignal(signal.SIGTERM)
+        faulthandler.unregister(signal.SIGTERM)  # This puts back a handler that may be outdated.
+        if handler is not None:
+            signal.signal(signal.SIGTERM, handler)
+        maker, (reading, writing) = _alarm_pipes.popitem()
+        os.close(writing)
+        if maker != os.getpid():  # A forked child has no thread to close it.
+            os.close(reading)
+    if on_stop:
+        reading, writing = _alarm_pipes[os.getpid()] = os.pipe()
+        os.set_blocking(writing, False)
+        # Python runs its handlers only between two bytecodes. This one is in C, and runs at once.
+        faulthandler.register(signal.SIGTERM, writing, all_threads=False, chain=True)
+        start_thread(lambda: _await_alarms(reading, on_stop), "sigterm")
+
+
+def _await_alarms(pipe: int, on_stop: Callable[[int], None]) -> None:
+    with suppress(OSError):  # The program may have closed every descriptor, as a daemon does.
+        while os.read(pipe, 65536):
+            on_stop(signal.SIGTERM)
+        os.close(pipe)

@@ -148,7 +148,7 @@ def block_signals(numbers: Iterable[int]) -> Callable[[], object]:
     return lambda: None
 
 
-def watch_console(on_stop: Callable[[int], None] | None) -> None:
+def watch_stop_signals(on_stop: Callable[[int], None] | None) -> None:
     global _on_stop
     before, _on_stop = _on_stop, on_stop
     if (before is None) != (on_stop is None):

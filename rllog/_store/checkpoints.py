@@ -1,0 +1,36 @@
+"""Which checkpoints a run has, and in which order they were saved."""
+
+import re
+from pathlib import Path
+
+from .._disk.layout import BOOKKEEPING, CHECKPOINTS, checkpoint_path
+from .._support.files import locked, read_json, write_json
+from .format import CheckpointList, SavedCheckpoint
+
+_LIST = f"{BOOKKEEPING}/checkpoints.json"
+
+
+def saved_checkpoints(folder: Path) -> list[SavedCheckpoint]:
+    """Oldest first. Files that the run's list lacks come before the others, by their steps."""
+    on_disk = _steps_on_disk(folder)
+    saved = CheckpointList.from_json(read_json(folder / _LIST)).saved if on_disk else []
+    unlisted = on_disk - {one.step for one in saved}
+    return [*map(SavedCheckpoint, sorted(unlisted)), *(one for one in saved if one.step in on_disk)]
+
+
+def note_checkpoint(folder: Path, step: int, is_rolling: bool) -> None:
+    """Make a checkpoint the latest, just before its file appears."""
+    with locked((folder / _LIST).with_suffix(".lock")):
+        saved = saved_checkpoints(folder)
+        # One that was saved for good stays so when it is saved again.
+        is_rolling = is_rolling and all(one.is_rolling for one in saved if one.step == step)
+        others = [one for one in saved if one.step != step]
+        listed = CheckpointList([*others, SavedCheckpoint(step, is_rolling)])
+        write_json(folder / _LIST, listed.to_json())
+
+
+def _steps_on_disk(folder: Path) -> set[int]:
+    names = (path.name for path in (folder / CHECKPOINTS).glob("step_*.pt"))
+    found = filter(None, (re.fullmatch(r"step_(-?\d+)\.pt", name) for name in names))
+    # A `step_100.pt` is somebody else's.
+    return {int(m[1]) for m in found if checkpoint_path(folder, int(m[1])).name == m[0]}

@@ -1,0 +1,83 @@
+"""Which values a run's points were logged under, where its config has changed.
+
+A moment of the run is the number of points that it had by then, without system metrics.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Any
+
+from .._config.secrets import MASK
+from .._records.tally import SeriesKey, is_sample
+from .._support.nested import as_text, flatten
+from .format import ConfigHistory, Cut, FormerValue, RunDescription
+
+_ARROW = "→"
+_MOST_FORMER_VALUES = 8
+"""A job id changes with each attempt. Past so many, a key keeps its first value and its latest."""
+
+
+def count_points(counts: Mapping[SeriesKey, int]) -> int:
+    return sum(n for series, n in counts.items() if series[0] == "scalar" and not is_sample(series))
+
+
+def history_of(run: RunDescription, config: dict[str, Any], rewinds: int = 0) -> ConfigHistory:
+    """The run's history. Where 0.2 kept none, each attempt is taken to have logged a point."""
+    if run.config_history:
+        return run.config_history
+    history = ConfigHistory(rewinds_followed=rewinds)
+    configs = [*(attempt.hparams or {} for attempt in run.earlier), config]
+    for number, (before, after) in enumerate(pairwise(configs), 1):
+        history = with_change(history, before, after, number)
+    return replace(history, points=len(run.attempts))
+
+
+def with_change(
+    history: ConfigHistory, before: dict[str, Any], after: dict[str, Any], points: int
+) -> ConfigHistory:
+    """The history, once the config has changed at this moment."""
+    old, former = flatten(before), dict(history.former)
+    for key, value in flatten(after).items() if points else ():
+        # As text, since NaN differs from itself. What is masked now may have been in clear then.
+        is_same = key in old and (old[key] == value or as_text(old[key]) == as_text(value))
+        if not (is_same or key.endswith("resume") or MASK in as_text(value)):
+            values = former.get(key, [])
+            if not values or values[-1].until < points:
+                values = [*values, FormerValue(points, [old[key]] if key in old else [])]
+            former[key] = values if len(values) <= _MOST_FORMER_VALUES else values[:2] + values[3:]
+    return replace(history, former=former, points=points)
+
+
+def after_rewinds(history: ConfigHistory, cuts: Sequence[Cut], points: int) -> ConfigHistory:
+    """The history, once it has followed the store's rewinds. `points` is what the store has now."""
+    former = history.former
+    for cut in cuts[history.rewinds_followed :]:
+        first, removed = cut.points_before, count_points(cut.removed)
+        former = {
+            key: [
+                replace(one, until=max(min(one.until, first), one.until - removed)) for one in was
+            ]
+            for key, was in former.items()
+        }
+    return ConfigHistory(former, points, len(cuts))
+
+
+def as_logged(config: dict[str, Any], history: ConfigHistory, prefix: str = "") -> dict[str, Any]:
+    """The config that the points were logged under. A key that had two values has `0.1→0.3`."""
+    logged: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, dict) and value:
+            logged[name] = as_logged(value, history, f"{prefix}{name}.")
+        elif former := history.former.get(prefix + name):
+            values = _values_with_points([*former, FormerValue(history.points, [value])]) or [value]
+            logged[name] = _ARROW.join(map(as_text, values)) if values[1:] else values[0]
+        else:
+            logged[name] = value
+    return logged
+
+
+def _values_with_points(values: list[FormerValue]) -> list[Any]:
+    starts = [0, *(one.until for one in values)]
+    used = (value for start, one in zip(starts, values) if one.until > start for value in one.value)
+    return [next(same) for _, same in groupby(used, as_text)]
