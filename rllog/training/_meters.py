@@ -117,6 +117,10 @@ class StopWatch:
         work = float((after - before).mean() if self._average else (after - before).sum())
         return _Timing(work / seconds if seconds else math.nan, seconds)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # With this, `save_model` refuses it. Its start time would give another process wrong rates.
+        return vars(self)
+
 
 def _read_counter(count: Any) -> NDArray[np.float64]:
     """A counter's values now, as a copy: workers go on counting in the original."""

@@ -1,82 +1,33 @@
-"""NumPy and JAX arrays in a checkpoint, as tensors and text, which `weights_only=True` loads."""
+"""Tensors and arrays: how a checkpoint holds them, and how a live one is filled.
 
-import copy
+NumPy's and JAX's are held as tensors of bytes, with text, which `weights_only=True` loads.
+"""
+
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..._support.foreign import is_tensor
 from ..._support.process import load, require
 
 _TAG = "__rllog_array__"
 
 
-def pack(state: Any) -> Any:
-    """`state` with a plain dict in place of each array. Without any, it is `state` itself."""
-    return _replaced(state, _packed)
-
-
-def unpack(state: Any) -> Any:
-    return _replaced(state, _unpacked)
-
-
-def fill_in_place(model: Any, state: Any) -> Any:
-    """Copies saved arrays into those of `model` that fit. The state then holds the latter."""
-    pairs = list(_fitting_arrays(model, state))
-    # One array of zeros may stand in for several.
-    uses = Counter(id(own) for own, _ in pairs)
-    filled = {id(saved): own for own, saved in pairs if uses[id(own)] == 1}
-    for own, saved in pairs:
-        if id(saved) in filled:
-            own[...] = saved
-    return _replaced(state, lambda part: filled.get(id(part), part)) if filled else state
-
-
-def _fitting_arrays(own: Any, saved: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(own, np.ndarray) and isinstance(saved, np.ndarray):
-        if own.flags.writeable and (own.shape, own.dtype) == (saved.shape, saved.dtype):
-            yield own, saved
-    elif isinstance(own, Mapping) and isinstance(saved, Mapping):
-        for key in saved:
-            if key in own:
-                yield from _fitting_arrays(own[key], saved[key])
-    elif isinstance(own, list | tuple) and isinstance(saved, list | tuple):
-        for pair in zip(own, saved) if len(own) == len(saved) else ():
-            yield from _fitting_arrays(*pair)
-
-
-def _replaced(thing: Any, change: Callable[[Any], Any]) -> Any:
-    """Copies only the containers in which something changes."""
-    if (changed := change(thing)) is not thing:
-        return changed
-    if type(thing) in (list, tuple):
-        parts = [_replaced(part, change) for part in thing]
-        return thing if all(new is old for new, old in zip(parts, thing)) else type(thing)(parts)
-    if isinstance(thing, dict):
-        items = [(_replaced(k, _plain_key), _replaced(v, change)) for k, v in dict.items(thing)]
-        if all(k is old[0] and v is old[1] for (k, v), old in zip(items, dict.items(thing))):
-            return thing
-        rebuilt = copy.copy(thing)  # A module's state has its version in an attribute.
-        rebuilt.clear()
-        for key, part in items:
-            rebuilt[key] = part
-        return rebuilt
-    return thing
-
-
-def _plain_key(key: Any) -> Any:
-    """A table keyed by NumPy's numbers is found under Python's, which are equal to them."""
-    return key.item() if isinstance(key, np.generic) else key
-
-
-def _packed(thing: Any) -> Any:
+def pack(thing: Any, path: str) -> Any:
+    """What a checkpoint holds of an array or a tensor. Anything else is returned as it is."""
+    if _is_distributed(thing):
+        if _is_sharded(thing):
+            raise TypeError(
+                f"save_model: {path} is a sharded DTensor, of which this rank has only a part. "
+                f"Call its full_tensor() on every rank, and pass the result."
+            )
+        return thing.detach().to_local()
     if type(thing) in (np.ndarray, np.memmap) or isinstance(thing, np.generic):
         if thing.dtype.hasobject:
             raise TypeError(
-                f"save_model: the state holds an array of dtype {thing.dtype}, which load_model "
-                f"would refuse (weights_only=True). Pass its tolist(), or an array of numbers."
+                f"save_model: {path} is an array of dtype {thing.dtype}, which load_model would "
+                f"refuse (weights_only=True). Pass its tolist(), or an array of numbers."
             )
         return {_TAG: "scalar" if isinstance(thing, np.generic) else "numpy", **_contents(thing)}
     jax = sys.modules.get("jax")
@@ -102,22 +53,127 @@ def _contents(value: Any) -> dict[str, Any]:
     }
 
 
-def _unpacked(thing: Any) -> Any:
-    if type(thing) is not dict or _TAG not in thing:
-        return thing
-    if name := thing["ml_dtype"]:
+def is_packed(saved: Any) -> bool:
+    """Whether `unpack` makes an array or a tensor of it."""
+    return is_tensor(saved) or (type(saved) is dict and _TAG in saved)
+
+
+def unpack(saved: Any, like: Any, path: str) -> Any:
+    """The array or tensor that was packed. It is a DTensor if the live one, `like`, is."""
+    if is_tensor(saved):
+        return _tensor_for(like, saved, path)
+    if name := saved["ml_dtype"]:
         dtype = np.dtype(getattr(require("ml_dtypes", f"Loading an array of {name}"), name))
     else:
-        dtype = np.lib.format.descr_to_dtype(thing["dtype"])
-    data = thing["bytes"].numpy()
+        dtype = np.lib.format.descr_to_dtype(saved["dtype"])
+    data = saved["bytes"].numpy()
     array = (
-        data.view(dtype).reshape(thing["shape"]) if data.size else np.empty(thing["shape"], dtype)
+        data.view(dtype).reshape(saved["shape"]) if data.size else np.empty(saved["shape"], dtype)
     )
-    if thing[_TAG] == "numpy":
+    if saved[_TAG] == "numpy":
         return array
-    if thing[_TAG] == "scalar":
+    if saved[_TAG] == "scalar":
         return array[()]
     jax = require("jax", "Loading a checkpoint with JAX arrays")
-    if thing[_TAG] == "jax key":
-        return jax.random.wrap_key_data(jax.numpy.asarray(array), impl=thing["generator"])
+    if saved[_TAG] == "jax key":
+        return jax.random.wrap_key_data(jax.numpy.asarray(array), impl=saved["generator"])
     return jax.numpy.asarray(array)
+
+
+def _tensor_for(live: Any, saved: Any, path: str) -> Any:
+    if is_tensor(live) and live.is_meta and not saved.is_meta:  # torch would copy nothing.
+        raise ValueError(
+            f"load_model: {path} is on the meta device, which holds no values. "
+            f"Call to_empty(device=...) on its module first."
+        )
+    if not _is_distributed(live) or _is_distributed(saved):
+        return saved
+    if _is_sharded(live):
+        raise ValueError(
+            f"load_model: {path} is a sharded DTensor, and the checkpoint has its full_tensor(). "
+            f"Load the model before you shard it."
+        )
+    return type(live).from_local(saved, live.device_mesh, live.placements, run_check=False)
+
+
+def _is_distributed(thing: Any) -> bool:
+    return isinstance(thing, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def _is_sharded(tensor: Any) -> bool:
+    return not all(placement.is_replicate() for placement in tensor.placements)
+
+
+def is_trained(thing: Any) -> bool:
+    """Whether it is a tensor that an optimizer may hold."""
+    return is_tensor(thing) and (
+        isinstance(thing, load("torch").nn.Parameter) or (thing.requires_grad and thing.is_leaf)
+    )
+
+
+def is_lazy(thing: Any) -> bool:
+    """Whether it is a lazy module's tensor, which has no shape yet."""
+    return is_tensor(thing) and load("torch").nn.parameter.is_lazy(thing)
+
+
+def _is_dense(tensor: Any) -> bool:
+    is_special = is_lazy(tensor) or tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    return not is_special and tensor.layout == load("torch").strided
+
+
+def is_fillable(thing: Any) -> bool:
+    """Whether it is an array or a tensor of which each element can be written."""
+    if isinstance(thing, np.ndarray):
+        return thing.flags.writeable
+    if not (is_tensor(thing) and _is_dense(thing)):
+        return False
+    return all(stride or size < 2 for size, stride in zip(thing.shape, thing.stride()))
+
+
+def fits(live: Any, value: Any) -> bool:
+    """Whether `fill` is sure to work. As in a module, one float may be cast to another."""
+    if not is_fillable(live):
+        return False
+    if isinstance(live, np.ndarray):
+        return isinstance(value, np.ndarray) and (live.shape, live.dtype) == (
+            value.shape,
+            value.dtype,
+        )
+    if not (is_tensor(value) and _is_dense(value) and live.shape == value.shape):
+        return False
+    are_floats = live.is_floating_point() and value.is_floating_point()
+    same_kind = _is_distributed(live) == _is_distributed(value)
+    return same_kind and bool(live.dtype == value.dtype or are_floats)
+
+
+def fill(live: Any, value: Any) -> None:
+    if isinstance(live, np.ndarray):
+        live[...] = value
+        return
+    with load("torch").inference_mode(live.is_inference()):
+        live.detach().copy_(value.detach())
+
+
+def host_copy(live: Any) -> Any:
+    """A copy that `fill` takes, and that needs no room on an accelerator."""
+    if isinstance(live, np.ndarray):
+        return live.copy()
+    return live.detach().clone() if _is_distributed(live) else live.detach().to("cpu", copy=True)
+
+
+def identity(thing: Any) -> Any:
+    """What two things have in common if a change to one is a change to the other."""
+    if isinstance(thing, np.ndarray) and thing.size:
+        return thing.ctypes.data, thing.shape
+    if is_tensor(thing) and _is_dense(thing) and not _is_distributed(thing) and thing.data_ptr():
+        return thing.data_ptr(), tuple(thing.shape)
+    return id(thing)
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    """Whether two saved tensors hold the same values. NaN equals NaN."""
+    if not (_is_dense(a) and _is_dense(b)) or _is_distributed(a) or _is_distributed(b):
+        return a is b
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    return bool(((a == b) | ((a != a) & (b != b))).all())
