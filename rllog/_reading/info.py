@@ -167,8 +167,13 @@ def _rerun(launch: Launch) -> str | None:
         start = [program]
     if (hydra := launch.hydra) and hydra.is_multirun:
         arguments = [*_config_flags(arguments), *hydra.overrides]
-    line = shlex.join([python, *start, *arguments])
-    return f"cd {shlex.quote(cwd)} && {line}" if cwd else line
+    line = " ".join(map(_quoted, [python, *start, *arguments]))
+    return f"cd {_quoted(cwd)} && {line}" if cwd else line
+
+
+def _quoted(word: str) -> str:
+    quoted = shlex.quote(word)
+    return f"'{quoted}'" if quoted.startswith("=") else quoted  # zsh reads `=ls` as `/bin/ls`.
 
 
 def _config_flags(arguments: list[str]) -> list[str]:

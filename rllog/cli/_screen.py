@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -15,6 +16,7 @@ from ._terminal import GAP, table_lines
 LABEL_WIDTH = 10
 _PIPE_WIDTH = 100
 _FEWEST_ROWS = 23
+_SHELL_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _STATUS_STYLES: dict[str, str] = {
     Status.RUNNING: "cyan",
     Status.FINISHED: "green",
@@ -97,6 +99,21 @@ class Screen:
         header.stylize("dim")
         return Section(lines, title, header=header, weight=weight)
 
+    def command(self, line: str) -> Text:
+        """A line quoted by `shlex`, spelt so that copying it off the screen changes no argument.
+
+        What a screen can't show is always inside single quotes there. So those are closed, for
+        a `$'...'` that spells it out.
+        """
+        pieces = (
+            "".join(run) if is_shown else f"'$'{''.join(map(_shell_escape, run))}''"
+            for is_shown, run in groupby(line, self._can_show)
+        )
+        return Text("".join(pieces))
+
+    def _can_show(self, character: str) -> bool:
+        return character.isprintable() and bool(character.encode(self._console.encoding, "ignore"))
+
     def print(self, sections: list[Section]) -> None:
         sections = [section for section in sections if section.lines]
         for section, count in zip(sections, self._share_rows(sections)):
@@ -149,6 +166,13 @@ class Screen:
         encoding = self._console.encoding
         line.plain = line.plain.encode(encoding, "replace").decode(encoding)
         self._console.print(line)
+
+
+def _shell_escape(character: str) -> str:
+    # Python holds an argument's bytes that are not UTF-8 as these surrogates.
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+    spelt = "".join(f"\\x{byte:02x}" for byte in character.encode(errors=errors))
+    return _SHELL_ESCAPES.get(character, spelt)
 
 
 def _first(section: Section, count: int) -> list[Text]:

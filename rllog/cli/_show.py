@@ -37,6 +37,8 @@ _FRAMES_BETWEEN_OWN = re.compile(
     rf'^(?:  File "(?={_LIBRARIES}).*\n(?:    .*\n)*){{2,}}(?=  File "(?!{_LIBRARIES}))',
     re.MULTILINE,
 )
+_PYTHON_STACK = re.compile(r"^(?:Thread 0x|Current thread 0x|Stack \()", re.MULTILINE)
+"""Not "Current thread's C stack trace", which Python adds from 3.14 on."""
 _ABSENT = "-"
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -158,7 +160,7 @@ def _origin(info: Info, screen: Screen) -> list[Text]:
     if info["hydra"]:
         lines += facts("Hydra", [_near(info["hydra"]["output_dir"], os.getcwd())])
     if info["rerun"]:
-        lines += facts("Run again", [info["rerun"]])
+        lines += facts("Run again", [screen.command(info["rerun"])])
     return lines
 
 
@@ -202,11 +204,11 @@ def _traceback(attempt: Info, number: int, count: int, screen: Screen) -> Sectio
 def _crashed_thread_first(dump: str) -> str:
     """faulthandler lists the newest thread first, and so rllog's own before the main one."""
     blocks = dump.split("\n\n")
-    threads = [one for one in blocks[::-1] if one.startswith(("Thread", "Current thread"))]
-    threads.sort(key=lambda one: not one.startswith("Current"))
-    if threads and not threads[0].startswith("Current"):
+    threads = [one for one in blocks[::-1] if _PYTHON_STACK.search(one)]
+    threads.sort(key=lambda one: one.startswith("Thread"))
+    if threads and threads[0].startswith("Thread"):
         threads[0] = f"It crashed in a thread of C code. The main thread was here:\n{threads[0]}"
-    others = (one for one in blocks if not one.startswith(("Thread", "Current thread")))
+    others = (one for one in blocks if not _PYTHON_STACK.search(one))
     return "\n\n".join([*threads, *others])
 
 

@@ -1,6 +1,7 @@
 """`rllog show` in a real terminal."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from helpers import ROOT, python, script
 
 import rllog
+from rllog._store.attempts import CRASH
 
 pytestmark = pytest.mark.extra
 
@@ -74,3 +76,63 @@ def test_a_run_of_the_release_and_its_next_attempt():
     first, second = rllog.read_run("logs/run").info["attempts"]
     assert (first["status"], first["packages"]) == ("killed", None)
     assert (second["status"], Path(second["folder"]).name) == ("finished", "2")
+
+
+ARGUMENTS = [
+    *("Question:\nAnswer:\n", "a\tb", "\r\x1b[31m\x7f1", "", "  two  spaces ", "\n'\n", "=ls"),
+    *('it\'s "$HOME" `pwd` !! \\n *', "[red]:smile:", "値é\xa0\u200b\u202e", "long " * 60),
+    os.fsdecode(b"caf\xe9\\\xff"),
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_run_again_runs_the_very_same_arguments(encoding):
+    source = """
+        import os, sys, rllog
+        rllog.set_adapter("csv", "run", log_dir="../logs").close()
+        print(ascii([os.getcwd(), *sys.argv]))
+    """
+    os.mkdir(folder := "a\tfolder's")
+    script(source, f"{folder}/train.py")
+    first = python("train.py", *ARGUMENTS, cwd=folder).stdout
+    command = ["-c", "from rllog.cli import main; main()", "show", "logs/run"]
+    env = {**os.environ, "PYTHONIOENCODING": encoding, "NO_COLOR": "1", "TERM": "xterm"}
+    narrow = pexpect.spawn(sys.executable, command, env=env, dimensions=(10, 30), timeout=120)
+    shown = python(*command, env=env).stdout, re.sub("\x1b.*?m|\r", "", narrow.read().decode())
+    (line,) = {re.search("Run again (.*)", text)[1] for text in shown}
+    assert line.isprintable()
+    assert python("-c", line, executable="bash").stdout == first
+    assert python("-c", rllog.read_run("logs/run").info["rerun"], executable="sh").stdout == first
+
+
+DUMP = """\
+Fatal Python error: Segmentation fault
+
+{}
+
+Current thread's C stack trace (most recent call first):
+  Binary file "/venv/bin/python", at _Py_DumpStack+0x4a [0x5609798fa397]
+
+Extension modules: numpy._core._multiarray_umath (total: 1)
+"""
+PUMP = 'Thread 0x00007f3cb0a956c0 [pump] (most recent call first):\n  File "pump.py", line 1 in run'
+MAIN = ' (most recent call first):\n  File "train.py", line 4 in update'
+
+
+@pytest.mark.parametrize(
+    "stacks",
+    [
+        f"{PUMP}\n\nCurrent thread 0x00007f3cb0ec0740 [python]{MAIN}",
+        f"{PUMP}\n\nThread 0x00007f3cb0ec0740 [python]{MAIN}",
+        f"<Cannot show all threads while the GIL is disabled>\nStack{MAIN}",
+    ],
+    ids=["in the main thread", "in a thread of C code", "without the GIL"],
+)
+def test_a_segfault_on_python_3_14_shows_the_python_line(stacks):
+    source = "import os, rllog; run = rllog.set_adapter('csv', 'run'); os._exit(0)"
+    python("-c", source)
+    Path(rllog.read_run("logs/run").info["folder"], CRASH).write_text(DUMP.format(stacks))
+    text = screen_of(["logs/run"], 80, 24)
+    assert "line 4 in update" in text
+    assert "Binary file" not in text
+    assert ("a thread of C code" in text) == ("\n\nThread" in stacks)
