@@ -113,12 +113,23 @@ def _not_in_event_files(folder: Path, stored: Tally) -> int:
     return (stored.counts - written).total()
 
 
-def _describe_attempts(folder: Path, run: RunDescription, status: Status) -> list[dict[str, Any]]:
-    """The facts of each attempt, oldest first. `status` is the run's true one."""
-    return [
-        _attempt(folder, one, status if one is run.latest else Status.KILLED)
-        for one in run.attempts
-    ]
+def _describe_attempts(folder: Path, run: RunDescription) -> list[dict[str, Any]]:
+    """Oldest first, with the visits."""
+    described = []
+    for one in sorted([*run.attempts, *run.visits], key=lambda attempt: attempt.number or 0):
+        lives = one is run.last_opened and one.status is Status.RUNNING and is_alive(folder, one)
+        attempt = _attempt(folder, one, Status.RUNNING if lives else Status.KILLED)
+        described.append({**attempt, "visit": any(one is visit for visit in run.visits)})
+    return described
+
+
+def _describe_rewind(folder: Path, cut: Cut) -> dict[str, Any]:
+    return {
+        "time": _iso_time(cut.time),
+        "records": sum(cut.removed.values()),
+        "step": cut.lowest_step,
+        "folder": str(folder / ABANDONED / cut.destination),
+    }
 
 
 def _iso_time(seconds: float | None) -> str | None:

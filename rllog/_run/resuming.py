@@ -187,7 +187,7 @@ class Resumer:
     # Loading, and going back
 
     def note_load(self, loaded: Loaded | None, rewind: bool | None) -> RewindPlan | None:
-        """Take note of `load_model`. Returns the rewind to make now; any other is kept for later."""
+        """Take note of `load_model`. Returns the rewind to make now, and keeps any other."""
         if loaded:
             self.note_model_loaded()
         if rewind is False or not (plan := self._plan_for(loaded, rewind)):

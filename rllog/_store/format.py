@@ -149,7 +149,7 @@ class ConfigHistory(Stored):
     )
     """By dotted key, oldest first."""
     points: int = key("points", _INTEGER, 0)
-    """The run has at least so many. That is more than at the last change, if it has logged since."""
+    """The run has at least so many: more than at the last change, if it has logged since."""
     rewinds_followed: int = key("rewinds", _INTEGER, 0)
 
 
@@ -170,7 +170,7 @@ class RunDescription(Stored):
     """Those that were logged beside training, such as an evaluation's."""
     config_history: ConfigHistory | None = key("config_history", nested(ConfigHistory), None)
     gaps: list[Mapping[SeriesKey, int]] = key("gaps", list_of(_BY_SERIES), list, if_set=True)
-    """For each time that a state from further on was loaded: the counts that the log went on from."""
+    """For each state that counted more than the log had: the counts that it went on from."""
     restarts: int = key("restarts", _INTEGER, 0, if_set=True)
     """How often the folder was taken away from under the run, and begun again."""
     other_keys: Json = field(default_factory=dict)

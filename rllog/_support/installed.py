@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import EntryPoints, distributions, entry_points
 
-_FIELD = re.compile(r"\n(Name|Version): *(\S+)")
+_FIELD = re.compile(r"^(Name|Version): *(\S+)", re.MULTILINE)
 
 
 def entry_points_of(group: str, afresh: bool = False) -> EntryPoints:

@@ -112,7 +112,7 @@ def test_checkpoints_restore_the_model_and_the_log():
 
 def test_a_checkpoint_that_could_not_be_loaded_is_not_saved():
     with rllog.set_adapter("csv", "run") as run, pytest.raises(TypeError, match="weights_only"):
-        run.save_model({"generator": np.random.default_rng()}, 1)
+        run.save_model({"folder": ROOT}, 1)
     assert list((run.log_dir / "checkpoints").iterdir()) == []
 
 

@@ -13,8 +13,8 @@ from ..._support.messages import explain, warn
 from ..._support.process import require
 from .state import restore, state_of
 
-_VERSION = 2
-"""Version 1 is the same, but never holds packed arrays."""
+_VERSION = 3
+"""Version 2 is the same without the tags of `objects.py`, and 1 also without packed arrays."""
 
 
 def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | None) -> Path:
@@ -29,8 +29,8 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise TypeError(
                 f"save_model: the state holds {', '.join(sorted(unsafe))}, which load_model would "
-                f"refuse (weights_only=True). Use tensors, arrays and plain Python values, in "
-                f"dicts, lists and plain tuples; or allow those classes with "
+                f"refuse (weights_only=True). Leave that out, give the object that holds it "
+                f"state_dict() and load_state_dict(), or allow those classes with "
                 f"torch.serialization.add_safe_globals."
             )
         note_checkpoint(folder, step, is_rolling=bool(keep))
