@@ -196,8 +196,10 @@ def _hides_a_text(value: Any) -> bool:
 
 def is_environment_or_dataset(value: Any) -> bool:
     """Whether a value in an object or a function is one of these, which are never read."""
-    if value is os.environ or type(value) is dict:
-        return "PATH" in value
+    if value is os.environ:
+        return True
+    if type(value) is dict:  # A copy has most of the variables, whatever was changed since.
+        return "PATH" in value and len(value.keys() & set(os.environ)) > max(2, len(os.environ) / 2)
     return isinstance(value, Sequence) and could_be_settings(value) and not is_omegaconf(value)
 
 

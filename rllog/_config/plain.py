@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.foreign import is_mapping, is_tensor, to_array
+from .._support.foreign import ShardedTensor, is_mapping, is_tensor, to_array
 from .._support.messages import describe, shorten, warn
 from . import objects, secrets
 from .limits import MAX_DEPTH, MAX_VALUES, check_interpolations, check_size, check_totals, too_deep
@@ -19,7 +19,6 @@ from .text import to_utf8 as to_utf8
 # Python neither writes nor reads a longer integer as text.
 _MAX_DIGITS = 4300
 _INT_LIMIT = 10**_MAX_DIGITS
-_LONGEST_SECRET_ENDING = 32
 _PLAIN_LEAVES = (str, int, float, bool, type(None))
 # Past these, a plain object holds data or the state of a program, and not settings.
 _MOST_IN_OBJECT, _LONGEST_IN_OBJECT = 10_000, 1000
@@ -54,17 +53,17 @@ def to_config(cfg: Any) -> tuple[dict[str, Any], frozenset[str]]:
     check_size(cfg)
     reader = _ConfigReader()
     tree = reader.read_items(cfg, items, "", 0)
-    known = reader.secrets | {*secrets.from_environment().values()}
-    _warn_of_opaque(reader.opaque, known)
-    return _masked(tree, known, reader.secrets, False), frozenset(reader.secrets)
+    mask = secrets.Masker(reader.secrets)
+    _warn_of_opaque(reader.opaque, mask)
+    return mask.config(_unwrapped(tree, reader.secrets)), frozenset(reader.secrets)
 
 
-def _warn_of_opaque(found: list[tuple[str, str]], known: set[str]) -> None:
+def _warn_of_opaque(found: list[tuple[str, str]], mask: secrets.Masker) -> None:
     if not (new := [pair for pair in dict.fromkeys(found) if pair not in _warned_of]):
         return
     _warned_of.update(new)
     named = ", ".join(
-        f"{shorten(path, 80)} as {shorten(secrets.mask(text, known), 120)}"
+        f"{shorten(mask(path), 80)} as {shorten(mask(text), 120)}"
         for path, text in new[:_MOST_NAMED_IN_WARNING]
     )
     more = len(new) - _MOST_NAMED_IN_WARNING
@@ -113,7 +112,7 @@ class _ConfigReader:
         if (elements := _elements(value)) is not None:
             self._find_reachable_secrets(value)
             return [self.read(element, path, depth + 1) for element in elements]
-        if is_simple(value) or secrets.is_secret_key(path[-_LONGEST_SECRET_ENDING:]):
+        if is_simple(value) or secrets.is_secret_name(path):
             return self._read_leaf(value, path)
         found = self._read_bounded(value, partial(self._read_object, value, path, depth))
         return self._read_leaf(value, path) if found is None else found
@@ -156,13 +155,12 @@ class _ConfigReader:
             self._count(characters=len(leaf))
         elif type(leaf) is int and leaf.bit_length() > 64:
             self._count(characters=leaf.bit_length() // 3)
-        if secrets.holds_secret(path[-_LONGEST_SECRET_ENDING:], leaf):
+        if isinstance(leaf, str):
+            self.secrets |= secrets.in_text(leaf)
+        if secrets.holds_secret(path, leaf):
             self.secrets.add(str(leaf))
             return secrets.MASK
-        is_opaque = type(leaf) is Opaque
-        if isinstance(leaf, str) and self._object_limit is not None:
-            leaf = secrets.mask_likely_secrets(path[-_LONGEST_SECRET_ENDING:], leaf, self.secrets)
-        if is_opaque:
+        if type(leaf) is Opaque:
             leaf = to_utf8(leaf)
             self.opaque.append((path, leaf))
         return leaf
@@ -228,31 +226,34 @@ class _ConfigReader:
         raw = sys.modules["omegaconf"].OmegaConf.to_container(root, resolve=False)
         check_interpolations(raw)
         text = str(raw)
-        self.secrets.update(v for name, v in secrets.from_environment().items() if name in text)
-        self.secrets.update(
-            str(v) for key, v in secrets.leaves(raw) if secrets.holds_secret(key, v)
-        )
-        self._secret_names |= secrets.names_that_yield_secrets(raw)
+        self.secrets.update(v for name, v in secrets.in_environment().items() if name in text)
+        self.secrets |= secrets.in_config(raw)
+        self._secret_names |= _names_that_yield_secrets(raw)
 
 
-def mask_config(config: dict[str, Any], known: set[str]) -> dict[str, Any]:
-    """A plain config with the `known` secrets masked in each of its texts."""
-    masked: dict[str, Any] = _masked(config, known, set(), False)
-    return masked
+def _names_that_yield_secrets(raw: Any) -> set[str]:
+    """Secret keys and variables, and the keys that interpolate any of these."""
+    found = [(path, path.rpartition(".")[2], value) for path, value in secrets.leaves(raw)]
+    names = {key for path, key, value in found if secrets.holds_secret(path, value)}
+    names.update(secrets.in_environment())
+    texts = [(key, value) for _, key, value in found if isinstance(value, str) and "${" in value]
+    while more := {key for key, text in texts if any(name in text for name in names)} - names:
+        names |= more
+    return names
 
 
-def _masked(value: Any, known: set[str], reachable: set[str], interpolated: bool) -> Any:
+def _unwrapped(value: Any, known: set[str], draws_on_secret: bool = False) -> Any:
+    """Plain data. In what was interpolated from a secret, that is masked however short it is."""
     if isinstance(value, _Interpolated):
-        return _masked(value.value, known, reachable, True)
+        return _unwrapped(value.value, known, True)
     if isinstance(value, dict):
-        return {key: _masked(item, known, reachable, interpolated) for key, item in value.items()}
+        return {key: _unwrapped(item, known, draws_on_secret) for key, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item, known, reachable, interpolated) for item in value]
-    if isinstance(value, str):
-        if interpolated and "${" not in value:
-            value = secrets.mask(value, reachable, however_short=True)
-        return secrets.mask(value, known)
-    return secrets.MASK if interpolated and str(value) in reachable else value
+        return [_unwrapped(item, known, draws_on_secret) for item in value]
+    if draws_on_secret and isinstance(value, str) and "${" not in value:
+        for secret in sorted(known, key=len, reverse=True):
+            value = value.replace(secret, secrets.MASK)
+    return secrets.MASK if draws_on_secret and str(value) in known else value
 
 
 def _resolve(node: Any, key: Any) -> Any:
@@ -284,6 +285,8 @@ def _elements(value: Any) -> Iterable[Any] | None:
 def _array_as_list(value: Any, path: str) -> Any:
     try:
         array = to_array(value, "") if is_tensor(value) else np.asarray(value)
+    except ShardedTensor:
+        raise
     except Exception:  # A meta or lazy tensor has no values to give.
         return to_leaf(value, _ConfigReader())
     # An array of shape (10**9, 0) is empty, yet makes that many lists.

@@ -7,16 +7,18 @@ import inspect
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._support.foreign import plain_str, to_array
 from . import objects, secrets
+from .constants import describe_constants, with_inner_code
 
 _ADDRESS = re.compile(r" (?:at|@) ?0x[0-9a-f]{6,}\b| 0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)
 _MOST_CAPTURED, _MOST_SEARCHED = 200, 10_000
@@ -99,7 +101,6 @@ def element_count(value: Any) -> int:
 
 def _own_text(value: Any) -> str:
     text, addresses = _ADDRESS.subn("", to_utf8(str(value)))
-    text = secrets.mask_assignments(text)
     says_little = addresses or (text.startswith("<") and text.endswith(">"))
     return Opaque(text) if says_little and not isinstance(value, np.ufunc) else text
 
@@ -123,7 +124,7 @@ class _FunctionWriter:
         """`value` as text. `used` has the attributes and keys that its function mentions."""
         self._values_left -= 1
         value = objects.unwrap_value(value)
-        if is_simple(value) or secrets.is_secret_key(name):
+        if is_simple(value) or secrets.is_secret_name(name):
             return self._simple(value, name)
         if id(value) in self._unfinished:
             return "..."
@@ -147,8 +148,7 @@ class _FunctionWriter:
             return str(leaf)
         if len(leaf) > _LONGEST_CAPTURED_TEXT:
             return self._opaque(value)
-        # Not repr, whose escapes would hide a secret from the masking that follows.
-        return f"'{secrets.mask_likely_secrets(name, leaf, self._reader.secrets)}'"
+        return f"'{leaf}'"
 
     def _compound(self, value: Any, name: str, used: frozenset[Any]) -> str:
         if isinstance(value, ModuleType):
@@ -184,7 +184,7 @@ class _FunctionWriter:
             text = _own_text(value)
             if type(text) is Opaque or len(text) > _LONGEST_CAPTURED_TEXT:
                 return self._opaque(value)
-            return secrets.mask_likely_secrets(name, text, self._reader.secrets)
+            return text
         pairs = _only_used(objects.identifying_attributes(value).items(), used)
         return self._call(name_of(type(value)), pairs) if pairs else self._opaque(value)
 
@@ -196,12 +196,22 @@ class _FunctionWriter:
             return self._call(
                 name, [("self", function.__self__)], _names_in_code(function.__func__)
             )
-        # A function at the top of a module is known by its name.
-        if "<" not in name or type(inner := inspect.unwrap(function)) is not FunctionType:
+        if type(inner := inspect.unwrap(function)) is not FunctionType:
+            return name
+        is_top_level = "<" not in name
+        if is_top_level and _is_installed(inner):
             return name
         captured = _captured(inner)
-        if not captured and inner.__name__ == "<lambda>":
-            self.is_complete = False
+        if is_top_level:  # Its other globals are the state of a program.
+            captured = {
+                key: value
+                for key, value in captured.items()
+                if value is not None
+                and is_simple(value)
+                and (key.isupper() or key in inner.__code__.co_varnames)
+            }
+        is_nameless = not captured and inner.__name__ == "<lambda>"
+        name += describe_constants(inner, with_code=is_nameless)
         return (
             self._call(name, sorted(captured.items()), _names_in_code(inner)) if captured else name
         )
@@ -217,6 +227,12 @@ class _FunctionWriter:
         return opaque_name(value)
 
 
+def _is_installed(function: FunctionType) -> bool:
+    """Whether a function is a library's, which nobody edits between two runs."""
+    file, package = function.__code__.co_filename, str(function.__module__).partition(".")[0]
+    return "site-packages" in file or "dist-packages" in file or package in sys.stdlib_module_names
+
+
 def _only_used(items: objects.Items, used: frozenset[Any]) -> list[tuple[Any, Any]]:
     """The items that a function mentions: a schedule on `args.lr` is the same for any seed."""
     pairs = list(islice(items, _MOST_SEARCHED))
@@ -228,7 +244,7 @@ def _only_used(items: objects.Items, used: frozenset[Any]) -> list[tuple[Any, An
 
 def _names_in_code(function: Any) -> frozenset[Any]:
     """The attribute names and constants in a function's code."""
-    parts = _with_inner_code(function.__code__) if type(function) is FunctionType else ()
+    parts = with_inner_code(function.__code__) if type(function) is FunctionType else ()
     return frozenset(word for part in parts for word in (*part.co_names, *part.co_consts))
 
 
@@ -248,7 +264,7 @@ def _captured(function: FunctionType) -> dict[str, Any]:
     # `inspect.getclosurevars` takes `args.lr` for a global `lr`, and skips comprehensions.
     found = {
         step.argval: known[step.argval]
-        for part in _with_inner_code(code)
+        for part in with_inner_code(code)
         for step in dis.get_instructions(part)
         if step.opname == "LOAD_GLOBAL" and _is_setting(known.get(step.argval))
     }
@@ -266,10 +282,3 @@ def _is_setting(value: Any) -> bool:
     if objects.is_instance(value, "absl.flags", "FlagValues"):  # It is callable.
         return True
     return not (value is None or isinstance(value, str | bytes | ModuleType) or callable(value))
-
-
-def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner_code(constant)

@@ -228,7 +228,7 @@ def test_functions_by_their_name_and_what_they_captured(warned):
         "(args={'lr': 0.1})": lambda left: args.lr * left,
         "(own={'PEAK': 1})": lambda: own.PEAK,
         "(hydra={'optim': {'lr': 0.2}})": lambda left: hydra.optim.lr * left,
-        "(again=..., sizes=[1, 2])": again,
+        "[1](again=..., sizes=[1, 2])": again,
         "(start=[1.0, 1.0])": decay(np.ones(2)),
         f"(start={HERE}.decay.<locals>.schedule(start=1))": decay(decay(1)),
     }
@@ -242,7 +242,7 @@ def test_functions_by_their_name_and_what_they_captured(warned):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda left: 0.1 * left, decay(Env()), decay(np.zeros(10**6)), decay(os.environ)],
+    [decay(Env()), decay(np.zeros(10**6)), decay(os.environ)],
 )
 def test_a_function_that_its_text_does_not_tell_is_warned_of(warned, function):
     assert len(text_of(function)) < 150
@@ -283,11 +283,11 @@ def test_secrets_in_objects_and_functions_are_masked(warned, monkeypatch):
     [
         ("bot_token", "hunter"),
         ("pwd", "hunter"),
-        ("wandb_key", "hunter2abc"),
+        ("wandb_key", "hunter2abc4567def890"),
         ("headers", {"Authorization": "Bearer hunter"}),
         ("url", "https://host/hooks/hunter3dE5fG7hI9jK1lM3nO5pQ7"),
         ("url", "https://host/?token=hunter"),
-        ("variables", {"PATH": "/bin", "DATABASE": "hunter"}),
+        ("variables", {**os.environ, "DATABASE": "hunter"}),
     ],
 )
 def test_credentials_that_nobody_chose_to_log_are_masked(name, secret):
@@ -313,13 +313,13 @@ def test_an_object_that_prints_itself_keeps_its_secret():
 
     assert text_of(LoginConfig("...")) == "Login(me, ...)"
     assert text_of(LoginConfig("hunter")) == {"user": "me", "phrase": "hunter"}
-    assert text_of(decay(LoginConfig("token=abc"))).endswith("(start=Login(me, token=***))")
+    assert text_of(decay(LoginConfig("secret=abc"))).endswith("(start=Login(me, secret=***))")
 
 
 def test_settings_with_the_names_of_secrets_stay_and_mask_nothing_else():
     pick = functools.partial(decay, key="observation", pad_token="<pad>", auth="disabled")
     assert stored({"pick": pick, "input": "observation", "mode": "disabled"}) == {
-        "pick": f"functools.partial({HERE}.decay, auth='***', key='observation', "
+        "pick": f"functools.partial({HERE}.decay, auth='disabled', key='observation', "
         f"pad_token='<pad>')",
         "input": "observation",
         "mode": "disabled",
@@ -374,3 +374,46 @@ def test_each_process_stores_the_same():
     parent, child = (read_json(f"logs/{name}", "hparams.json") for name in ("parent", "child"))
     assert parent == child
     assert "0x" not in str(parent)
+
+
+def compiled(source, **variables):
+    """The `f` that a script defines."""
+    variables["__name__"] = "__main__"
+    exec(source, variables)
+    return variables["f"]
+
+
+@pytest.mark.parametrize(
+    ("source", "one", "other"),
+    [
+        ("f = lambda left: {} * left", "3e-4", "1e-2"),
+        ("f = lambda left: {} * left", "1", "2"),
+        ("f = lambda left: 1 {} left", "-", "+"),
+        ("f = lambda: nn.{}()", "ReLU", "Tanh"),
+        ("f = lambda: make({!r})", "Ant-v4", "Hopper-v4"),
+        ("ENV = {!r}\ndef f(): return make(ENV)", "Ant-v4", "Hopper-v4"),
+        ("LR = {}\ndef f(left): return LR * left", "0.1", "0.2"),
+        ("def f(left, lr={}): return lr * left", "0.1", "0.2"),
+        ("def f(x): return 1 * x[0] + 2 * x[1] + {} * x[2]", "1", "2"),
+        ("def f(): return Net(sizes=(64, {}))", "64", "32"),
+        ("def f(x): return [{} * y for y in x]", "0.1", "0.2"),
+        ("def f(): return (*[0.5] * 3, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, {})", "1", "2"),
+        ("def g(lr): return lambda left: lr * {} ** left\nf = g(0.1)", "0.9", "0.99"),
+    ],
+)
+def test_functions_that_differ_in_a_constant_are_stored_differently(warned, source, one, other):
+    first, again, second = (text_of(compiled(source.format(part))) for part in (one, one, other))
+    assert first == again != second
+    assert warned == []
+
+
+def test_a_function_shows_its_numbers_and_none_of_its_texts():
+    schedule = "def f(left):\n 'A docstring.'\n return clip(3e-4 * left, low=1e-5) + seen"
+    assert text_of(compiled(schedule, seen=7)) == "__main__.f[0.0003, 1e-05]"
+    assert "hunter" not in text_of(compiled("f = lambda: connect('host', 'hunter')"))
+    assert text_of(copy.deepcopy) == "copy.deepcopy"
+
+
+def test_a_dict_with_the_key_path_is_no_environment():
+    files = {"PATH": "/data", "split": "train"}
+    assert text_of(Linear(files))["end"] == files

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from ..._config.secrets import LineMasker, from_environment
+from ..._config.secrets import Masker
 from ..._delivery.pump import Pump
 from ..._store.attempts import DIFF_FILE
 from ..._store.provenance import code_folder, describe_launch
@@ -85,7 +85,7 @@ class DiffCapture:
     def _save(self) -> None:
         if self._patch is None:
             return
-        masked = LineMasker([*self._secrets, *from_environment().values()]).lines(self._patch)
+        masked = Masker(self._secrets)(self._patch)
         if masked != self._saved:
             make_attempt_folder(self._path.parent)
             with replacing(self._path) as file:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ..._config.secrets import from_environment
+from ..._config.secrets import Masker
 from ..._delivery.pump import Pump
 from ..._store.attempts import OUTPUT_FILE
 from ..._support.messages import warn
@@ -64,7 +64,7 @@ class OutputCapture:
             self._redirection.begin()
 
     def learn_secrets(self, secrets: frozenset[str]) -> None:
-        self._redirection.copier.send("mask", [*secrets, *from_environment().values()])
+        self._redirection.copier.send("mask", [*Masker(secrets).secrets])
 
     def stop(self) -> None:
         shared = _shared.get()

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rllog
-from rllog._config.secrets import LineMasker
+from rllog._config.secrets import Masker
 from rllog._run.capture import check_capture
 from rllog._run.capture.copier import transcript
 from rllog._run.capture.copier.transcript import LONGEST_LINE
@@ -45,7 +45,7 @@ def kept(name="run"):
 
 def rendered(*chunks, secrets=()):
     path = Path("attempts/1/output.log").absolute()
-    log = transcript.Transcript(path, LineMasker(secrets), print)
+    log = transcript.Transcript(path, Masker(secrets), print)
     for chunk in chunks:
         log.add(0, chunk)
         log.flush(30)
@@ -394,7 +394,7 @@ def test_tokens_in_urls_and_headers_are_masked():
 
 
 def test_a_flood_that_outruns_the_disk_does_not_push_out_the_beginning():
-    log = transcript.Transcript(Path("attempts/1/output.log"), LineMasker(), print)
+    log = transcript.Transcript(Path("attempts/1/output.log"), Masker(), print)
     with log._changed:  # Its thread gets no turn.
         for number in range(200):
             log.add(1, b"%d %s\n" % (number, b"." * 997) * 60)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ...._config.secrets import LineMasker
+from ...._config.secrets import Masker
 from ...._support.platform.streams import adopt, copy_size, is_readable, leave_parent, write_all
 from .transcript import Transcript
 
@@ -29,7 +29,8 @@ class Server:
     def __init__(self, routes: list[str]) -> None:
         """Each route is `source:destination`, or `source:` for what is only to be kept."""
         self._transcripts: dict[str, Transcript] = {}
-        self._masker = LineMasker()
+        self._secrets: set[str] = set()
+        self._masker = Masker()
         self._telling = threading.Lock()
         self._channels = []
         for number, route in enumerate(routes):
@@ -45,9 +46,9 @@ class Server:
         self._transcripts[path] = Transcript(Path(path), self._masker, on_error)
 
     def mask(self, secrets: list[str]) -> None:
-        masker = LineMasker([*self._masker.secrets, *secrets])
-        if masker.secrets != self._masker.secrets:
-            self._masker = masker
+        if not self._secrets.issuperset(secrets):
+            self._secrets.update(secrets)
+            self._masker = masker = Masker(self._secrets)
             for transcript in self._transcripts.values():
                 transcript.mask_with(masker)
 

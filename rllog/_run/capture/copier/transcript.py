@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from ...._config.secrets import LineMasker
+from ...._config.secrets import Masker
 
 MAX_BYTES = 4 * 1024**2
 """Past this size, the file is cut down to its beginning and its end."""
@@ -43,7 +43,7 @@ class _Decoder:
 class Transcript:
     """Keeps the file up to date on a thread of its own, so that a slow disk holds up no output."""
 
-    def __init__(self, path: Path, masker: LineMasker, on_error: Callable[[OSError], None]) -> None:
+    def __init__(self, path: Path, masker: Masker, on_error: Callable[[OSError], None]) -> None:
         """`on_error` is told of the first write that fails. Later ones are tried all the same."""
         self._path, self._on_error = path, on_error
         self._masker = self._next_masker = masker
@@ -81,7 +81,7 @@ class Transcript:
             if self._asked == self._done + 1:
                 self._changed.notify_all()
 
-    def mask_with(self, masker: LineMasker) -> None:
+    def mask_with(self, masker: Masker) -> None:
         with self._changed:
             self._next_masker = masker
             self._asked += 1
@@ -118,11 +118,11 @@ class Transcript:
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._awaited > self._done, _PAUSE)
 
-    def _mask_again(self, masker: LineMasker) -> None:
+    def _mask_again(self, masker: Masker) -> None:
         self._masker = masker
         self._mask_live.cache_clear()
         if any(secret.encode(errors="replace") in self._settled for secret in masker.secrets):
-            self._settled = bytearray(masker.lines(self._settled.decode()).encode())
+            self._settled = bytearray(masker(self._settled.decode()).encode())
             self._on_disk = None
 
     def _note_gap(self) -> None:
