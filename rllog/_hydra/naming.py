@@ -3,17 +3,28 @@
 import hashlib
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobRuntime
 from omegaconf import OmegaConf
 
-from .._config.secrets import is_secret_key, leaves, mask_command
+from .._config.secrets import (
+    MASK,
+    Masker,
+    fingerprint,
+    holds_secret,
+    in_config,
+    leaves,
+    without_masks,
+)
 
 _USUAL_CONFIG = "config"
 _MAX_NAME_LENGTH = 120
-_CHANGES_BETWEEN_LAUNCHES = re.compile(r"[+~]*((logger|rllog)([.@=]|$)|([\w.]+\.)?resume(=|$))")
+_GROUPS = ("logger", "rllog")
+_REFERENCE = re.compile(r"\$\{(?:oc\.select:)?(\.*)([\w.]+)[,}]")
 _LIGHTNING_JOB = re.compile(r"train_ddp_process_\d+")
 _JOB_NAME_VARIABLE = "_RLLOG_HYDRA_JOB_NAME"
 
@@ -29,8 +40,12 @@ def run_name(root: Any) -> str:
     hydra = HydraConfig.get()
     # `sac.yaml` and `sac` are one config.
     config = re.sub(r"\.ya?ml$", "", hydra.job.config_name or _USUAL_CONFIG)
-    parts = _naming_overrides(hydra, root)
-    return _folder_name(_job_name(hydra), parts if config == _USUAL_CONFIG else [config, *parts])
+    raw = OmegaConf.to_container(root, resolve=False)
+    typed: Any = OmegaConf.to_container(hydra.overrides.task, resolve=False)
+    own = _keys_of_logger(raw)
+    overrides = _in_order([one.lstrip("+") for one in typed if not _sets_any(one, own)])
+    parts = overrides if config == _USUAL_CONFIG else [config, *overrides]
+    return _folder_name(_job_name(hydra), parts, _masked(parts, raw))
 
 
 def share_job_name(hydra: Any) -> None:
@@ -50,31 +65,66 @@ def _job_name(hydra: Any) -> str:
     return str(given[-2] if len(given) > 1 else JobRuntime().get("name"))
 
 
-def _naming_overrides(hydra: Any, root: Any) -> list[str]:
-    """The overrides that tell this job from others, sorted and with their secrets masked."""
-    task = hydra.overrides.task
-    typed: Any = OmegaConf.to_container(task, resolve=False)
-    # Reading an override resolves it, which never ends if it holds the name itself.
-    overrides = [str(task[i]) for i, text in enumerate(typed) if "${rllog_job_name:" not in text]
-    raw = OmegaConf.to_container(root, resolve=False)
-    # With `hf_token: ${tok}`, the override `tok=...` is a secret too.
-    sources = " ".join(str(value) for key, value in leaves(raw) if is_secret_key(key))
-    excluded = [
-        *hydra.job.config.override_dirname.exclude_keys,
-        *re.findall(r"\$\{([\w.]+)\}", sources),
-    ]
-    return sorted(
-        masked.lstrip("+")
-        for override, masked in zip(overrides, mask_command(overrides))
-        if not _CHANGES_BETWEEN_LAUNCHES.match(override)
-        and override.partition("=")[0].lstrip("+~") not in excluded
-    )
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
-def _folder_name(job: str, parts: list[str]) -> str:
+def _sets_any(override: str, keys: Iterable[str]) -> bool:
+    """Whether an override is of one of these keys or groups, or of something inside it."""
+    path = _key(override) + "."
+    return any(path.startswith((f"{key}.", f"{key}@")) for key in keys)
+
+
+def _references(path: str, value: object) -> Iterator[str]:
+    """The dotted keys that the value at `path` interpolates."""
+    for dots, key in _REFERENCE.findall(value) if isinstance(value, str) else ():
+        yield ".".join([*path.split(".")[: -len(dots)], key])
+
+
+def _keys_of_logger(raw: Any) -> set[str]:
+    """The logger's own keys: wherever its entry is, and the key that its `resume` is taken from."""
+    values, keys = dict(leaves(raw)), set(_GROUPS)
+    for path in values:
+        entry, _, key = path.rpartition(".")
+        if key == "exp_name" and f"{entry}.adapter" in values:
+            resume = f"{entry}.resume"
+            keys.update([entry, *_references(resume, values.get(resume))])
+    return keys
+
+
+def _in_order(overrides: list[str]) -> list[str]:
+    """Sorted by key, except where the order says which of two overrides wins."""
+    for index, override in enumerate(overrides):
+        replaces_all = override.startswith("~") or override.partition("=")[2][:1] in ("{", "[")
+        others = overrides[:index] + overrides[index + 1 :]
+        if replaces_all and any(_sets_any(other, [_key(override)]) for other in others):
+            return overrides
+    return sorted(overrides, key=lambda override: override.partition("=")[0] + "=")
+
+
+def _masked(parts: list[str], raw: Any) -> list[str]:
+    """The parts without secrets. With `hf_token: ${tok}`, the override `tok=...` is one too."""
+    used_by = defaultdict(list)
+    for path, value in leaves(raw):
+        for source in _references(path, value):
+            used_by[source].append(path)
+    masked = []
+    for part, shown in zip(parts, Masker(in_config(raw)).command(parts)):
+        names = [_key(part)]
+        for name in names:  # It grows, to every key that the value reaches.
+            names += [user for user in used_by[name] if user not in names]
+        is_secret = any(holds_secret(name, part.partition("=")[2]) for name in names[1:])
+        masked.append(f"{names[0]}={MASK}" if is_secret else shown)
+    return masked
+
+
+def _folder_name(job: str, parts: list[str], masked: list[str]) -> str:
     """The parts joined into a name that is fit for a folder, with a hash if that changed it."""
-    name = ",".join([job, *parts])
-    safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "-", name)[:_MAX_NAME_LENGTH]
+    name, has_secret = ",".join([job, *parts]), masked != parts
+    shown = without_masks(",".join([job, *masked])) if has_secret else name
+    safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "-", shown)[:_MAX_NAME_LENGTH]
+    if has_secret:
+        return f"{safe}-{fingerprint(name)}"
     # `x=a_2` would also pass for the second start of `x=a`.
     if safe != name or (parts and re.search(r"_\d+$", name)):
         safe += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]

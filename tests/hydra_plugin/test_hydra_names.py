@@ -3,11 +3,15 @@
 import os
 from pathlib import Path
 
+import hydra
 import pytest
 import torch
 from helpers import csv_scalars, python, read_json, script
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import open_dict
 
 import rllog
+from rllog._config.secrets import Masker
 
 pytestmark = pytest.mark.extra
 
@@ -111,3 +115,75 @@ def test_every_rank_of_fabric_loads_the_same_checkpoint():
     """)
     python(app, "lr=2", env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"})
     assert [Path(f"rank{rank}").read_text() for rank in (0, 1)] == ["mine,lr=2 500"] * 2
+
+
+def name_of(*overrides):
+    """The name that a job with these overrides would give its run."""
+    with hydra.initialize_config_dir(str(Path.cwd()), "train", version_base="1.3"):
+        config = hydra.compose("config", list(overrides), return_hydra_config=True)
+    HydraConfig.instance().set_config(config)
+    try:
+        with open_dict(config):
+            del config["hydra"]
+        return config.logger.exp_name
+    finally:
+        HydraConfig.instance().cfg = None
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("lr=1 lr=2", "lr=2 lr=1"),
+        ("+net={a:1} ++net.a=2", "++net.a=2 +net={a:1}"),
+        ("+resume=a.pt", "+resume=b.pt"),
+        ("+buffer.resume=true", "+buffer.resume=false"),
+        ("+password=hunter-a", "+password=hunter-b"),
+        ("lr=1 +password=${lr}", "lr=2 +password=${lr}"),
+        ("+out=a/${rllog_job_name:}", "+out=b/${rllog_job_name:}"),
+    ],
+)
+def test_jobs_that_differ_in_an_override_have_their_own_runs(one, other):
+    assert name_of(*one.split()) == name_of(*one.split()) != name_of(*other.split())
+
+
+def test_seeds_that_hydras_folders_leave_out_have_their_own_runs():
+    train("-m +seed=1,2 hydra.job.config.override_dirname.exclude_keys=[seed]", default="config")
+    assert sorted(algos()) == ["train,seed=1", "train,seed=2"]
+
+
+def test_the_key_that_the_logger_takes_resume_from_is_its_own():
+    assert name_of("+again=true", "logger.resume=${again}", "lr=2") == "train,lr=2"
+    assert name_of("+rllog@trainer.log=csv", "trainer.log.resume=true", "lr=2") == "train,lr=2"
+
+
+def test_overrides_count_as_typed(monkeypatch):
+    overrides = "+opt.actor=1", "+opt.critic=${.actor}", "+job=${oc.env:JOB}"
+    names = set()
+    for job in "12":
+        monkeypatch.setenv("JOB", job)
+        names.add(name_of(*overrides))
+    assert len(names) == 1
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "+wandb_key=hunter1111aaaa2222",
+        "+db={password:hunter}",
+        "+url='https://me:hunter@host'",
+        "+db.pin=hunter +db.copy=${.pin} +hub_token=${db.copy}",
+    ],
+)
+def test_a_name_holds_no_secret(overrides):
+    name = name_of(*overrides.split())
+    assert "hunter" not in name
+    assert Masker()(name) == name
+
+
+def test_a_relative_log_dir_is_below_the_launch_folder():
+    script(APP.format(default="config"), "train.py")
+    moved = "train.py", "hydra.job.chdir=true", "logger.log_dir=sweep"
+    python(*moved, "hydra.run.dir=first")
+    python(*moved, "hydra.run.dir=second", "logger.resume=sweep/train")
+    assert list(Path().rglob("run.json")) == [Path("sweep/train/run.json")]
+    assert len(read_json("sweep/train")["earlier"]) == 1
