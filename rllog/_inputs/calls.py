@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._config import secrets
 from .._config.plain import to_config, to_utf8
+from .._config.secrets import Masker
 from .._records.histogram import DEFAULT_BINS, MAX_BINS, RULES, Bins
 from .._records.kinds import Graph, Histogram, Hparams, Image, Scalars, Text, Video
 from .._records.media import DEFAULT_FPS
 from .._support.foreign import plain_str, to_array
 from .._support.messages import describe, explain, message_of, shorten
 from .._support.process import require
-from . import pixels
+from .._support.threads import this_thread
+from . import pixels, tracing
 from .drafts import Points
 from .metrics import LeaveOut, to_blocks, to_numbers, to_steps
 from .pixels import Notice
@@ -25,6 +27,7 @@ MAX_HISTOGRAM_BYTES = 4 * 10**9  # A worker's message holds 4 GiB.
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_last_graphs: WeakKeyDictionary[object, bytes] = WeakKeyDictionary()
 
 
 def blame(method: str, name: object, error: Exception) -> Exception:
@@ -179,7 +182,7 @@ def text(name: object, content: object, step: object, now: float, markdown: bool
     content = plain_str(content)
     if len(content) > MAX_TEXT_LENGTH:
         raise ValueError(f"the text has {len(content):,} characters, over {MAX_TEXT_LENGTH:,}.")
-    masked = secrets.mask(to_utf8(content), secrets.from_environment().values())
+    masked = Masker()(to_utf8(content))
     return Text(to_name(name), _step(step), now, masked, markdown)
 
 
@@ -200,15 +203,11 @@ def graph(model: object, inputs: object, now: float, strict: bool = True) -> Gra
 def _traced(
     torch: Any, tracer: Any, model: object, inputs: object, now: float, strict: bool
 ) -> Graph:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"got {describe(model)}. Pass a torch.nn.Module and example inputs.")
-    try:
-        definition, _ = tracer.graph(model, inputs, use_strict_trace=strict)
-    except Exception as error:
-        raise ValueError(
-            f"torch could not trace the model on these inputs ({explain(error)})"
-        ) from error
-    return Graph(definition.SerializeToString(), now, (model, inputs))
+    # An override passes its call on from a backend's thread, where tracing would race training.
+    is_passed_on = this_thread.wall_time is not None and isinstance(model, torch.nn.Module)
+    if not (is_passed_on and model in _last_graphs):
+        _last_graphs[model] = tracing.trace(torch, tracer, model, inputs, strict)
+    return Graph(_last_graphs[model], now, (model, inputs))
 
 
 def _step(step: object) -> Any:

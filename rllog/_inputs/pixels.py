@@ -1,14 +1,15 @@
 """Videos and images to uint8 RGB."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._records.media import Pixels
-from .._support.foreign import has_method, to_array
+from .._support.foreign import drain, has_method, to_array
 from .._support.messages import describe, shorten
 from .._support.process import load
 from .scalars import to_float
@@ -30,6 +31,7 @@ _DARK, _DARK_UNIT = 16, 0.03
 # either below the second.
 _DEEPEST, _DIM = 32, 100
 _SAMPLE_SIDE = 16
+_OPAQUE = (1, 255, 65_535)
 _CHOOSE = "To choose the scale, pass uint8, or floats from 0 to 1"
 
 
@@ -42,25 +44,22 @@ def to_fps(fps: Any) -> float:
 
 def to_frames(video: Any, layout: str | None, notice: Notice) -> Pixels:
     """Any video as a new `(T, H, W, 3)` array. A batch is tiled."""
+    if isinstance(video, Iterator | deque):
+        video = drain(video)
     array = to_array(_unwrap_images(video), _VIDEO_FORMS)
     if layout is None:
         fitting = _fitting_layouts(array.shape, _VIDEO_LAYOUTS, _VIDEO_FORMS)
         if len(fitting) > 1:
             options = " or ".join(f'layout="{name}"' for name in fitting)
             raise ValueError(f"shape {array.shape} is ambiguous. Pass {options}.")
-        if array.ndim == 3 and array.shape[2] == 3:
+        if array.ndim == 3 and array.shape[2] in _CHANNEL_COUNTS:
             raise ValueError(
                 f"shape {array.shape} looks like one frame. Use log_image, or pass "
-                f'layout="THW" for a grey clip 3 pixels wide.'
+                f'layout="THW" for a narrow grey clip.'
             )
         layout = fitting[0]
-        if array.ndim == 3 and array.shape[2] in _CHANNEL_COUNTS:
-            notice(
-                "it looks like one frame, but is read as a narrow grey clip. Use log_image, or "
-                'pass layout="THW" if it is a clip'
-            )
         if array.ndim == 5:
-            layout = _order_of_batch_and_time(video, array.shape, layout, notice)
+            layout = _order_of_batch_and_time(video, array.shape, layout)
     if _repeats_one_buffer(video):
         notice(
             "every frame in the list is the same array, so the video stands still. If the "
@@ -91,9 +90,11 @@ def draw_figure(figure: Any, close: bool) -> Pixels:
         raise TypeError(f"Got {describe(figure)} where a matplotlib figure should be.")
     own_canvas = figure.canvas
     canvas = load("matplotlib.backends.backend_agg").FigureCanvasAgg(figure)
-    canvas.draw()
-    pixels = np.array(canvas.buffer_rgba())
-    figure.set_canvas(own_canvas)
+    try:
+        canvas.draw()
+        pixels = np.array(canvas.buffer_rgba())
+    finally:
+        figure.set_canvas(own_canvas)
     if (alpha := pixels[..., 3:]).min() < 255:
         pixels[..., :3] = np.rint(255 - (255 - pixels[..., :3]) * (alpha / 255))
         alpha[:] = 255
@@ -122,28 +123,19 @@ def _starts_with_image(first: Any, depth: int) -> bool:
     return has_method(first, "getbands") or has_method(first, "savefig")
 
 
-def _order_of_batch_and_time(
-    video: Any, shape: tuple[int, ...], layout: str, notice: Notice
-) -> str:
+def _order_of_batch_and_time(video: Any, shape: tuple[int, ...], batch_first: str) -> str:
     """The layout of five axes. A batch has clips first, and a vector environment time first."""
-    outer, inner = shape[:2]
-    time_first, is_list = "TN" + layout[2:], isinstance(video, list | tuple)
-    # Gymnasium's vector environments render a tuple of frames.
-    has_tuples = is_list and type(video[0]) is tuple
-    if outer == 1 or (outer <= inner and not has_tuples):
-        return layout
-    if is_list and (inner == 1 or outer > 4 * inner or (has_tuples and outer > inner)):
-        notice(
-            f"the list is read as the steps of a vector environment, whose frames are tiled. Pass "
-            f'layout="{time_first}" to say so, or layout="{layout}" for a list of clips'
-        )
-        return time_first
-    notice(
-        f"its first axis is read as a batch of clips, which are tiled, and its second as time. "
-        f'Pass layout="{layout}" to say so, or layout="{time_first}" for the steps of a vector '
-        f"environment"
+    time_first = "TN" + batch_first[2:]
+    if isinstance(video, Sequence):
+        # Gymnasium's vector environments render a tuple of frames.
+        if all(type(step) is tuple for step in video):
+            return time_first
+    elif shape[0] <= shape[1]:
+        return batch_first
+    raise ValueError(
+        f'shape {shape} may start with time or with a batch. Pass layout="{time_first}" for the '
+        f'steps of a vector environment, or layout="{batch_first}" for clips.'
     )
-    return layout
 
 
 def _repeats_one_buffer(video: Any) -> bool:
@@ -186,24 +178,25 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
     for missing in (axis for axis in "NTHWC" if axis not in axes):
         array, axes = array[..., None], axes + missing
     array = array.transpose([axes.index(axis) for axis in "NTHWC"])
-    count, length, height, width, channels = array.shape
-    if channels not in _CHANNEL_COUNTS or not array.size:
+    if array.shape[-1] not in _CHANNEL_COUNTS or not array.size:
         raise ValueError(f"shape {shape} as {layout} needs 1, 3 or 4 channels and no empty axis.")
+    count = len(array)
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    tiled_shape = (length, rows * height, columns * width, 3)
-    if math.prod(tiled_shape) > MAX_BYTES or max(tiled_shape[1:]) > MAX_SIDE:
-        raise ValueError(
-            f"shape {shape} is past the limits of {MAX_BYTES // 1024**3} GiB as RGB and "
-            f"{MAX_SIDE:,} pixels a side. Log fewer or smaller frames."
-        )
-    rgb = array[..., :3]
-    if channels == 4 and _varies(array[..., 3]):
-        notice(
-            "the last of its 4 channels is dropped as alpha, though it is not the same all over. "
-            "If they are a stack of frames, log the newest: stack[..., -1, :, :], or "
-            "stack[..., -1] with the channels last"
-        )
+
+    def checked_shape(length: int, height: int, width: int) -> tuple[int, ...]:
+        tiled_shape = (length, rows * height, columns * width, 3)
+        if math.prod(tiled_shape) > MAX_BYTES or max(tiled_shape[1:]) > MAX_SIDE:
+            raise ValueError(
+                f"shape {shape} is past the limits of {MAX_BYTES // 1024**3} GiB as RGB and "
+                f"{MAX_SIDE:,} pixels a side. Log fewer or smaller frames."
+            )
+        return tiled_shape
+
+    checked_shape(*array.shape[1:4])  # Before any pixel is read.
+    rgb = without_fourth_channel(array)
+    _, length, height, width, channels = rgb.shape
+    tiled_shape = checked_shape(length, height, width)
     if rgb.dtype == np.uint8:
         _warn_if_black(rgb, notice)
     else:
@@ -217,10 +210,17 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
     return tiled
 
 
-def _varies(alpha: NDArray[Any]) -> bool:
-    if alpha.dtype == np.uint8 and _sample_grid(alpha).min() == 255:
-        return False
-    return bool(alpha.min() != alpha.max())
+def without_fourth_channel(array: NDArray[Any]) -> NDArray[Any]:
+    """`(..., H, W, C)` as grey or RGB. Four channels are a stack of frames, tiled two by two.
+
+    Only a fourth channel that is opaque all over shows nothing, and is dropped as alpha.
+    """
+    if array.shape[-1] != 4:
+        return array
+    if (lowest := array[..., 3].min()) == array[..., 3].max() and float(lowest) in _OPAQUE:
+        return array[..., :3]
+    first, second, third, newest = np.moveaxis(array, -1, 0)
+    return np.block([[first, second], [third, newest]])[..., None]
 
 
 def _to_uint8(array: NDArray[Any], notice: Notice) -> Pixels:

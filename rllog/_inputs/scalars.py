@@ -92,6 +92,7 @@ def _to_number(value: Any, accepted: str) -> int | float:
 def _is_single_tensor(value: Any) -> bool:
     return (
         is_tensor(value)
+        and not hasattr(type(value), "full_tensor")  # A DTensor's `item()` is this rank's part.
         and value.numel() == 1
         and value.layout is sys.modules["torch"].strided
         and not (value.is_complex() or value.is_meta or value.is_quantized)

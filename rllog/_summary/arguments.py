@@ -22,7 +22,7 @@ from .._records.gif import pillow
 from .._records.histogram import Binned
 from .._records.kinds import Histogram, Image, Summary
 from .._records.media import Picture
-from .._support.foreign import drain, is_tensor, to_array
+from .._support.foreign import drain, is_tensor, local_tensor, to_array
 from .._support.messages import describe
 from .._support.nested import printable
 from .._support.process import load
@@ -111,7 +111,7 @@ def _finite(array: NDArray[Any], notice: Notice) -> NDArray[np.float32]:
 
 def tensor(header: RecordHeader, notice: Notice, value: Any) -> Iterator[Summary]:
     if is_tensor(value) and value.is_complex():
-        value = value.numpy(force=True)
+        value = local_tensor(value).numpy(force=True)
     is_complex = isinstance(value, np.ndarray) and value.dtype.name in ("complex64", "complex128")
     array = _within_limit(value, "tensor") if is_complex else _numbers(value, "tensor")
     if array.dtype.kind == "f" and array.itemsize > 8:
@@ -321,7 +321,9 @@ def _labels(metadata: Any, column_names: Any, count: int) -> bytes:
 
 def _plain(value: Any) -> Any:
     """An array or a tensor as Python's values, so that a label reads `3`, and not `tensor(3)`."""
-    return value.tolist() if is_tensor(value) or isinstance(value, np.ndarray) else value
+    if is_tensor(value):
+        return local_tensor(value).tolist()
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _cells(item: Any) -> list[Any]:
@@ -335,22 +337,24 @@ def _cell(value: Any) -> str:
 
 def _sprite(label_img: Any, count: int, notice: Notice) -> tuple[bytes, int]:
     """The pictures as one square PNG, and how wide each is."""
-    shape = np.shape(label_img[0])
-    if len(label_img) != count or len(shape) != 3:
+    pictures = to_array(label_img, "Pass label_img as an array or a tensor of numbers.")
+    if pictures.ndim != 4 or len(pictures) != count:
         raise Mismatch(
-            f"label_img has shape {(len(label_img), *shape)}. Pass (N, C, H, W), with a picture "
+            f"label_img has shape {pictures.shape}. Pass (N, C, H, W), with a picture "
             f"for each of the {count} points."
         )
-    side, per_row = max(shape[1:]), math.ceil(math.sqrt(count))
+    pictures = pixels.without_fourth_channel(pictures.transpose(0, 2, 3, 1))
+    shape = pictures.shape[1:3]
+    side, per_row = max(shape), math.ceil(math.sqrt(count))
     if (width := side * per_row) > _MAX_SPRITE_SIDE:
         raise Mismatch(
             f"label_img would make a sheet {width:,} pixels wide, over the projector's "
             f"{_MAX_SPRITE_SIDE:,}. Pass fewer or smaller pictures."
         )
-    tiled = pixels.to_pixels(label_img, "NCHW", notice)
-    cells = tiled.reshape(-1, shape[1], per_row, shape[2], tiled.shape[-1])
+    tiled = pixels.to_pixels(pictures, "NHWC", notice)
+    cells = tiled.reshape(-1, shape[0], per_row, shape[1], tiled.shape[-1])
     # The projector draws each point as a square, so any other picture gets black bars.
-    above, beside = ((spare // 2, spare - spare // 2) for spare in side - np.array(shape[1:]))
+    above, beside = ((spare // 2, spare - spare // 2) for spare in side - np.array(shape))
     sheet = np.pad(cells, ((0, per_row - len(cells)), above, (0, 0), beside, (0, 0)))
     return Picture(sheet.reshape(width, width, -1)).as_png(), side
 

@@ -18,7 +18,6 @@ from .._logger import Logger
 from .._record_logger import RecordLogger
 from .._records.histogram import tensorflow_edges
 from .._records.kinds import Graph
-from .._support.messages import explain
 from .._tfevents.values import LAYOUT_TAG
 from . import arguments
 from .arguments import RecordHeader, Untraceable, naming_the_call, raising_as_torch_does
@@ -238,16 +237,11 @@ class SummaryMethods:
         with raising_as_torch_does():
             config, results = calls.hparams(hparam_dict, now), calls.metrics(metric_dict, step, now)
         folder, label = Path(logger.log_dir), str(run_name or name or "") or None
-        try:
-            trial = THE_RUN
-            if _writes_here(logger):
-                trial = choose_trial(folder, config._config, label, self._owns_config)
+        if _writes_here(logger):
+            trial = choose_trial(folder, config._config, label, self._owns_config)
             if trial != THE_RUN:
                 write_trial(folder, trial, [config, results])
                 return _warn_of_remote_backends(logger)
-        except (OSError, ValueError) as error:
-            notice = logger._notice("add_hparams in", str(folder))
-            notice(f"trials can't be kept apart, and are merged into the run ({explain(error)})")
         logger.log_hparams(hparam_dict)
         logger._submit(results)
 

@@ -1,6 +1,7 @@
 """Other libraries' arrays, tensors and mappings, read without importing the library."""
 
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import islice
 from types import FunctionType
@@ -19,12 +20,31 @@ def is_tensor(value: object) -> bool:
     return tensor_class is not None and isinstance(value, tensor_class)
 
 
+class ShardedTensor(ValueError):
+    """This rank has only a part of a tensor's values."""
+
+
+def local_tensor(tensor: Any) -> Any:
+    """A tensor's values, if this rank has them all. Gathering them would need every rank."""
+    if not hasattr(type(tensor), "full_tensor"):
+        return tensor
+    parts = zip(tensor.placements, tensor.device_mesh.shape)
+    if any(ranks > 1 and not placement.is_replicate() for placement, ranks in parts):
+        raise ShardedTensor(
+            "got a DTensor of which this rank has only a part. Call its full_tensor() on every "
+            "rank, and log the result."
+        )
+    return tensor.to_local()
+
+
 def to_array(value: Any, accepted: str) -> NDArray[Any]:
     """An array of real numbers. It may share memory with `value`."""
     try:
         if isinstance(value, Iterator | Set | type({}.values())):
             value = drain(value)
         array = _convert(value)
+    except ShardedTensor:
+        raise
     except Exception as error:  # The value's own methods may raise anything.
         if "Tracer" in type(value).__name__:
             raise ValueError(
@@ -75,7 +95,7 @@ def _convert(value: Any) -> NDArray[Any] | None:
         value = value.get()
     if not isinstance(value, np.ndarray | np.generic | float) and _is_home_made_sequence(value):
         value = _listed(value)
-    if isinstance(value, list | tuple) and not {*map(type, value)} <= {float, int}:
+    if isinstance(value, list | tuple | deque) and not {*map(type, value)} <= {float, int}:
         items = [_convert(item) for item in value]
         if any(item is None for item in items):
             return None
@@ -90,7 +110,7 @@ def _convert(value: Any) -> NDArray[Any] | None:
 
 
 def _from_tensor(tensor: Any) -> NDArray[Any]:
-    tensor = tensor.detach()
+    tensor = local_tensor(tensor).detach()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     tensor = tensor.to_dense().cpu()

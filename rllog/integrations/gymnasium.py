@@ -37,7 +37,7 @@ else:
 __all__ = ["log_episodes"]
 
 _MAX_VIDEO_BYTES = 1024**3
-_UNREADABLE_STEP = "what step() returned can't be read, so episodes may be missing"
+_UNREADABLE_STEP = "what step() returned can't be read, so returns are NaN or missing"
 _Floats = NDArray[np.float64]
 
 
@@ -198,6 +198,7 @@ class _Single(_Wrapper, _RecordsArguments):  # type: ignore[misc]
             else:
                 self._count(*result[1:4])
         except Exception as error:
+            self._return[:] = np.nan
             self._recorder.warn(_UNREADABLE_STEP, error)
         return result
 
@@ -246,11 +247,15 @@ class _Vector(_VectorWrapper):  # type: ignore[misc]
         # Read first, as Gymnasium takes it out of `options`.
         mask = options.get("reset_mask") if isinstance(options, dict) else None
         result = self.env.reset(seed=seed, options=options)
-        with self._recorder.warning_instead("a reset_mask can't be read, so counts may be off"):
+        try:
             which = np.ones_like(self._resetting) if mask is None else self._flags(mask)
-            self._returns[which] = self._lengths[which] = self._resetting[which] = 0
-            if which[0]:
-                self._recorder.start_video(self._render_first)
+        except Exception as error:
+            self._returns[:] = np.nan
+            self._recorder.warn("a reset_mask can't be read, so the open returns are NaN", error)
+            return result
+        self._returns[which] = self._lengths[which] = self._resetting[which] = 0
+        if which[0]:
+            self._recorder.start_video(self._render_first)
         return result
 
     def step(self, actions: Any) -> Any:
@@ -258,6 +263,7 @@ class _Vector(_VectorWrapper):  # type: ignore[misc]
         try:
             self._count(*result[1:4])
         except Exception as error:
+            self._returns[:] = np.nan
             self._recorder.warn(_UNREADABLE_STEP, error)
         return result
 

@@ -157,7 +157,7 @@ VIDEOS = {
     "pillow": ([Image.fromarray(frame) for frame in clip()], clip()),
     "THW": (GREY[..., 0], GREY),
     "one channel": (GREY[..., :1], GREY),
-    "alpha": (np.concatenate([clip(), GREY[..., :1]], -1), clip()),
+    "alpha": (np.concatenate([clip(), np.full_like(GREY[..., :1], 255)], -1), clip()),
     "unit floats": (clip() / 255, clip()),
     "mask": ((GREY // 128).astype(np.int64), GREY // 128 * 255),
     "byte floats": (clip().astype(np.float32), clip()),

@@ -194,7 +194,7 @@ def test_threads_that_log_dicts_of_ever_new_shapes_lose_nothing(monkeypatch):
             thread.start()
         for thread in threads:
             thread.join()
-        assert sum(len(key) for key in run._owner.fanout.heads if type(key) is tuple) < 130
+        assert sum(len(key) for key in run._owner.fanout.name_ids if type(key) is tuple) < 130
     assert both_scalars(run.log_dir) == {
         f"{thread}/{bit}": [(step, step + bit) for step in range(3000) if step >> bit & 1]
         for thread in range(3)

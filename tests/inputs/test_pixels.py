@@ -1,5 +1,7 @@
 """No picture turns black, white or into one frame in silence, and the usual ones stay exact."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 from helpers import csv_rows, event_values, gif_frames
@@ -121,11 +123,19 @@ def test_several_images_are_refused():
 
 @pytest.mark.parametrize("axis", [1, 3])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_a_frame_stack_is_warned_of(warned, axis, dtype):
-    stack = np.zeros((6, 4, 84, 84), dtype)
-    stack[2, :, 41, 41] = 200
-    assert len(filmed(np.moveaxis(stack, 1, axis))) == 6
-    assert ["stack of frames" in message for message in warned] == [True]
+@pytest.mark.parametrize("newest", [0, 200])
+def test_a_stack_of_four_is_tiled(warned, axis, dtype, newest):
+    greys = np.array([[50, 100], [150, newest]])
+    stack = np.tile(greys.astype(dtype).reshape(1, 4, 1, 1), (6, 1, 8, 10))
+    frames = filmed(np.moveaxis(stack, 1, axis))
+    assert np.array_equal(frames[..., 0], [greys.repeat(8, 0).repeat(10, 1)] * 6)
+    assert warned == []
+
+
+def test_what_only_the_newest_frame_of_a_stack_has_is_drawn():
+    stack = np.zeros((4, 8, 8), np.uint8)
+    stack[3, 2, 5] = 255
+    assert np.argwhere(logged(stack)[..., 0]).tolist() == [[10, 13]]
 
 
 def steps(length, envs):
@@ -134,44 +144,41 @@ def steps(length, envs):
     return np.tile(greys, (1, 1, 8, 6, 3))
 
 
-@pytest.mark.parametrize(
-    ("length", "envs", "form"),
-    [
-        (12, 1, np.array),
-        (12, 2, np.array),
-        (3, 2, tuple),
-        (12, 2, lambda frames: [*map(Image.fromarray, frames)]),
-    ],
-)
-def test_a_list_of_what_a_vector_environment_renders(warned, length, envs, form):
+@pytest.mark.parametrize("collect", [list, deque, iter])
+@pytest.mark.parametrize(("length", "envs"), [(12, 1), (3, 2), (1, 2), (2, 2)])
+def test_gymnasiums_tuples_are_steps(warned, collect, length, envs):
     video = steps(length, envs)
-    frames = filmed([form(step) for step in video])
+    frames = filmed(collect(map(tuple, video)))
     assert np.array_equal(frames, np.concatenate(video.swapaxes(0, 1), axis=2))
-    assert ['layout="TNHWC"' in message for message in warned] == [True]
-
-
-def test_a_list_of_many_short_clips_stays_a_batch(warned):
-    assert len(filmed(list(steps(12, 4)))) == 4
-    assert ["read as a batch of clips" in message for message in warned] == [True]
-
-
-def test_a_batch_keeps_its_clips_first(warned):
-    assert len(filmed(list(steps(2, 12)))) == len(filmed(steps(12, 2), layout="TNHWC")) == 12
     assert warned == []
-    assert len(filmed(steps(12, 1))) == 1
-    assert ['layout="TNHWC"' in message for message in warned] == [True]
 
 
-@pytest.mark.parametrize(
-    ("video", "message"),
-    [
-        ([COLOURS[::-1] for _ in range(3)], r"frame.copy()"),
-        (np.ones((20, 30, 1)), "looks like one frame"),
-    ],
-)
-def test_a_video_that_is_one_frame_is_warned_of(warned, video, message):
-    filmed(video)
-    assert [message in text for text in warned] == [True]
+@pytest.mark.parametrize("collect", [list, tuple, deque, iter])
+@pytest.mark.parametrize(("length", "envs"), [(12, 1), (12, 4), (2, 12), (1, 3)])
+def test_any_other_list_of_batches_needs_a_layout(collect, length, envs):
+    video = steps(length, envs)
+    with pytest.raises(ValueError, match=r'layout="TNHWC".*layout="NTHWC"'):
+        filmed(collect(video))
+    assert len(filmed(collect(video), layout="TNHWC")) == length
+    assert len(filmed(collect(video), layout="NTHWC")) == envs
+
+
+def test_an_array_has_its_clips_first_unless_they_outnumber_its_frames(warned):
+    assert len(filmed(steps(2, 12))) == 12
+    with pytest.raises(ValueError, match='layout="TNHWC"'):
+        filmed(steps(12, 2))
+    assert warned == []
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_one_frame_is_no_video(channels):
+    with pytest.raises(ValueError, match="looks like one frame"):
+        filmed(np.ones((20, 30, channels)))
+
+
+def test_a_list_of_one_buffer_is_warned_of(warned):
+    filmed([COLOURS[::-1] for _ in range(3)])
+    assert ["frame.copy()" in text for text in warned] == [True]
 
 
 @settings(max_examples=300)

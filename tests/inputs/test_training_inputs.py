@@ -214,3 +214,23 @@ def test_an_array_of_objects_is_refused():
         with pytest.raises(TypeError, match="tolist"):
             run.save_model({"a": np.array([None])}, 1)
         assert run.load_model({}) is None
+
+
+@pytest.mark.extra
+def test_an_episode_with_an_unreadable_step_has_no_return():
+    import gymnasium
+
+    from rllog.integrations.gymnasium import log_episodes
+
+    class Garbled(gymnasium.Env):
+        endings = iter([False, np.zeros(2), True, True])
+
+        def step(self, action):
+            return 0, 1.0, next(self.endings), False, {}
+
+    with rllog.set_adapter("csv", "run") as run:
+        env = log_episodes(Garbled(), run)
+        for _ in range(4):
+            env.step(0)
+    returns = rllog.read_run(run.log_dir).scalars("episode/return").values
+    np.testing.assert_array_equal(returns, [np.nan, 1])

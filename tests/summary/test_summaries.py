@@ -474,3 +474,15 @@ def test_a_replay_has_the_charts():
         writer.add_scalars("loss", {"a": 1, "b": 2}, 1)
     replay(rllog.read_run("run"), Choice.named("tensorboard"), Path("copies").absolute())
     assert charts("copies/run") == charts("run")
+
+
+def test_a_trial_that_cannot_be_kept_apart_leaves_the_run_alone(monkeypatch):
+    def full_disk(*arguments):
+        raise OSError("no space")
+
+    monkeypatch.setattr("rllog._summary.methods.write_trial", full_disk)
+    with rllog.SummaryWriter("run") as writer:
+        writer.add_hparams({"lr": 0.1}, {"score": 1})
+        with pytest.raises(OSError, match="no space"):
+            writer.add_hparams({"lr": 0.2}, {"score": 2})
+    assert rllog.read_run("run").hparams == {"lr": 0.1}
