@@ -119,7 +119,8 @@ class Fanout:
         hparams: Hparams | None,
     ) -> None:
         """Have counts, steps and the config go on from what a folder holds."""
-        self.stored, self.ledger = counts.copy(), Ledger(last_steps, hparams)
+        self.stored = counts.copy()
+        self.ledger = Ledger(last_steps, hparams, secrets=self.ledger.secrets)
 
     def note_new_store(self, state: StoreState) -> None:
         """The store has been begun again, and no viewer is to be brought back to its start."""

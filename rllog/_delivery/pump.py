@@ -29,7 +29,7 @@ _BATCH_POINTS_OF_GROUPS = 48_000
 _BATCH_BYTES = 1024**2
 _TICK, _SHORT_TICK, _NAP = 0.04, 0.001, 0.0005
 _CALLERS_NAP = 0.002  # Each time that it wakes, it takes the GIL from the lane that it waits for.
-_DOZE_AFTER, _LONGEST_DOZE, _CHECK_EVERY = 0.25, 4.0, 1.0
+_DOZE_AFTER, _DOZE, _CHECK_EVERY = 0.25, 4.0, 1.0
 
 
 class Pump:
@@ -193,8 +193,7 @@ class Pump:
         elif self._worker_flushes:
             self._listener.wait(_SHORT_TICK)
         else:
-            nap = min(4 * idle, _LONGEST_DOZE)
-            self._listener.wait(nap if self._dozing and not self._intake else _TICK)
+            self._listener.wait(_DOZE if self._dozing and not self._intake else _TICK)
 
     def _drain(self) -> bool:
         self._intake_bytes = 0

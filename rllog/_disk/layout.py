@@ -151,11 +151,11 @@ def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / CHECKPOINTS / f"step_{step:012d}.pt"
 
 
-def absolute(path: str | os.PathLike[str]) -> Path:
+def absolute(path: str | os.PathLike[str], base: str = "") -> Path:
     """A user's path, fixed now, so that a later change of working directory moves no run."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Got {describe(path)} where a folder's path should be.")
     # `Path` has made one slash of two. A drive's letter is too short to be a scheme.
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text := os.fspath(path)):
         raise ValueError(f"{text} is a URL, and rllog takes only local or mounted folders.")
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return Path(os.path.abspath(os.path.join(base, os.path.expanduser(path))))

@@ -6,7 +6,7 @@ values. If the id is odd, the step is a duration to add to each name's last step
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from operator import add
@@ -15,8 +15,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._config.plain import mask_config
-from .._records.kinds import MAX_STEP, Entry, Hparams, Record, Scalars, number_names
+from .._config.secrets import Masker
+from .._records.kinds import MAX_STEP, Entry, Hparams, Record, Scalars, Text, number_names
 from .._records.tally import SeriesKey
 from .._support.nested import merge
 
@@ -76,9 +76,12 @@ class Ledger:
         last_steps: Mapping[SeriesKey, int] | None = None,
         hparams: Hparams | None = None,
         recall: Callable[[str, str], int | None] = lambda kind, name: None,
+        secrets: Iterable[str] = (),
     ) -> None:
         """`recall(kind, name)` is asked for the last step of a series that is new to the ledger."""
         self.hparams, self._recall = hparams, recall
+        self.secrets = set(secrets)
+        """Those of the backends' options. The config brings its own."""
         self._last: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for (kind, name), step in (last_steps or {}).items():
             self._last[kind][name] = step
@@ -91,9 +94,14 @@ class Ledger:
         if isinstance(draft, Hparams):
             earlier = self.hparams or Hparams({}, 0.0)
             secrets = {*earlier._secrets, *draft._secrets}
-            config = mask_config(merge(earlier._config, draft._config), secrets)
+            config = merge(earlier._config, draft._config)
+            if known := secrets | self.secrets:
+                config = Masker(known).config(config)
             draft = self.hparams = Hparams(config, draft.wall_time, list(secrets))
         elif isinstance(draft, Entry):
+            known = {*self.secrets, *(self.hparams._secrets if self.hparams else ())}
+            if known and isinstance(draft, Text):  # The call knew only those of its process.
+                draft = replace(draft, text=Masker(known)(draft.text))
             step: Any = draft.step
             if step is None:
                 draft = replace(

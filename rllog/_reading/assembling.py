@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from .._disk.layout import event_files, info_path
 from .._disk.sheet import Sheet, fold, unwrap_tensors
 from .._store.claim import status_of
+from .._store.config_history import config_of_points
 from .._store.format import Status
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import warn
@@ -198,6 +199,7 @@ class FolderReader:
         run = _run(name, self._folder, status, self._parts)
         run.attempt_starts = attempt_starts(self._folder)
         run.total_steps = total_steps(self._folder)
+        run.hparams = config_of_points(self._folder, run.hparams)
         return run
 
     def _try_to_read(self, read: Callable[..., _T], *arguments: Any) -> _T | None:

@@ -9,14 +9,16 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from .._disk.layout import SCALARS, event_files, read_hparams
+from .._disk.layout import ABANDONED, SCALARS, event_files, read_hparams
 from .._records.kinds import Hparams
 from .._records.tally import Tally
 from .._store import attempts as files
 from .._store.attempts import DIFF_FILE, OUTPUT_FILE
-from .._store.claim import last_beat, status_of
-from .._store.format import Attempt, Launch, RunDescription, Status, read_description
+from .._store.claim import is_alive, last_beat, status_of
+from .._store.config_history import config_of_points
+from .._store.format import Attempt, Cut, Launch, RunDescription, Status, read_description
 from .._store.positions import saved_positions
+from .._store.rewind import read_cuts
 from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
@@ -31,7 +33,7 @@ _AS_STORED = (
     *("scheduler", "job_id", "hydra", "command", "cwd", "git_commit", "git_dirty", "versions"),
 )
 _FROM_FILES = ("folder", "last_seen", "traceback", "output", "diff", "packages")
-_NO_ATTEMPT: dict[str, Any] = dict.fromkeys((*_AS_STORED, "rerun", *_FROM_FILES))
+_NO_ATTEMPT: dict[str, Any] = dict.fromkeys((*_AS_STORED, "rerun", "visit", *_FROM_FILES))
 _FATAL_ERROR = re.compile(r"^(?:Fatal Python error|Windows fatal exception): (.+)", re.MULTILINE)
 _HYDRA_PLACES = ("--config-path", "-cp", "--config-dir", "-cd", "--config-name", "-cn")
 
@@ -45,7 +47,8 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
 
     Returns:
         The keys of the latest attempt, and `name`, `path`, `id`, `step`, `last_record`,
-        `hparams`, `metrics`, `backends` and `attempts`. What is not known is None, or empty.
+        `hparams`, `metrics`, `backends`, `attempts` and `rewinds`. What is not known is None, or
+        empty.
     """
     description, status = RunDescription(), Status.UNKNOWN
     if folder.is_dir():
@@ -61,19 +64,22 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
     run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
     metrics = {name: _metric(name, tally) for name in sorted(tally.stats)}
     training = [one for name, one in metrics.items() if not is_system(name)]
-    attempts = _describe_attempts(folder, description, status)
+    attempts = _describe_attempts(folder, description)
+    own = [attempt for attempt in attempts if not attempt["visit"]]
+    cuts = read_cuts(folder) if folder.is_dir() else []
     return {
         "name": description.name or run.name,
         "path": str(folder),
         "id": description.id,
-        **(attempts[-1] if attempts else _NO_ATTEMPT),
+        **(own[-1] if own else _NO_ATTEMPT),
         "status": status.value,
         "step": max((one["step"] for one in training), default=None),
         "last_record": max(filter(None, (one["time"] for one in training)), default=None),
-        "hparams": description.latest.hparams or run.hparams,
+        "hparams": config_of_points(folder, description.latest.hparams or {}) or run.hparams,
         "metrics": metrics,
         "backends": backends,
         "attempts": attempts,
+        "rewinds": [_describe_rewind(folder, cut) for cut in cuts],
     }
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .._config.files import read_config_file
 from .._config.limits import check_interpolations
+from .._config.secrets import Masker
 from .._disk.layout import (
     absolute,
     check_exp_name,
@@ -26,7 +27,7 @@ from .._inputs.scalars import to_step
 from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
 from .._store.format import Status
-from .._store.provenance import Checkout, code_folder, describe_launch
+from .._store.provenance import Checkout, code_folder, describe_launch, launch_folder
 from .._support.messages import choices, describe, warn
 from .._support.process import Switch, load
 from .capture import check_capture
@@ -105,7 +106,9 @@ def set_adapter(
         Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
-    root = windows_safe_root(absolute(log_dir), check_exp_name(exp_name))
+    root = windows_safe_root(absolute(log_dir, launch_folder()), check_exp_name(exp_name))
+    if not os.path.exists(root / exp_name):  # A run that is there keeps its name.
+        exp_name = Masker().name(exp_name)
     root, name = _find_place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
         root,
@@ -152,7 +155,7 @@ def _find_place(
 ) -> tuple[Path, str]:
     """The `log_dir` and `exp_name` to open, given those that were asked for."""
     if resume not in (True, False, None):
-        folder = windows_safe_root(absolute(resume))  # type: ignore[arg-type]
+        folder = windows_safe_root(absolute(resume, launch_folder()))  # type: ignore[arg-type]
         if not holds_run(folder / sub_run):
             raise FileNotFoundError(
                 f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "

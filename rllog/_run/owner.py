@@ -70,6 +70,7 @@ class Owner(Role, Gate):
         self._verdict: Ending | None = None
         self._fast_names = fast_names
         self.fanout = pump.fanout if pump else Fanout(self)
+        self.fanout.ledger.secrets |= settings.secrets
         if settings.resume or settings.shared:
             self.folder = RunFolder.claim(settings.folder, settings.shared)
         else:

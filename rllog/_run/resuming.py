@@ -127,6 +127,7 @@ class Resumer:
         held = Ledger(hparams=self._held_config or self._fanout.ledger.hparams).complete(draft)
         assert isinstance(held, Hparams)
         self._held_config = held
+        self._fanout.ledger.secrets.update(held._secrets)  # Texts do not wait.
         return held
 
     def note_config(self, before: Hparams | None, after: Hparams) -> None:

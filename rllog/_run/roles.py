@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._config.secrets import holds_secret, leaves
+from .._config.secrets import in_config
 from .._delivery.workers import codec
 from .._delivery.workers.link import Link
 from .._inputs.drafts import Draft
@@ -36,8 +36,7 @@ class Settings:
     @property
     def secrets(self) -> set[str]:
         """Those among the backends' options."""
-        options = leaves([dict(choice.options) for choice in self.choices])
-        return {str(value) for key, value in options if holds_secret(key, value)}
+        return in_config([dict(choice.options) for choice in self.choices])
 
     @property
     def folder(self) -> Path:

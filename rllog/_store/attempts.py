@@ -1,7 +1,6 @@
 """What is stored of an attempt: its part of run.json, and its files in `attempts/<n>/`."""
 
 import os
-import re
 import socket
 import sys
 import threading
@@ -15,15 +14,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .._config.plain import mask_config
-from .._config.secrets import (
-    MASK,
-    from_environment,
-    mask,
-    mask_assignments,
-    mask_command,
-    mask_credentials,
-)
+from .._config.secrets import Masker
 from .._disk.layout import HPARAMS, beside, info_path, read_hparams
 from .._records.tally import SeriesKey
 from .._support.files import json_bytes, remove, replacing, sync
@@ -33,7 +24,7 @@ from .._support.threads import Background
 from .._version import __version__
 from . import claim
 from .claim import describe_writer, is_held
-from .config_history import history_of
+from .config_history import history_of, masked_history
 from .format import Attempt, ConfigHistory, Launch, Status, read_description
 from .provenance import COMMIT_PATIENCE, Checkout, code_folder, describe_launch
 from .rewind import read_cuts
@@ -49,7 +40,6 @@ ATTEMPTS = "attempts"
 TRACEBACK, CRASH, PACKAGES = "traceback.txt", "crash.txt", "packages.txt"
 _LONGEST_TRACEBACK = 64 * 1024
 _LONGEST_READ = 16 * 1024**2
-_SHORTEST_WORD = 4
 OUTPUT_FILE, DIFF_FILE = "output.log", "diff.patch"
 
 
@@ -96,9 +86,8 @@ class RunFile:
         elif (folder / HPARAMS).exists():  # It was here before the run, so it is not ours.
             beside(folder / HPARAMS).touch()
         launch = describe_launch()
-        in_command = _secrets_in(launch.command, mask_command(launch.command))
-        self.secrets = {*in_command, *secrets}
-        """Those that the command, the backends' options and the configs have shown so far."""
+        self.secrets = set(secrets)
+        """Those that the backends' options and the configs have shown so far."""
         self._checkout = Checkout.of(code_folder(launch))
         self._heartbeat: claim.Heartbeat | None = None
         self._facts_stored: Latch | None = None
@@ -113,7 +102,7 @@ class RunFile:
             total_steps=total_steps or self.previous.total_steps,
             host=socket.gethostname(),
             pid=os.getpid(),
-            launch=_masked_launch(launch, in_command),
+            launch=_masked_launch(launch, Masker(self.secrets)),
             versions=_versions(),
             writer=describe_writer(folder),
             heartbeat_seconds=claim.INTERVAL,
@@ -217,6 +206,8 @@ class RunFile:
         with self._saving_changes():
             self._set_visit(is_visit)
             self.description.side_series, self.description.config_history = sorted(side), history
+            if self.secrets:
+                self._mask_all(is_new=False)
 
     def note_gap(self, counts: Mapping[SeriesKey, int]) -> None:
         with self._saving_changes():
@@ -250,12 +241,15 @@ class RunFile:
                 self._mask_all(is_new=bool(new))
 
     def _mask_all(self, is_new: bool) -> None:
-        known, run = self.secrets, self.description
-        run.earlier = [Attempt.from_json(mask_config(one.to_json(), known)) for one in run.earlier]
-        for attempt in (*run.attempts, *run.visits):
-            attempt.launch = _masked_launch(attempt.launch, known)
-        for number in (one.number for one in run.earlier if is_new and one.number):
-            mask_traceback(attempt_folder(self._folder, number), known)
+        run, mask = self.description, Masker(self.secrets)
+        for attempt in (*run.attempts, *run.visits, self.previous):
+            attempt.launch = _masked_launch(attempt.launch, mask)
+            attempt.hparams = attempt.hparams and mask.config(attempt.hparams)
+            if is_new and attempt.number:
+                mask_traceback(attempt_folder(self._folder, attempt.number), self.secrets)
+        self.earlier_config = mask.config(self.earlier_config)
+        if history := run.config_history:
+            run.config_history = masked_history(history, mask)
 
     def finish(self, lost: dict[str, int], ending: Status | Failure) -> None:
         """Say how the attempt has ended. `lost` is how many records each backend did not get."""
@@ -287,23 +281,12 @@ class RunFile:
             self.finish(self._attempt.lost or {}, failure)
 
 
-def _secrets_in(command: list[str], masked_command: list[str]) -> set[str]:
-    """The values of arguments such as `--api-key X` and `password=X`."""
-    return {
-        argument[len(masked) - len(MASK) :]
-        for argument, masked in zip(command, masked_command)
-        if masked.endswith(MASK) and argument.startswith(masked.removesuffix(MASK))
-    } - {"", MASK}
-
-
-def _masked_launch(launch: Launch, secrets: set[str]) -> Launch:
+def _masked_launch(launch: Launch, mask: Masker) -> Launch:
     """The launch, with the secrets masked wherever its arguments are."""
     if hydra := launch.hydra:
-        output_dir = mask_command([hydra.output_dir], secrets)[0]
-        hydra = replace(
-            hydra, overrides=mask_command(hydra.overrides, secrets), output_dir=output_dir
-        )
-    return replace(launch, command=mask_command(launch.command, secrets), hydra=hydra)
+        overrides = mask.command(hydra.overrides)
+        hydra = replace(hydra, overrides=overrides, output_dir=mask(hydra.output_dir))
+    return replace(launch, command=mask.command(launch.command), hydra=hydra)
 
 
 def _now() -> str:
@@ -345,7 +328,7 @@ def read_packages(attempt: Path) -> dict[str, str] | None:
 
 
 def write_traceback(attempt: Path, text: str, secrets: Collection[str]) -> None:
-    text = _masked(text, secrets)
+    text = Masker(secrets)(text)
     if len(text) > _LONGEST_TRACEBACK:
         half = _LONGEST_TRACEBACK // 2
         text = f"{text[:half]}\n[... {len(text) - 2 * half:,} characters ...]\n{text[-half:]}"
@@ -354,7 +337,7 @@ def write_traceback(attempt: Path, text: str, secrets: Collection[str]) -> None:
 
 def mask_traceback(attempt: Path, secrets: Collection[str]) -> None:
     """For secrets that became known after it was written."""
-    if (text := read_text(attempt / TRACEBACK)) and (masked := _masked(text, secrets)) != text:
+    if (text := read_text(attempt / TRACEBACK)) and (masked := Masker(secrets)(text)) != text:
         _write(attempt / TRACEBACK, masked)
 
 
@@ -363,17 +346,6 @@ def read_text(path: Path) -> str | None:
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
         return file.read(_LONGEST_READ) or None
     return None
-
-
-def _masked(text: str, secrets: Collection[str]) -> str:
-    known = {*secrets, *from_environment().values()}
-    # An exception's message often has the repr of a value.
-    text = mask(text, known | {repr(secret)[1:-1] for secret in known})
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_WORD:  # `mask` passes over short ones.
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
-    text = mask_credentials(text)
-    return "\n".join(map(mask_assignments, text.split("\n")))
 
 
 def _write(path: Path, text: str) -> None:

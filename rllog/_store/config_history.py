@@ -6,12 +6,13 @@ A moment of the run is the number of points that it had by then, without system 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any
 
-from .._config.secrets import MASK
+from .._config.secrets import MASK, Masker
 from .._records.tally import SeriesKey, is_sample
 from .._support.nested import as_text, flatten
-from .format import ConfigHistory, Cut, FormerValue, RunDescription
+from .format import ConfigHistory, Cut, FormerValue, RunDescription, read_description
 
 _ARROW = "→"
 _MOST_FORMER_VALUES = 8
@@ -63,12 +64,24 @@ def after_rewinds(history: ConfigHistory, cuts: Sequence[Cut], points: int) -> C
     return ConfigHistory(former, points, len(cuts))
 
 
-def as_logged(config: dict[str, Any], history: ConfigHistory, prefix: str = "") -> dict[str, Any]:
-    """The config that the points were logged under. A key that had two values has `0.1→0.3`."""
+def masked_history(history: ConfigHistory, mask: Masker) -> ConfigHistory:
+    former = {
+        key: [replace(one, value=[mask.config({key: x})[key] for x in one.value]) for one in was]
+        for key, was in history.former.items()
+    }
+    return replace(history, former=former)
+
+
+def config_of_points(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """What a run's points were logged under, given its latest config. It may have `0.1→0.3`."""
+    return _as_logged(config, history_of(read_description(folder), config), "") if config else {}
+
+
+def _as_logged(config: dict[str, Any], history: ConfigHistory, prefix: str) -> dict[str, Any]:
     logged: dict[str, Any] = {}
     for name, value in config.items():
         if isinstance(value, dict) and value:
-            logged[name] = as_logged(value, history, f"{prefix}{name}.")
+            logged[name] = _as_logged(value, history, f"{prefix}{name}.")
         elif former := history.former.get(prefix + name):
             values = _values_with_points([*former, FormerValue(history.points, [value])]) or [value]
             logged[name] = _ARROW.join(map(as_text, values)) if values[1:] else values[0]

@@ -123,6 +123,11 @@ def _hydra_config() -> Any:
     return sys.modules["hydra.core.hydra_config"].HydraConfig.get()
 
 
+def launch_folder() -> str:
+    """What a relative path is below: where a Hydra job was launched. Otherwise "", for here."""
+    return str(_hydra_config().runtime.cwd) if _hydra_job() else ""
+
+
 def _hydra_job() -> HydraJob | None:
     # Outside a job there is no config, and one that was composed by hand has no output folder.
     with suppress(Exception):

@@ -39,6 +39,7 @@ _FRAMES_BETWEEN_OWN = re.compile(
 )
 _PYTHON_STACK = re.compile(r"^(?:Thread 0x|Current thread 0x|Stack \()", re.MULTILINE)
 """Not "Current thread's C stack trace", which Python adds from 3.14 on."""
+_REWINDS_ON_SCREEN = 3
 _ABSENT = "-"
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -73,6 +74,7 @@ def _story(info: Info, screen: Screen) -> list[Section]:
         Section([_headline(info, screen.width)], wraps=True),
         Section(facts("Attempts", _attempts(attempts, screen))),
         Section([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
+        Section(facts("Rewinds", _rewinds(info, screen)), wraps=True),
         Section(facts("Backends", _backends(info)), wraps=True),
         *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
         Section(_output(info, screen), "Output", keep_end=True, weight=2),
@@ -126,11 +128,27 @@ def _attempt(number: int, attempt: Info) -> list[Text | str]:
         _local(start),
         f"{lasted}+" if lasted and status == Status.KILLED and not why else lasted,
         " ".join(filter(None, (attempt["host"], attempt["job_id"] and f"#{attempt['job_id']}"))),
-        Text.assemble(status_text(status), plain(f": {why}" if why else "")),
+        Text.assemble(
+            status_text(status),
+            plain(f": {why}" if why else ""),
+            " (a visit)" if attempt["visit"] else "",
+        ),
     ]
 
 
+def _rewinds(info: Info, screen: Screen) -> list[str]:
+    lines = [
+        f"{_local(_seconds(one['time']))}  {plural(one['records'], 'record')} from step "
+        f"{one['step']:,} on, now in {_near(one['folder'], info['path'])}".lstrip()
+        for one in info["rewinds"]
+    ]
+    hidden = len(lines) - _REWINDS_ON_SCREEN + 1
+    return [f"({hidden} earlier ones)", *lines[hidden:]] if screen.width and hidden > 1 else lines
+
+
 def _silent_end(info: Info) -> list[str]:
+    if info["status"] == Status.EXITED:
+        return ["with the run still open, so whether it went well is not known"]
     if info["status"] != Status.KILLED or info["error"]:
         return []
     signs = [_seconds(info[key]) or 0 for key in ("start", "last_seen", "last_record")]

@@ -68,6 +68,7 @@ def test_a_backend_is_told_its_run_and_how_it_ended():
         first = run.adapters["Batches"]
     with pytest.raises(KeyError), rllog.set_adapter(Batches, "ppo/seed1", resume=True) as run:
         second = run.adapters["Batches"]
+        run.log_scalar("a", 1)
         raise KeyError
     facts = [(b.run.id, b.run.name, b.run.folder, b.run.resumed, b.status) for b in (first, second)]
     same = read_json(run.log_dir)["id"], "ppo/seed1", run.log_dir

@@ -405,8 +405,10 @@ def test_a_slip_in_run_json_bars_neither_show_nor_a_resume(slip):
     for earlier in (slip, [slips]):
         edited = {**slips, "status": "running", "note": "mine", "earlier": earlier}
         Path("logs/run/run.json").write_text(json.dumps(edited))
+        os.utime("logs/run/run.json", (1, 1))
         assert "Attempts" in show("logs/run")
         with rllog.set_adapter("csv", "run", resume=True) as run:
             run.log_hparams({"api_key": "hunter2-hunter2"})
+            run.log_scalar("a", 1)
         assert "finished" in show("logs/run")
         assert (read_json("logs/run")["note"], info()["id"]) == ("mine", stored["id"])

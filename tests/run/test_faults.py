@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from helpers import (
@@ -57,40 +59,86 @@ def test_endings_lose_nothing_and_keep_the_exit_status(ending, status, error):
     assert both_scalars("logs/run") == POINTS
     assert len(csv_rows("logs/run", "media.csv")) == 1
     info = read_json("logs/run")
-    assert (info["status"], info["error"]) == ("failed" if error else "finished", error)
+    assert (info["status"], info["error"]) == (
+        "failed" if error else "exited" if ending == "pass" else "finished",
+        error,
+    )
 
 
 @pytest.mark.parametrize(
-    ("ending", "status", "cause"),
+    ("ending", "exit_status", "status", "cause"),
     [
-        ("sys.exit(99)", 99, "exit status 99"),
-        ("exit('message')", 1, "exit status 1"),
-        (
-            "signal.signal(15, lambda *_: sys.exit(99)); signal.raise_signal(15)",
-            99,
-            "exit status 99",
-        ),
-        ("try: sys.exit(2)\nfinally: print()", 2, "exit status 2"),
-        ("try: sys.exit(3)\nfinally: rllog.current().close()", 3, "exit status 3"),
-        ("try: 1 / 0\nexcept Exception: rllog.current().close()", 0, None),
-        ("sys.exit(0)", 0, None),
-        ("try: sys.exit(2)\nexcept SystemExit: pass", 0, None),
-        ("def f():\n try: sys.exit(2)\n except SystemExit: pass\nf(); raise SystemExit", 0, None),
-        ("import threading; threading.Thread(target=sys.exit, args=(2,)).start()", 0, None),
+        ("sys.exit(99)", 99, "exited", None),
+        ("raise SystemExit('diverged')", 1, "exited", None),
+        ("run.log_scalar('a', 1, 98)", 0, "exited", None),
+        ("run.log_scalar('a', 1, 99)", 0, "finished", None),
+        ("run.log_scalar('a', 1, 100); 1 / 0", 1, "failed", None),
+        ("try: sys.exit(3)\nfinally: run.close()", 3, "failed", "exit status 3"),
+        ("try: sys.exit()\nfinally: run.close()", 0, "finished", None),
+        ("try: 1 / 0\nexcept Exception: run.close()", 0, "finished", None),
     ],
 )
-def test_a_run_is_finished_only_if_the_exit_status_says_so(ending, status, cause):
-    opening = "import os, signal, sys, rllog; rllog.set_adapter('csv', 'run')"
-    python("-c", f"{opening}\n{ending}", status=status)
+def test_a_run_is_finished_only_if_it_was_closed_or_reached_its_total(
+    ending, exit_status, status, cause
+):
+    opening = "import sys, rllog; run = rllog.set_adapter('csv', 'run', total_steps=100)"
+    python("-c", f"{opening}\n{ending}", status=exit_status)
     info = read_json("logs/run")
-    assert (info["status"], info["cause"]) == ("failed" if cause else "finished", cause)
+    assert (info["status"], info["cause"]) == (status, cause)
 
 
-def test_sys_exit_is_put_back():
-    original = sys.exit
-    with rllog.set_adapter("csv", "run"), pytest.raises(SystemExit, match="3"):
-        sys.exit(3)
-    assert sys.exit is original
+def test_sys_exit_leaves_the_programs_open_files_whole():
+    source = """
+        import sys, rllog
+
+        def main():
+            original, run = sys.exit, rllog.set_adapter("csv", "run")
+            assert sys.exit is original
+            (file := open("result.txt", "w")).write("result")
+            sys.exit(0)
+
+        main()
+    """
+    python(script(source))
+    assert Path("result.txt").read_text() == "result"
+
+
+@needs_posix("pthreads")
+def test_sigterm_ends_a_job_whose_main_thread_hangs_in_c():
+    hang = (
+        "import ctypes, threading; libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)"
+        "; libc.pthread_mutex_lock(mutex)"
+        "; threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), 15)).start()"
+        "; libc.pthread_mutex_lock(mutex)"
+    )
+    python(script(OWNER % ("", hang)), status=-signal.SIGTERM)
+    assert both_scalars("logs/run") == POINTS
+    info = rllog.read_run("logs/run").info
+    assert info["error"] == "SIGTERM" and "pthread_mutex_lock" in info["traceback"]
+
+
+def test_sigterm_waits_for_a_store_that_stalls_for_longer_than_a_flush_would():
+    stall = (
+        "from rllog._delivery import lane; lane.PATIENCE = 0.1; run.flush()"
+        "; sys.addaudithook(lambda e, a: e == 'open' and 'scalars' in str(a[0]) and time.sleep(1))"
+        "; run.log_scalar('b', 1.0, 0); send_signal(os.getpid(), STOP); time.sleep(60)"
+    )
+    python(script(OWNER % ("", stall)), status=died_of(STOP))
+    assert both_scalars("logs/run") == {**POINTS, "b": [(0, 1)]}
+
+
+def test_a_value_that_was_slow_to_fetch_wakes_the_pump(monkeypatch):
+    class Slow:
+        def __float__(self):
+            wait_until(lambda: not run._fast_names)
+            time.sleep(0.1)
+            return 2.0
+
+    monkeypatch.setattr("rllog._delivery.pump._DOZE", 3600)
+    with rllog.set_adapter("csv", "run") as run:
+        run.log_scalar("a", 1.0, 0)
+        run.log_scalar("a", Slow(), 1)
+        wait_until(lambda: len(csv_rows("logs/run")) == 2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, STOP, KILL])
@@ -147,6 +195,22 @@ def test_signal_handlers_are_respected(number):
         assert signal.signal(number, signal.SIG_DFL) is print
 
 
+def python_on_small_disk(*arguments):
+    """Run a script with a file system of 16 MiB in `disk/`."""
+    os.mkdir("disk")
+    mount = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=16m none disk && exec "$@"',
+        "sh",
+    ]
+    if sys.platform != "linux" or subprocess.run([*mount, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    return python(*mount[1:], sys.executable, *arguments, executable=mount[0])
+
+
 FULL_DISK = """
     import os, resource, shutil, signal, sys, rllog
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -179,22 +243,31 @@ FULL_DISK = """
 @needs_posix("limit on a file's size, and no tmpfs")
 @pytest.mark.parametrize("limit", ["quota", "tmpfs"])
 def test_writing_goes_on_after_a_full_disk(limit):
-    os.mkdir("disk")
     if limit == "quota":
+        os.mkdir("disk")
         result = python(script(FULL_DISK), limit)
     else:
-        mount = [
-            "unshare",
-            "-rm",
-            "sh",
-            "-c",
-            'mount -t tmpfs -o size=16m none disk && exec "$@"',
-            "sh",
-        ]
-        if sys.platform != "linux" or subprocess.run([*mount, "true"]).returncode:
-            pytest.skip("needs a mount namespace")
-        result = python(*mount[1:], sys.executable, script(FULL_DISK), limit, executable=mount[0])
+        result = python_on_small_disk(script(FULL_DISK), limit)
     assert "rllog could not write" in result.stdout
     assert result.stderr.count("is failing") == 2
     assert both_scalars("result") == {"a": [(step, step) for step in range(50_000)]}
     assert read_json("result")["lost"] == {}
+
+
+def test_a_run_that_is_closed_on_a_full_disk_says_so():
+    source = """
+        import contextlib, shutil, pytest, rllog
+        run = rllog.set_adapter("csv", "run", log_dir="disk")
+        run.log_scalar("a", 0.0)
+        run.flush()
+        with contextlib.suppress(OSError), open("disk/filler", "wb", 0) as file:
+            while True:
+                file.write(bytes(4096))
+        run.log_series("a", range(2000))
+        with pytest.raises(OSError, match="No space left"):
+            run.close(timeout=1)
+        shutil.copytree(run.log_dir, "result")
+    """
+    python_on_small_disk(script(source))
+    info = read_json("result")
+    assert (info["status"], info["error"], info["lost"]) == ("failed", "OSError", {"csv": 2000})

@@ -115,23 +115,11 @@ def test_a_folder_that_is_taken_away_is_begun_again(take_away, checkpoint, warne
     assert "was moved or deleted" in warned[0]
 
 
-@pytest.mark.parametrize("csv_copy", [True, False])
-def test_resuming_with_another_config_warns_and_keeps_each(csv_copy, warned):
-    for attempt, lr in enumerate((0.001, 0.001, 0.5)):
-        with rllog.set_adapter("tensorboard", "run", resume=True, csv_copy=csv_copy) as run:
-            for _ in range(2):
-                run.log_hparams({"optimizer": {"lr": lr}, "seed": 1, "resume": attempt > 0})
-    assert len(warned) == 1
-    assert "other values of optimizer.lr." in warned[0]
-    earlier = read_json(run.log_dir)["earlier"]
-    assert [attempt["hparams"]["optimizer"]["lr"] for attempt in earlier] == [0.001, 0.001]
-    assert rllog.read_run(run.log_dir).hparams["optimizer"]["lr"] == 0.5
-
-
 def test_a_secret_that_shows_later_is_masked_in_earlier_attempts():
     for config in ({"note": "hunter-two"}, {"password": "hunter-two"}):
         with rllog.set_adapter("csv", "run", resume=True) as run:
             run.log_hparams(config)
+            run.log_scalar("a", 1)
     assert b"hunter" not in b"".join(contents("logs").values())
 
 

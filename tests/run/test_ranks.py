@@ -1,5 +1,6 @@
 """Which processes write."""
 
+import pickle
 from pathlib import Path
 
 import pytest
@@ -39,8 +40,64 @@ def written_folders(**keywords):
 def test_launchers(variables, rank, monkeypatch):
     for assignment in variables.split():
         monkeypatch.setenv(*assignment.split("="))
-    expected = ["all" if rank is None else f"all/rank_{rank}"] + ["zero"] * (rank in (None, "0"))
-    assert written_folders() == expected
+    # None has joined a process group, so each is a job of its own.
+    assert written_folders() == ["all" if rank is None else f"all/rank_{rank}", "zero"]
+
+
+@pytest.fixture
+def join_group(monkeypatch):
+    """Makes this the second task of `srun`. Calling it then joins a group, as torch would say."""
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    return lambda: monkeypatch.setattr("rllog._run.ranks._from_framework", lambda: "1")
+
+
+@pytest.mark.parametrize("joins", [False, True])
+def test_a_numbered_task_decides_at_its_first_point(joins, join_group):
+    with rllog.set_adapter("csv", "run") as run:
+        run.log_hparams({"seed": 1})
+        run.flush()
+        assert not any(run.log_dir.iterdir())
+        if joins:
+            join_group()
+        run.log_series("a", [1, 2])
+    if joins:
+        assert not any(Path("logs").iterdir())
+    else:
+        stored = rllog.read_run("logs/run")
+        assert (stored.hparams, stored.status) == ({"seed": 1}, "finished")
+        assert csv_scalars("logs/run") == {"a": [(0, 1), (1, 2)]}
+
+
+@pytest.mark.parametrize("joins", [False, True])
+def test_the_first_point_may_be_a_workers(joins, join_group):
+    with rllog.set_adapter("csv", "run") as run:
+        Path("handle").write_bytes(pickle.dumps(run))
+        if joins:
+            join_group()
+        source = "import pickle; pickle.load(open('handle', 'rb')).log_scalar('a', 1)"
+        assert python("-c", source).stderr == ""
+    assert [csv_scalars(run) for run in Path("logs").iterdir()] == [{"a": [(0, 1)]}] * (not joins)
+
+
+def test_a_numbered_task_rewinds_only_once_it_turns_out_to_write(join_group):
+    with rllog.set_adapter("csv", "run", rank=0) as run:
+        run.log_scalar("a", 0)
+        state = run.state_dict()
+        run.log_scalar("a", 99)
+    with rllog.set_adapter("csv", "run", resume=True) as run:
+        run.load_state_dict(state)
+        assert len(csv_scalars("logs/run")["a"]) == 2
+        run.log_scalar("a", 1)
+    assert csv_scalars("logs/run") == {"a": [(0, 0), (1, 1)]}
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_silent_ranks_folder_is_rank_zeros_and_never_an_older_runs(order):
+    for name in ("run", "run_2", "run_3"):
+        runs = [rllog.set_adapter("csv", "run", rank=rank) for rank in order]
+        assert [run.log_dir.name for run in runs] == [name, name]
+        for run in runs:
+            run.close()
 
 
 @pytest.mark.parametrize(("rank", "folders"), [(0, ["all/rank_0", "zero"]), (3, ["all/rank_3"])])

@@ -210,10 +210,8 @@ def test_events_that_the_record_lacks_survive_a_rewind():
         assert event_scalars(run.log_dir) == {"a": [(step, step) for step in range(6)]}
         run.rewind(3)
         run.log_scalar("a", 7)
-    assert event_scalars(run.log_dir) == {"a": [(0, 0), (1, 1), (2, 2), (3, 3), (4, 7)]}
     assert rllog.read_run(run.log_dir).scalars("a").values.tolist() == [0, 1, 2, 3, 7]
-    (saved,) = run.log_dir.glob("abandoned/rewind*/events-0.bin")
-    assert rllog.read_run(shutil.copy(saved, "tfevents")).scalars("a").steps.tolist() == [4]
+    assert (4, 4) in event_scalars(run.log_dir)["a"]  # It is hidden, and not cut.
 
 
 @pytest.mark.parametrize("stored", [3, 15])

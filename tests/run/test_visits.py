@@ -21,7 +21,8 @@ from helpers import (
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
-from tensorboardX import SummaryWriter
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils.tensorboard import SummaryWriter
 
 import rllog
 
@@ -212,21 +213,25 @@ def test_a_state_from_further_on_leaves_a_gap_and_doubles_nothing(warned):
 
 
 def test_a_rewind_leaves_another_writers_event_file_to_it():
-    with resume() as run, SummaryWriter("logs/run", max_queue=1) as theirs:
-        for step in [*range(10), "rewind", *range(6, 12)]:
-            if step == "rewind":
-                theirs.close()
-                (path,) = (
-                    one for one in run.log_dir.glob("*tfevents*") if b"theirs" in one.read_bytes()
-                )
-                before = path.read_bytes()
-                run.rewind(5)
-            else:
-                run.log_scalar("return", step, step)
-                theirs.add_scalar("theirs", step, step)
-    assert path.read_bytes().startswith(before) or path.stat().st_size
-    stored = rllog.read_run("logs/run")
-    assert stored.scalars("return").steps.tolist() == [*range(12)]
+    def log(steps, value):
+        for step in steps:
+            run.log_scalar("return", value, step)
+            theirs.add_scalar("theirs", value, step)
+        theirs.flush()
+
+    with SummaryWriter("logs/run") as theirs:
+        (path,) = Path("logs/run").iterdir()
+        with resume() as run:
+            log(range(10), 1)
+            before = path.read_bytes()
+            run.rewind(5)
+            assert path.read_bytes() == before
+            assert rllog.read_run("logs/run").scalars("theirs").steps.tolist() == [*range(6)]
+            log(range(6, 8), 2)
+    for name in ("return", "theirs"):
+        assert rllog.read_run("logs/run").scalars(name).values.tolist() == [1] * 6 + [2] * 2
+    shown = EventAccumulator("logs/run").Reload().Scalars("return")
+    assert [point.value for point in shown] == [1] * 6 + [2] * 2
 
 
 def test_a_handle_that_is_first_used_after_its_run_has_ended_raises():
@@ -280,7 +285,7 @@ def test_a_resume_that_is_refused_changes_no_file():
 
 def test_a_folder_names_the_run_and_a_url_is_no_folder():
     crashed_run()
-    for run in (rllog.set_adapter("csv", resume="logs/run"),):
+    with rllog.set_adapter("csv", resume="logs/run") as run:
         assert (run.exp_name, run.log_dir) == ("run", Path("logs/run").absolute())
     with pytest.raises(TypeError, match="exp_name"):
         rllog.set_adapter("csv", resume=True)

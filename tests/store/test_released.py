@@ -58,7 +58,7 @@ def test_a_run_of_0_2_opens_whole_and_resumes():
     assert first["traceback"].endswith("MemoryError: no room\n")
     assert "last words" in stored.info["output"]
     with rllog.set_adapter("tensorboard", "run", resume=True) as run:
-        assert run.load_model(state := {"mean": None}) == 5
+        assert run.load_model(state := {"mean": None}, rewind=True) == 5
     assert state["mean"].tolist() == [1, 2]
     assert both_scalars("logs/run") == {"return": points(5)["return"]}
     assert [step for step, _ in event_values("logs/run", "audio")["sound"]] == [0]
@@ -67,7 +67,7 @@ def test_a_run_of_0_2_opens_whole_and_resumes():
 @needs_posix("PosixPath, which these pickles hold")
 def test_released_pickles_load():
     source = """
-        import pickle, sys, rllog
+        import pickle, sys, pytest, rllog
         with open(sys.argv[1], "rb") as file:
             things = pickle.load(file)
         assert isinstance(things["run"], rllog.Run)
@@ -75,11 +75,12 @@ def test_released_pickles_load():
         assert (things["buffer"]["loss"], *things["buffer"]["actions"][0]) == ([0.5], 0, 1)
         assert (things["mean"].value, things["timing"].rate) == (1.5, 5)
         assert things["watch"].stop(25, 2).rate == 10
-        things["view"].log_series("a", [1])
-        things["writer"].add_scalar("a", 1)
+        with pytest.raises(ValueError, match="is closed"):
+            things["view"].log_series("a", [1])
+        with pytest.raises(ValueError, match="is closed"):
+            things["writer"].add_scalar("a", 1)
     """
-    stderr = python(script(source), RELEASED / "objects.pickle").stderr
-    assert stderr.count("can't reach the run's owner") == 2
+    python(script(source), RELEASED / "objects.pickle")
 
 
 def copy_run(name):
@@ -148,15 +149,23 @@ def test_both_versions_of_checkpoint_load():
     with rllog.set_adapter("csv", "checkpoints", resume=True) as run:
         assert run.load_model(model) == 2
         assert (model["weights"].tolist(), model.pop("mean").tolist()) == ([2, 2], [0, 1, 2])
-        assert run.load_model(model, 1) == 1
+        assert run.load_model(model, 1, rewind=True) == 1
         assert model["weights"].tolist() == [1, 1]
     assert csv_scalars(folder) == {"a": [(1, 1)]}
 
 
 def load_in_new_process(pickled, checks):
     """Nothing is imported first: a pickle alone has to find what it names."""
-    start = "import pickle, sys\nglobals().update(pickle.load(open(sys.argv[1], 'rb')))\n"
-    source = script(start + textwrap.dedent(checks))
+    start = """
+        import pathlib, pickle, sys
+        globals().update(pickle.load(open(sys.argv[1], "rb")))
+        import pytest, rllog
+        from rllog._run.run import _resumed
+
+        # As if the run had been resumed where the pickle says that it is.
+        resumed = _resumed[pathlib.Path("/project/logs/agent")] = rllog.set_adapter("csv", "agent")
+    """
+    source = script(textwrap.dedent(start) + textwrap.dedent(checks))
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
     return python(source, RELEASED_0_2 / pickled, env=environment).stderr
 
@@ -170,11 +179,12 @@ def test_an_agent_pickled_by_0_2_loads():
         view.log_series("a", [1])
         view.log_metrics({"x": "text"}, strict=False)
         plain.log_text("t", "it has warned of this before")
-        writer.add_scalars("group", {"x": 1, "y": 2}, 1)
+        with pytest.raises(ValueError, match="is closed"):
+            writer.add_scalars("group", {"x": 1, "y": 2}, 1)
         assert file_writer.get_logdir() == writer.log_dir == "logs/writer"
     """
-    stderr = load_in_new_process("agent.pickle", checks)
-    assert stderr.count("can't reach the run's owner") == 2 and "does not store" not in stderr
+    assert "does not store" not in load_in_new_process("agent.pickle", checks)
+    assert csv_scalars("logs/agent") == {"view/a": [(0, 1)]}
 
 
 @pytest.mark.extra
@@ -184,7 +194,8 @@ def test_environments_pickled_by_0_2_go_on_with_their_episodes():
             pass
         envs.step(envs.action_space.sample())
     """
-    assert "2 records of process" in load_in_new_process("gymnasium.pickle", checks)
+    load_in_new_process("gymnasium.pickle", checks)
+    assert csv_scalars("logs/agent").keys() == {"episode/return", "episode/length"}
 
 
 @pytest.mark.extra
@@ -198,5 +209,5 @@ def test_the_frameworks_loggers_pickled_by_0_2_load():
         assert experiment.exp_name == torchrl.exp_name == "agent"
         writer.add_scalar("a", 1, 6)
     """
-    stderr = load_in_new_process("frameworks.pickle", checks)
-    assert "5 records of process" in stderr and "1 record of process" in stderr
+    load_in_new_process("frameworks.pickle", checks)
+    assert csv_scalars("logs/agent") == {"a": [(step, 1) for step in range(1, 7)]}
