@@ -66,7 +66,8 @@ class RecordLogger(Logger):
                 0 to 255, or from 0 to 1 if they are floats.
             step: As in `log_scalar`.
             fps: Frames per second. None means 30.
-            layout: The order of the axes, such as `"TCHW"`, where the shape leaves it in doubt.
+            layout: The order of the axes, such as `"TCHW"`, where the shape leaves it in doubt,
+                as that of a list of batches does.
             walltime: Seconds since 1970. None means now.
             **kwargs: Passed on to backends of your own.
         """

@@ -58,7 +58,7 @@ def train(cfg: DictConfig, logger: rllog.Run) -> None:
     optimizer = torch.optim.Adam(policy.parameters(), cfg.lr)
     agent = {"policy": policy, "optimizer": optimizer}
 
-    step = logger.load_model(agent) or 0  # This also takes back what was logged after it.
+    step = logger.load_model(agent) or 0  # When training goes on, the log goes back to it too.
     logger.log_hparams({key: cfg[key] for key in cfg if key not in ("logger", "resume")})
     env = gym.make("CartPole-v1", render_mode="rgb_array")
     env.reset(seed=cfg.seed + step)

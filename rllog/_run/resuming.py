@@ -88,7 +88,7 @@ class Resumer:
         """Take note of what the folder holds. `state` is None for a run that has no store."""
         if state is None:
             has_points = bool(self._fanout.ledger.series())
-            self._points_before_counting = self._history.points + has_points
+            self._points_before_counting = max(self._history.points, has_points)
         else:
             self._inherited = state.tally.counts.copy() if resumes else None
         self._follow_rewinds(state)

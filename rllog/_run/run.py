@@ -373,8 +373,8 @@ class Run(RecordLogger):
         """Save a checkpoint in the run's folder, together with this moment of the log.
 
         Args:
-            model: A torch module, or a dict of modules, optimizers, tensors, NumPy arrays and
-                plain values.
+            model: A torch module, or a dict of modules, optimizers, normalisers, random generators,
+                tensors, arrays and plain values.
             step: The step that the checkpoint is known by.
             keep: Of the checkpoints that were saved with `keep`, delete all but this many of the
                 latest. None keeps this one for good.

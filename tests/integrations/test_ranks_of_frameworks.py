@@ -1,5 +1,8 @@
 """Several ranks, as frameworks start them."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -98,3 +101,77 @@ def test_lightnings_experiment_works_on_rank_zero_and_does_nothing_elsewhere(mon
         assert run.hparams == {"rank": 0, "lr": 0.1}
         for field, tag in (("histo", "weights"), ("image", "picture"), ("audio", "sound")):
             assert [step for step, _ in event_values(run.path, field)[tag]] == [0, 1]
+
+
+FIT = """
+    import os, signal, sys, lightning, rllog, torch
+    from rllog.integrations.lightning import LightningLogger
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch, index):
+            if self.global_step == 2 and sys.argv[2] == "preempted":
+                os.kill(os.getpid(), signal.SIGTERM)
+            self.log("loss", loss := self.layer(batch).square().mean())
+            return loss
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    run = rllog.set_adapter("csv", "fit", resume=sys.argv[2] == "resume")
+    run.log_hparams({"task": os.environ.get("SLURM_PROCID")})
+    devices = int(sys.argv[1])
+    lightning.Trainer(
+        logger=LightningLogger(run), max_steps=4, log_every_n_steps=1, devices=devices,
+        strategy="ddp" if devices > 1 else "auto", enable_checkpointing=False,
+    ).fit(Model(), torch.utils.data.DataLoader(torch.randn(20, 1)))
+"""
+
+
+@pytest.mark.parametrize("mode", ["new", "resume"])
+def test_lightning_under_srun_is_one_run(mode):
+    slurm = {
+        "SLURM_NTASKS": "2",
+        "SLURM_NTASKS_PER_NODE": "2",
+        "SLURM_NODEID": "0",
+        "SLURM_JOB_NAME": "fit",
+        "SLURM_JOB_ID": "1",
+        "SLURM_NODELIST": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+    def task(number):
+        python(
+            fit, 2, mode, env=os.environ | slurm | {"SLURM_PROCID": number, "SLURM_LOCALID": number}
+        )
+
+    fit = script(FIT)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(task, "01"))
+    assert os.listdir("logs") == ["fit"]
+    stored = rllog.read_run("logs/fit")
+    assert (stored.status, stored.hparams) == ("finished", {"task": "0"})
+    assert stored.scalars("loss").steps.tolist() == [0, 1, 2, 3]
+
+
+def test_a_fit_that_sigterm_cuts_short_has_failed():
+    subprocess.run([sys.executable, script(FIT), "1", "preempted"], capture_output=True)
+    info = rllog.read_run("logs/fit").info
+    assert (info["status"], info["step"]) == ("failed", 2)
+
+
+def test_torchrun_with_a_seed_for_each_rank_gives_a_run_for_each():
+    source = """
+        import os, rllog
+        with rllog.set_adapter("csv", f"seed{os.environ['RANK']}") as run:
+            run.log_hparams({"seed": int(os.environ["RANK"])})
+            run.log_scalar("return", 1.0)
+    """
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    python("-m", "torch.distributed.run", *launch, script(source))
+    found = {run.name: (run.hparams["seed"], run.names) for run in rllog.read_runs("logs")}
+    assert found == {"seed0": (0, ["return"]), "seed1": (1, ["return"])}

@@ -56,13 +56,14 @@ def test_evaluating_a_crashed_run_again_and_again_leaves_it_as_it_was(rewind, mo
     crashed_run()
     command = rllog.read_run("logs/run").info["command"]
     monkeypatch.setattr("sys.argv", ["evaluate.py"])
+    backends = []
     for visit in range(2):
         with resume(["tensorboard", Batches]) as run:
             run.log_hparams({"lr": 0.0, "episodes": 10})
             run.log_text("note", "before the model is loaded")
             assert run.load_model({"n": 0}, rewind=rewind) == 5
             run.log_scalar("test/return", 1, visit)
-            backend = run.adapters["Batches"]
+            backends.append(run.adapters["Batches"])
     stored = rllog.read_run("logs/run")
     assert (steps(), steps("test/return")) == ([*range(1, 9)], [0, 1])
     assert (stored.status, stored.hparams, stored.info["command"]) == (
@@ -70,7 +71,7 @@ def test_evaluating_a_crashed_run_again_and_again_leaves_it_as_it_was(rewind, mo
         {"lr": 0.1},
         command,
     )
-    assert (backend.status, backend.config) == ("failed", {"lr": 0.1})
+    assert (backends[0].status, backends[0].config) == ("failed", {"lr": 0.1})
     assert [attempt["visit"] for attempt in stored.info["attempts"]] == [False, True, True]
     assert warned == []
 
@@ -305,7 +306,7 @@ class Launches(RuleBasedStateMachine):
         self.root = tempfile.TemporaryDirectory()
         self.folder = Path(self.root.name, "run")
         self.rates, self.saved, self.tests, self.status = [], 0, 0, None
-        self.launch(0.1, 1, "failed")
+        self.launch(0.25, 1, "failed")
 
     def open(self):
         return rllog.set_adapter("tensorboard", "run", log_dir=self.root.name, resume=True)
@@ -320,7 +321,7 @@ class Launches(RuleBasedStateMachine):
         else:
             run.__exit__(None, MemoryError() if ending == "failed" else None, None)
 
-    @rule(rate=st.sampled_from([0.1, 0.3]), count=st.integers(0, 5), ending=endings)
+    @rule(rate=st.sampled_from([0.25, 0.5]), count=st.integers(0, 5), ending=endings)
     def launch(self, rate, count, ending):
         run = self.open()
         if self.status == "finished" and not self.saved:
