@@ -4,14 +4,18 @@ import csv
 import io
 import json
 import re
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 from .._support.cells import split_rows
 from .._support.messages import plural, warn
+from .signatures import binary_kind
 
 NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
 GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’\s]\d{3})+([.,]\d+)?")
@@ -25,7 +29,10 @@ _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES, _MAX_TITLE_ROWS, _CHUNK_ROWS = 300, 20, 20_000
 _COMMA_NUMBER = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
 _DATA_LINE = re.compile(r'\s*"?[-+]?\d')
+_GROWING_SECONDS, _BUFFER_BYTES = 60, 4096
 Row = list[str]
+Report = Callable[[str], None]
+"""Is told what was left out of a file."""
 
 
 class AmbiguousCell(ValueError):
@@ -93,11 +100,34 @@ def fold(cell: str) -> str:
 
 def open_text(path: Path) -> IO[str]:
     file = open(path, "rb")  # noqa: SIM115
-    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "surrogateescape", newline="")
+    start = file.peek(4)
+    # The zeros that a lost machine leaves would pass for UTF-32.
+    encoding = json.detect_encoding(start) if any(start[:4]) else "utf-8"
+    return io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+
+
+def torn_row_message(path: Path, line: str) -> str:
+    return (
+        f"rllog: {path}: left out the last row, {line[:60]!r}. It has no line break after it and "
+        f"looks cut off; add one if it is whole."
+    )
+
+
+class _Header(NamedTuple):
+    """One of a file's header rows."""
+
+    width: int
+    """With any empty cells at its end."""
+    places: list[int]
+    """Where each of its columns is among the file's."""
 
 
 class Sheet:
-    """The rows of a CSV file, as a program or a spreadsheet saved it."""
+    """The rows of a CSV file, as a program or a spreadsheet saved it.
+
+    Writers that add to a file may each bring a header. A row belongs to the latest one that is as
+    wide as it is.
+    """
 
     def __init__(
         self,
@@ -105,27 +135,40 @@ class Sheet:
         starts: Callable[[Row], bool],
         expected: str,
         tidy: Callable[[str], str] = str,
+        report: Report = warn,
+        lost_header: Sequence[str] = (),
     ) -> None:
         """`starts` knows the header, or in a file without one the first row. Titles may precede.
 
-        Each line goes through `tidy` before it is split.
+        Each line goes through `tidy` before it is split. `lost_header` stands in for a first line
+        that has become zeros.
         """
-        self.path, self._tidy = path, tidy
+        self.path, self._starts, self._tidy, self._report = path, starts, tidy, report
         self.titles: list[str] = []
         self.first: Row = []
+        self.columns: Row = []
+        """Those of `first`, and then those that later headers have added so far."""
+        self.misfits = Counter[int]()
+        """How many rows fit no header, by their width."""
+        self._headers: list[_Header] = []
+        """The latest first."""
         self._skipped, self._first_problem = 0, ""
         self.numbers, self._padded = NumberParser(path), False
+        if kind := binary_kind(path):
+            raise ValueError(f"{path} is {kind}.")
         with open_text(self.path) as file:
             sample = list(map(tidy, islice(file, _SAMPLE_LINES)))
-        if "".join(sample).startswith(("PK\x03\x04", "\udcd0\udccf")):
-            raise ValueError(f"{path} is a spreadsheet's workbook. Save it as CSV.")
+        if lost_header and sample and sample[0].startswith("\0"):
+            self.skip("the file starts with zeros")
+            sample[0] = ",".join(lost_header)
         self._delimiter, self._start = ",", len(sample)
         for number, line in enumerate(sample[:_MAX_TITLE_ROWS]):
             for delimiter in _DELIMITERS:
                 row = _split_line(line, delimiter)
                 if row and starts(row) and not _under_another_header(sample, number, delimiter):
                     self._delimiter, self._start, self.first = delimiter, number, row
-                    self.titles = sample[:number]
+                    self.titles, self.columns = sample[:number], [*row]
+                    self._note_header(_split_line(line, delimiter, trim=False))
                     self.numbers = NumberParser(path, self._has_decimal_commas(sample[number:]))
                     self._padded = f"{delimiter} " in line or f" {delimiter}" in line
                     return
@@ -133,13 +176,15 @@ class Sheet:
         if any(not line.startswith("#") for line in whole):
             raise ValueError(f"{path} starts with {whole[0][:60]!r}. Expected {expected}.")
         if "".join(sample).strip() and not whole:
-            warn(f"rllog: {path} is cut off in its first line.")
+            report(f"rllog: {path} is cut off in its first line.")
 
     def _has_decimal_commas(self, lines: list[str]) -> bool:
-        cells = (cell for line in lines for cell in _split_line(line, self._delimiter))
+        rows = [_split_line(line, self._delimiter) for line in lines]
+        names = self.column("name")  # A metric may be called 1,5.
+        cells = [cell for row in rows for place, cell in enumerate(row) if place != names]
         with_comma = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]
         if self._delimiter == ";":
-            return bool(with_comma) or not any(re.search(r"\d\.\d", line) for line in lines)
+            return bool(with_comma) or not any(re.search(r"\d\.\d", cell) for cell in cells)
         return not all(map(GROUPED.fullmatch, with_comma))
 
     def column(self, *names: str) -> int | None:
@@ -173,56 +218,130 @@ class Sheet:
         self._skipped += 1
         self._first_problem = self._first_problem or problem
 
-    def chunks(self, header: bool = True) -> Iterator[list[Row]]:
-        """The rows, all as wide as the first. At the end it warns of what was left out."""
+    def chunks(
+        self, header: bool = True, is_whole: Callable[[Row], bool] | None = None
+    ) -> Iterator[list[Row]]:
+        """The rows, with a cell for each of `columns`. At the end it reports what was left out.
+
+        `is_whole` judges a last row that has no line break. By default it is whole, unless the file
+        may still be growing.
+        """
         if not self.first:
             return
-        width = len(self.first)
         for line in () if header else filter(_DATA_LINE.match, self.titles):
             self.skip(f"{line.strip()[:60]!r} is not a row of numbers")
         with open_text(self.path) as file:
-            lines = self._whole_lines(map(self._tidy, file), self._start + header)
-            rows = _split(lines, self._delimiter, self._padded)
+            lines = islice(map(self._tidy, file), self._start + header, None)
+            rows = self._in_column_order(self._whole_rows(lines, is_whole), header)
             try:
                 while chunk := list(islice(rows, _CHUNK_ROWS)):
-                    if {*map(len, chunk)} != {width} or not all(map(any, chunk)):
-                        chunk = [row for raw in chunk if (row := self._fit(raw, width))]
-                    if chunk:
-                        yield chunk
-            except (csv.Error, UnicodeError) as error:
-                warn(f"rllog: {self.path} is damaged, and was read only in part ({error}).")
+                    if len(chunk[0]) < (width := len(self.columns)):
+                        chunk = [row + [""] * (width - len(row)) for row in chunk]
+                    yield chunk
+            except UnicodeError as error:
+                raise ValueError(f"{self.path} is not text throughout: {error}.") from None
         if self._skipped:
-            rows_left_out = plural(self._skipped, "damaged row")
-            warn(f"rllog: {self.path}: left out {rows_left_out}; first, {self._first_problem}.")
+            left_out = plural(self._skipped, "damaged row")
+            self._report(f"rllog: {self.path}: left out {left_out}; first, {self._first_problem}.")
 
-    def _fit(self, row: Row, width: int) -> Row:
-        if not "".join(row).strip():
-            return []
-        if len(row) < width or "".join(row[width:]).strip():
-            self.skip(f"{self._delimiter.join(row)[:60]!r} has {len(row)} cells and not {width}")
-            return []
-        return row[:width]
-
-    def _whole_lines(self, file: Iterable[str], start: int) -> Iterator[str]:
-        previous = ""
-        for line in islice(file, start, None):
-            if line[-1] in "\r\n" or not line.strip() or self._seems_whole(line, previous):
-                yield (previous := line)
+    def _in_column_order(self, rows: Iterable[Row], has_header: bool) -> Iterator[Row]:
+        for row in rows:
+            if not (row and row[0][:1].isdigit()):  # Most rows need no closer look.
+                if not "".join(row).strip():
+                    continue
+                if has_header and self._is_header(row):
+                    self._note_header(row)
+                    continue
+            if len(row) == len(self.columns) and len(self._headers) == 1:
+                yield row
+            elif header := self._header_of(row):
+                cells = [""] * len(self.columns)
+                for place, cell in zip(header.places, row):
+                    cells[place] = cell
+                yield cells
             else:
-                warn(
-                    f"rllog: {self.path}: left out the last row, {line[:60]!r}. It has no line "
-                    f"break after it and looks cut off; add one if it is whole."
-                )
-                return
+                self.misfits[len(row)] += 1
+                text, width = self._delimiter.join(row)[:60], len(self._headers[0].places)
+                self.skip(f"{text!r} has {len(row)} cells and not {width}")
 
-    def _seems_whole(self, line: str, previous: str) -> bool:
-        """Editors leave out the last line break too, but then the last cell is as long as ever."""
-        last, before = (_split_line(text, self._delimiter, trim=False) for text in (line, previous))
-        return (
-            line.count('"') % 2 == 0
-            and len(last) == len(before)
-            and len(last[-1]) >= len(before[-1])
-        )
+    def _is_header(self, row: Row) -> bool:
+        if any(map(NUMBER.fullmatch, map(str.strip, row))):
+            return row[0].strip() == self.first[0] and _trimmed(row) == self.first
+        names = {*map(fold, row)} - {""}
+        known = names.intersection(map(fold, self.columns))
+        return self._starts(_trimmed(row)) or 2 * len(known) >= len(names) > 1
+
+    def _note_header(self, row: Row) -> None:
+        places: list[int] = []
+        free = dict.fromkeys(range(len(self.columns)))
+        for name in _trimmed(row):
+            same = (place for place in free if self.columns[place] == name)
+            alike = (place for place in free if fold(self.columns[place]) == fold(name))
+            places.append(place := next(chain(same, alike), len(self.columns)))
+            if place in free:
+                del free[place]
+            else:
+                self.columns.append(name)
+        header = _Header(len(row), places)
+        self._headers = [header, *(other for other in self._headers if other != header)]
+
+    def _header_of(self, row: Row) -> _Header | None:
+        for header in self._headers:
+            if header.width == len(row):
+                return header
+        latest = self._headers[0]
+        return latest if len(_trimmed(row)) <= len(latest.places) <= len(row) else None
+
+    def _whole_rows(
+        self, lines: Iterator[str], is_whole: Callable[[Row], bool] | None
+    ) -> Iterator[Row]:
+        previous: Row = []
+        for row, line in self._rows_and_lines(lines):
+            if line[-1] not in "\r\n" and line.strip():
+                fits = row and self._header_of(row)
+                if not fits or not (is_whole(row) if is_whole else self._has_ended(row, previous)):
+                    self._report(torn_row_message(self.path, line))
+                else:
+                    yield row
+                return  # What a writer adds from now on would start in the middle of this row.
+            if row:
+                yield (previous := row)
+            elif line.strip():
+                self.skip(f"{line.strip()[:60]!r} has a quote that is not closed")
+
+    def _has_ended(self, last: Row, previous: Row) -> bool:
+        """Whether a last row without a line break is whole, and not all that is there so far."""
+        status = self.path.stat()
+        if status.st_size % _BUFFER_BYTES == 0:  # The rest is in its writer's buffer.
+            return False
+        may_be_growing = time.time() - status.st_mtime < _GROWING_SECONDS
+        return not (may_be_growing and previous and len(last[-1]) < len(previous[-1]))
+
+    def _rows_and_lines(self, lines: Iterator[str]) -> Iterator[tuple[Row, str]]:
+        """Each row with its last line. A line with a stray quote costs itself, as an empty row."""
+        taken: list[str] = []
+        again: deque[str] = deque()
+
+        def feed() -> Iterator[str]:
+            while line := again.popleft() if again else next(lines, ""):
+                taken.append(line)
+                yield line
+
+        while True:
+            with suppress(csv.Error):
+                for row in split_rows(
+                    feed(), self._delimiter, strict=True, skipinitialspace=self._padded
+                ):
+                    if len(taken) > 1 and not self._header_of(row):
+                        break
+                    yield row, taken[-1]
+                    taken.clear()
+            if not taken:
+                return
+            line = taken[0]
+            again.extendleft(taken[:0:-1])
+            taken.clear()
+            yield [] if line.count('"') % 2 else _split_line(line, self._delimiter, False), line
 
 
 def _under_another_header(lines: list[str], number: int, delimiter: str) -> bool:
@@ -240,17 +359,17 @@ def _under_another_header(lines: list[str], number: int, delimiter: str) -> bool
     return False
 
 
-def _split(lines: Iterable[str], delimiter: str, padded: bool) -> Iterator[Row]:
-    if padded:
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    return split_rows(lines, delimiter)
-
-
 def _split_line(line: str, delimiter: str, trim: bool = True) -> Row:
     try:
-        row = [cell.strip() for cell in next(_split([line], delimiter, True), [])]
+        row = next(split_rows([line], delimiter, skipinitialspace=True), [])
     except csv.Error:
         return []
-    while trim and row and not row[-1]:
-        row.pop()
-    return row
+    return _trimmed(row) if trim else [cell.strip() for cell in row]
+
+
+def _trimmed(row: Row) -> Row:
+    """Without the spaces around its cells, and without the empty cells at its end."""
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells

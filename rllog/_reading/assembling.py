@@ -3,58 +3,63 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._disk.layout import event_files, info_path
+from .._disk.layout import info_path
 from .._disk.sheet import Sheet, fold, unwrap_tensors
+from .._disk.signatures import binary_kind
 from .._store.claim import status_of
 from .._store.format import Status
+from .._store.resaved import is_header
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import warn
 from .._tfevents.folder import files_beyond_store
 from .contents import Contents, RunContents
 from .finding import (
+    PHASES,
     FolderFiles,
     existing_path,
     files_in,
     find,
     find_runs,
     first_row,
-    hparams_runs,
     is_first_row,
 )
 from .formats import hparams, one_metric
 from .formats.events import read_events
 from .formats.grid import STEP_HINT, is_counter, is_json_lines
-from .formats.monitor import is_monitor_header, read_monitors
+from .formats.monitor import by_purpose, is_monitor_header, read_monitors
 from .formats.store import (
     add_hparams_and_media,
     attempt_starts,
-    is_header,
     read_json_or_warn,
     read_scalar_table,
     read_store,
     total_steps,
 )
-from .formats.table import read_table
+from .formats.table import read_table, summary_kind
+from .formats.tools import recognise
+from .formats.tools.found import Listing, Request, prefixed
 
 _T = TypeVar("_T")
 _FORMATS = (
-    "rllog's own files, TensorBoard event files, monitor.csv, step,value files, or a CSV or JSON "
-    "Lines table with a step column"
+    "rllog's own files, TensorBoard event files, a CSV or JSON Lines table with a step column, or "
+    "the files of a tool that rllog knows"
 )
 Track = Callable[[list[Path]], Iterable[Path]]
 """Goes through the folders of runs, and may show its progress."""
-_PHASES = {"train", "training", "eval", "evaluation", "test", "val", "valid", "validation"}
 
 
 def read_one(path: str | os.PathLike[str], step: str | None) -> RunContents:
     """The run in a folder or a file. Raises if there is none, or if there are several."""
     place = existing_path(path, step)
     runs = read_file(place, step, None) if place.is_file() else _read_one_folder(place, step)
+    if not runs:
+        raise FileNotFoundError(f"There is no run in {place}.")
     if runs[1:] and not (place.is_dir() and runs[0].path == place):
         listed = ", ".join(run.name for run in runs[:5])
         raise ValueError(f"{place} holds {len(runs)} runs. Use read_runs for them: {listed}.")
@@ -84,9 +89,9 @@ def read_each(
     A folder that can't be read is left out, with a warning.
     """
     candidates, runs = find(top, step), []
-    found = {files.folder: files for files in candidates if files.is_run or files.tables}
-    if candidates and not found:
-        warn(f"rllog: there is no run in {top}. {_no_steps(candidates[0])}")
+    found = {files.folder: files for files in candidates if files.has_runs}
+    if not found and (why := _why_unread(top, candidates)):
+        warn(f"rllog: there is no run in {top}. {why}")
     for folder in track(list(found)):
         below = folder.relative_to(top).as_posix()
         name, prefix = (top.name, "") if folder == top else (below, f"{below}/")
@@ -105,21 +110,33 @@ def _read_one_folder(folder: Path, step: str | None) -> list[RunContents]:
         below = ", ".join(path.relative_to(folder).as_posix() for path in found[:5])
         hint = f"Use read_runs for those below it: {below}."
     else:
-        hint = _no_steps(files) if files.stepless else f"It has none of {_FORMATS}."
+        hint = _why_unread(folder, [files]) or f"It has none of {_FORMATS}."
     raise FileNotFoundError(f"There is no run in {folder}. {hint}")
 
 
-def _no_steps(files: FolderFiles) -> str:
-    return f"No column of {files.stepless[0]} is known as the step. Name it with step= or --step."
+def _why_unread(folder: Path, candidates: list[FolderFiles]) -> str | None:
+    """Name a file that the user may have taken for a run."""
+    for path in (path for files in candidates for path in files.stepless[:1]):
+        with suppress(OSError, ValueError):
+            if kind := binary_kind(path) or summary_kind(Sheet(path, bool, "").first):
+                return f"{path} is {kind}."
+        return f"No column of {path} is known as the step. Name it with step= or --step."
+    for path in map(folder.joinpath, Listing.of(folder).files):
+        with suppress(OSError):
+            if kind := binary_kind(path) or summary_kind(first_row(path, None)):
+                return f"{path} is {kind}."
+    return None
 
 
 def read_file(path: Path, step: str | None, names: Collection[str] | None) -> list[RunContents]:
-    """The run in one file, or one for each of its seeds."""
-    runs = _read_any_file(path, step, names)
+    """The run in one file, or each of its runs."""
+    if found := recognise(Listing(path.parent, [path.name])):
+        runs = found[0].read(Request(step, names))
+    else:
+        plain = _read_any_file(path, step, names)
+        runs = {label and f"{path.stem}/{label}": one for label, one in plain.items()}
     return [
-        _run(
-            f"{path.stem}/{label}" if label else path.parent.name, path, Status.UNKNOWN, [contents]
-        )
+        _run(label or path.parent.name, path, Status.UNKNOWN, [contents], names)
         for label, contents in runs.items()
     ]
 
@@ -129,9 +146,18 @@ def _read_any_file(
 ) -> dict[str, Contents]:
     if "tfevents" in path.name:
         return {"": read_events([path], names)}
+    if kind := binary_kind(path):
+        raise ValueError(f"{path} is {kind}.")
     if is_json_lines(path):
         return read_table(path, step, names)
-    first = Sheet(path, lambda row: is_first_row(row, step), STEP_HINT, unwrap_tensors).first
+    first = Sheet(
+        path,
+        lambda row: is_first_row(row, step) or bool(summary_kind(row)),
+        STEP_HINT,
+        unwrap_tensors,
+    ).first
+    if kind := summary_kind(first):
+        raise ValueError(f"{path} is {kind}.")
     if not first:
         return {"": Contents()}
     if is_header(SCALAR_TABLE, first):
@@ -173,7 +199,7 @@ class FolderReader:
         if self._parts or not self._others:
             runs.append(self._own_run(name, status))
         runs += [
-            _run(prefix + label, path, Status.UNKNOWN, parts)
+            _run(prefix + label, path, Status.UNKNOWN, parts, self._names)
             for label, (path, parts) in self._others.items()
         ]
         if self._errors and not any(run.names() for run in runs):
@@ -195,7 +221,7 @@ class FolderReader:
             warn(f"rllog: {name} is read without one of its files. {problem}")
 
     def _own_run(self, name: str, status: Status) -> RunContents:
-        run = _run(name, self._folder, status, self._parts)
+        run = _run(name, self._folder, status, self._parts, self._names)
         run.attempt_starts = attempt_starts(self._folder)
         run.total_steps = total_steps(self._folder)
         return run
@@ -204,7 +230,7 @@ class FolderReader:
         try:
             return read(*arguments)
         except UnicodeError as error:
-            self._errors.append(ValueError(f"{arguments[0]} is not text: {error}."))
+            self._errors.append(ValueError(f"A file in {self._folder} is not text: {error}."))
         except ValueError as error:
             self._errors.append(error)
         return None
@@ -217,19 +243,29 @@ class FolderReader:
         files, names = self._files, self._names
         if files.events:
             self._add(read_events, files.events, names)
-            for below in hparams_runs(self._folder):
-                self._parts.append(
-                    replace(read_events(event_files(below), names), only_new_names=True)
-                )
+        for prefix, part in files.parts.items():
+            self._read_part(prefix, part)
+        for found in files.found:
+            runs = self._try_to_read(found.read, Request(self._step, names)) or {}
+            for label, contents in runs.items():
+                self._parts_of(label, found.files[0]).append(contents)
         for path in files.logs:
             for label, contents in (
                 self._try_to_read(read_table, path, self._step, names) or {}
             ).items():
                 self._parts_of(label, path).append(contents)
-        if files.monitors:
-            self._add(read_monitors, files.monitors, names)
+        for prefix, paths in by_purpose(files.monitors).items():
+            if episodes := self._try_to_read(read_monitors, paths, None):
+                self._parts.append(prefixed(episodes, prefix))
         self._read_metric_files()
         self._read_other_tables()
+
+    def _read_part(self, prefix: str, files: FolderFiles) -> None:
+        reader = FolderReader(files, *Request(self._step, self._names).below(prefix))
+        reader._read_foreign_files()
+        self._parts += [prefixed(contents, prefix) for contents in reader._parts]
+        self._others |= {prefix + label: other for label, other in reader._others.items()}
+        self._errors += reader._errors
 
     def _parts_of(self, label: str, path: Path) -> list[Contents]:
         return self._others.setdefault(label, (path, []))[1] if label else self._parts
@@ -255,7 +291,7 @@ class FolderReader:
         files, names = self._files, self._names
         counts = Counter(name for row in files.tables.values() for name in set(row))
         shared = any(n > 1 and not is_counter(name, self._step) for name, n in counts.items())
-        are_phases = any(path.stem.lower() in _PHASES for path in files.tables)
+        are_phases = any(path.stem.lower() in PHASES for path in files.tables)
         are_runs = shared and not are_phases and not files.has_log
         own: dict[Path, Contents] = {}
         for path in files.tables:
@@ -271,7 +307,6 @@ class FolderReader:
         for path, contents in own.items():
             clashes = (name for name in contents.names() if uses[name] > 1)
             contents.rename({name: f"{path.stem}/{name}" for name in clashes})
-            contents.wanted = names
             self._parts.append(contents)
 
     def _add_hparams_files(self, runs: list[RunContents]) -> None:
@@ -289,9 +324,12 @@ class FolderReader:
                 run.hparams = deepcopy(shared) | run.hparams
 
 
-def _run(name: str, path: Path, status: Status, parts: list[Contents]) -> RunContents:
+def _run(
+    name: str, path: Path, status: Status, parts: list[Contents], names: Collection[str] | None
+) -> RunContents:
     run = RunContents(name, path, status.value)
     for part in parts:
+        part.wanted = names
         run.add(part)
     run.hparams = hparams.read_hparams_tables(run.media) | run.hparams
     return run

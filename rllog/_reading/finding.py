@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from .._disk.layout import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
@@ -14,13 +15,17 @@ from .formats import one_metric
 from .formats.grid import has_step_column, is_json_lines, json_header
 from .formats.hparams import has_hparams_file
 from .formats.monitor import is_monitor_header
-from .formats.table import has_seed_column, is_exported
+from .formats.table import has_seed_column, summary_kind
+from .formats.tools import recognise
+from .formats.tools.found import Found, Listing
 
+PHASES = {"train", "training", "eval", "evaluation", "test", "val", "valid", "validation"}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 # A run's main table, by the names that tools give it. Later ones win.
-_LOGS_IF_STEPPED = ("scores.jsonl", "result.json")
+_LOGS_IF_STEPPED = ("scores.txt", "scores.jsonl", "result.json")
 _LOGS = ("metrics.jsonl", "progress.json", "progress.txt", "metrics.csv", "progress.csv")
 _TRACKERS_FOLDERS = ("wandb", "mlruns", "comet", "trackio")
+_EVENTS_FOLDER = re.compile(r"(tb|tensorboard|summary|summaries|events)(_?logs?)?", re.IGNORECASE)
 
 
 @dataclass
@@ -29,6 +34,8 @@ class FolderFiles:
 
     folder: Path
     has_store: bool = False
+    found: list[Found] = field(default_factory=list)
+    """Those that a tool's module knows."""
     events: list[Path] = field(default_factory=list)
     logs: list[Path] = field(default_factory=list)
     monitors: list[Path] = field(default_factory=list)
@@ -37,10 +44,15 @@ class FolderFiles:
     tables: dict[Path, Row] = field(default_factory=dict)
     """Any others with a step column, and their headers."""
     stepless: list[Path] = field(default_factory=list)
+    parts: "dict[str, FolderFiles]" = field(default_factory=dict)
+    """The subfolders that are parts of this run, by what goes before their names."""
 
     @property
     def has_log(self) -> bool:
-        return bool(self.has_store or self.events or self.logs or self.monitors)
+        has_tool = any(not found.is_export for found in self.found)
+        return bool(
+            self.has_store or has_tool or self.events or self.logs or self.monitors or self.parts
+        )
 
     @property
     def is_run(self) -> bool:
@@ -54,6 +66,17 @@ class FolderFiles:
             or (bool(self.tables) and has_hparams_file(folder))
         )
 
+    @property
+    def has_runs(self) -> bool:
+        """Whether there is anything to read, be it the folder's own run or those in a table."""
+        return self.is_run or bool(self.tables) or any(found.files for found in self.found)
+
+    def watched(self) -> list[Path]:
+        """The files whose change may change its runs, those in subfolders too."""
+        found = (path for one in self.found for path in one.files)
+        in_parts = (path for part in self.parts.values() for path in part.watched())
+        return [*self.folder.iterdir(), *self.metrics, *found, *in_parts]
+
 
 def find(root: Path, step: str | None) -> list[FolderFiles]:
     """The folders in or below `root` that hold runs, or tables whose steps can't be told."""
@@ -66,11 +89,11 @@ def find(root: Path, step: str | None) -> list[FolderFiles]:
             files.tables = {}
         elif not files.is_run and files.folder in above_runs:
             files.tables = {path: row for path, row in files.tables.items() if has_seed_column(row)}
-    return [files for files in found if files.is_run or files.tables or files.stepless]
+    return [files for files in found if files.has_runs or files.stepless]
 
 
 def find_runs(root: Path, step: str | None = None) -> list[Path]:
-    return [files.folder for files in find(root, step) if files.is_run or files.tables]
+    return [files.folder for files in find(root, step) if files.has_runs]
 
 
 def existing_path(path: str | os.PathLike[str], step: object) -> Path:
@@ -84,13 +107,21 @@ def existing_path(path: str | os.PathLike[str], step: object) -> Path:
 
 def _walk(root: Path, step: str | None) -> Iterator[FolderFiles]:
     visited: set[str] = set()
+    parts: dict[Path, FolderFiles] = {}
+    taken: set[Path] = set()
     for top, children, _ in os.walk(root, followlinks=True, onerror=lambda e: warn(f"rllog: {e}")):
         folder, real = Path(top), os.path.realpath(top)
         if real in visited:
             children.clear()
             continue
         visited.add(real)
-        yield (files := files_in(folder, step))
+        if not (files := parts.pop(folder, None)):
+            files = files_in(folder, step)
+            # Acme's `logs` is known both from above and by itself.
+            files.found = [found for found in files.found if taken.isdisjoint(found.folders)]
+            yield files
+        parts |= {part.folder: part for part in files.parts.values()}
+        taken.update(below for found in files.found for below in found.folders)
         inside: list[str] = []
         if files.is_run:
             inside = [name for name in _TRACKERS_FOLDERS if not holds_run(folder / name)]
@@ -98,11 +129,13 @@ def _walk(root: Path, step: str | None) -> Iterator[FolderFiles]:
                 inside += [name for name in children if _csv_files(folder / name)]
             else:
                 inside += [ABANDONED, "scalars"]
-            if not files.has_store:
-                inside += [below.name for below in hparams_runs(folder)]
-            elif not holds_run(folder / MEDIA):  # It may hold thousands of files.
+            if files.has_store and not holds_run(folder / MEDIA):  # It may hold thousands of files.
                 inside.append(MEDIA)
-        children[:] = sorted(name for name in children if name[0] != "." and name not in inside)
+        children[:] = sorted(
+            name
+            for name in children
+            if name[0] != "." and name not in inside and folder / name not in taken
+        )
 
 
 def files_in(folder: Path, step: str | None) -> FolderFiles:
@@ -111,12 +144,21 @@ def files_in(folder: Path, step: str | None) -> FolderFiles:
         first_row(folder / SCALARS, None)
     ):
         return FolderFiles(folder, has_store=True)
-    files = FolderFiles(folder, events=event_files(folder), metrics=_csv_files(folder / "scalars"))
+    listing = Listing.of(folder)
+    files = FolderFiles(folder, found=recognise(listing), events=event_files(folder))
+    _add_tables(files, listing, step)
+    _add_parts(files, listing, step)
+    return files
+
+
+def _add_tables(files: FolderFiles, listing: Listing, step: str | None) -> None:
+    folder, known = files.folder, {path for found in files.found for path in found.files}
+    files.metrics = _csv_files(folder / "scalars")
     beside_params = (folder / one_metric.HYPER_PARAMS).exists()
-    for path in sorted(folder.glob("*")):
+    for path in map(folder.joinpath, listing.files):
         name = path.name.lower()
         is_table = name.endswith(_TABLE_SUFFIXES) or name in _LOGS + _LOGS_IF_STEPPED
-        if not is_table or name.startswith(("._", "~$")) or not path.is_file():
+        if not is_table or path in known:
             continue
         row = first_row(path, step)
         stepped = has_step_column(row, step)
@@ -126,7 +168,7 @@ def files_in(folder: Path, step: str | None) -> FolderFiles:
             files.logs.append(path)
         elif name.endswith("monitor.csv"):
             files.monitors.append(path)
-        elif stepped and not is_exported(row):
+        elif stepped and not summary_kind(row):
             files.tables[path] = row
         elif beside_params and name.endswith(".csv"):  # Its faults are worth hearing of.
             files.metrics.append(path)
@@ -137,14 +179,41 @@ def files_in(folder: Path, step: str | None) -> FolderFiles:
         pairs = (path for path in below if one_metric.starts_pairs(first_row(path, None)))
         files.metrics += [path for path in pairs if path not in files.metrics]
     files.logs.sort(key=lambda path: (_LOGS_IF_STEPPED + _LOGS).index(path.name.lower()))
-    return files
 
 
-def hparams_runs(folder: Path) -> list[Path]:
-    """The sub-run that torch's `add_hparams` made, if it is the only one and so its parent's."""
-    named = (path for path in folder.glob("[0-9]*") if re.fullmatch(r"\d{10}\.\d+", path.name))
-    found = [path for path in named if event_files(path)]
-    return found if len(found) == 1 and event_files(folder) else []
+def _add_parts(files: FolderFiles, listing: Listing, step: str | None) -> None:
+    """Find the subfolders that hold a phase of the folder's run, or its event files."""
+    taken = {below for found in files.found for below in found.folders}
+    visible = (files.folder / name for name in listing.subfolders if name[0] != ".")
+    # A link may lead back up.
+    children = [child for child in visible if child not in taken and not child.is_symlink()]
+    phases = [child for child in children if child.name.lower() in PHASES]
+    others = [child for child in children if child not in phases]
+    is_run = files.is_run
+    if is_run or (phases[1:] and not any(map(holds_run, others))):
+        parts = {f"{child.name}/": part for child in phases if (part := _part(child, step))}
+        files.parts = parts if is_run or len(parts) > 1 else {}
+    named = [child for child in others if _EVENTS_FOLDER.fullmatch(child.name)]
+    if files.has_log and not files.events:
+        # A writer that is given `tb` or `runs` may make a folder of its own in there.
+        holders = [*named, *(child for child in others if child.name == "runs")]
+        candidates = others + [one / name for one in holders for name in Listing.of(one).subfolders]
+    elif named and (files.is_run or files.tables or has_hparams_file(files.folder)):
+        candidates = named
+    else:
+        return
+    with_events = list(islice(filter(event_files, candidates), 2))
+    part = _part(with_events[0], step) if len(with_events) == 1 else None
+    if part and not (part.logs or part.monitors):
+        files.parts[""] = part
+
+
+def _part(folder: Path, step: str | None) -> FolderFiles | None:
+    """A folder's files, unless it has no log, or a store or a config that makes it a run."""
+    if has_hparams_file(folder) or info_path(folder).exists():
+        return None
+    files = files_in(folder, step)
+    return files if files.has_log and not files.has_store else None
 
 
 def is_first_row(row: Row, step: str | None) -> bool:
@@ -157,7 +226,9 @@ def first_row(path: Path, step: str | None) -> Row:
     try:
         if is_json_lines(path):
             return json_header(path)
-        return Sheet(path, lambda row: is_first_row(row, step), "", unwrap_tensors).first
+        return Sheet(
+            path, lambda row: is_first_row(row, step), "", unwrap_tensors, lambda _: None
+        ).first
     except (OSError, ValueError):
         return []
 

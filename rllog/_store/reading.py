@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from math import nan
 from pathlib import Path
 
@@ -32,44 +31,77 @@ class Unreadable(Entry):
         vars(self)["kind"] = self.row_kind
 
 
-def scan(table: Table, folder: Path, offset: int) -> Iterator[Mark]:
-    """The tally of each stretch of a table from `offset` on."""
-    stretch: list[list[str]] = []
-    start, damaged = offset, 0
-    end = offset or table.first_row(folder)
-    for end, _, fields in table.rows(folder, offset):
-        if fields:
-            stretch.append(fields)
+class Scanner:
+    """Tallies a table for its `index`, and notices rows that are not as rllog writes them."""
+
+    def __init__(self, table: Table, folder: Path) -> None:
+        self._table, self._folder = table, folder
+        self.index = Index(folder / table.file, self._scan)
+        self._has_odd_rows = False
+        self._warns = True
+
+    def is_intact(self) -> bool:
+        """Bring the index up to date, and tell whether it has the rows that a reader gets."""
+        header = self._table.header
+        try:
+            with open(self.index.path, "rb") as file:
+                if not header.startswith(file.read(len(header))):
+                    return False
+                self._warns = False  # Whoever asks goes on to read such rows with more care.
+                self.index.refresh()
+                file.seek(self.index.end)
+                return not self._has_odd_rows and b"\r" not in file.readline()
+        except FileNotFoundError:
+            return True
+        finally:
+            self._warns = True
+
+    def _scan(self, offset: int) -> Iterator[Mark]:
+        """The tally of each stretch of the table from `offset` on."""
+        table, folder = self._table, self._folder
+        stretch: list[list[str]] = []
+        start, damaged = offset, 0
+        end = offset or table.first_row(folder)
+        for end, _, fields in table.rows(folder, offset):
+            if fields:
+                stretch.append(fields)
+            else:
+                self._has_odd_rows, damaged = True, damaged + 1
+            if end - start >= STRETCH_BYTES:
+                this_thread.pulse.beat()
+                yield Mark(end, self._tally_of(stretch))
+                stretch, start = [], end
+        if end > start:
+            yield Mark(end, self._tally_of(stretch))
+        if damaged and self._warns:
+            warn(f"rllog: skipped {plural(damaged, 'damaged row')} of {folder / table.file}.")
+
+    def _tally_of(self, stretch: list[list[str]]) -> Tally:
+        tally, table = Tally(), self._table
+        if not stretch:
+            return tally
+        steps, names, *_ = columns = list(zip(*stretch))
+        numbers = list(map(self._floats, columns[table.numbers]))
+        if table is SCALAR_TABLE:
+            tally = Scalars(
+                [*map(unescape, names)], [*map(int, steps)], *numbers
+            )._tally_with_stats()
         else:
-            damaged += 1
-        if end - start >= STRETCH_BYTES:
-            this_thread.pulse.beat()
-            yield Mark(end, _tally_of(table, stretch))
-            stretch, start = [], end
-    if end > start:
-        yield Mark(end, _tally_of(table, stretch))
-    if damaged:
-        warn(f"rllog: skipped {plural(damaged, 'damaged row')} of {folder / table.file}.")
+            for fields in stretch:
+                tally.note(table.series(fields), int(fields[0]))
+        if any("\ufffd" in name for _, name in tally.counts):  # It was not UTF-8.
+            self._has_odd_rows = True
+        return tally
 
-
-def _tally_of(table: Table, stretch: list[list[str]]) -> Tally:
-    if table is SCALAR_TABLE and stretch:
-        steps, names, values, times = zip(*stretch)
-        block = Scalars([*map(unescape, names)], [*map(int, steps)], *map(_floats, (values, times)))
-        return block._tally_with_stats()
-    tally = Tally()
-    for fields in stretch:
-        tally.note(table.series(fields), int(fields[0]))
-    return tally
-
-
-def _floats(cells: Sequence[str]) -> list[float]:
-    """A cell that is no number still has its row counted."""
-    try:
-        return list(map(float, cells))
-    except ValueError:
-        half = len(cells) // 2
-        return _floats(cells[:half]) + _floats(cells[half:]) if half else [nan]
+    def _floats(self, cells: Sequence[str]) -> list[float]:
+        """A cell that is no number still has its row counted."""
+        try:
+            return list(map(float, cells))
+        except ValueError:
+            if half := len(cells) // 2:
+                return self._floats(cells[:half]) + self._floats(cells[half:])
+            self._has_odd_rows |= bool(cells[0])  # `restore` leaves a damaged row's cells empty.
+            return [nan]
 
 
 def read(
@@ -88,7 +120,10 @@ def read(
                 record = None
             else:
                 record = _entry(table, folder, series, fields)
-        except (FileNotFoundError, IsADirectoryError, ValueError, TypeError) as error:
+        except FileNotFoundError:
+            problem = f"its file, {folder / fields[3]}, is gone"
+            record = Unreadable(series[1], int(fields[0]), 0.0, series[0], problem)
+        except (IsADirectoryError, ValueError, TypeError) as error:
             problem = f"{folder / table.file} has a row that can't be read ({explain(error)})"
             record = Unreadable(series[1], int(fields[0]), 0.0, series[0], problem)
         if points and (record or len(points) >= _BLOCK_POINTS):
@@ -172,12 +207,16 @@ class Glance:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._rewinds = log_version(folder)
-        self._index = self._new_index()
+        self._scanner = Scanner(SCALAR_TABLE, folder)
 
     def refresh(self) -> Tally:
-        if (rewinds := log_version(self._folder)) != self._rewinds:
-            self._rewinds, self._index = rewinds, self._new_index()
-        return self._index.refresh()
+        return self._current().index.refresh()
 
-    def _new_index(self) -> Index:
-        return Index(self._folder / SCALAR_TABLE.file, partial(scan, SCALAR_TABLE, self._folder))
+    def is_intact(self) -> bool:
+        """Whether the tally is of the rows that a reader gets. Not so for a table saved again."""
+        return self._current().is_intact()
+
+    def _current(self) -> Scanner:
+        if (rewinds := log_version(self._folder)) != self._rewinds:
+            self._rewinds, self._scanner = rewinds, Scanner(SCALAR_TABLE, self._folder)
+        return self._scanner

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._disk.index import AppendFile, Index
+from .._disk.index import AppendFile
 from .._disk.layout import MEDIA, hparams_path, note_shared, was_shared
 from .._records.kinds import Histogram, Hparams, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
 from .._support.files import read_json, replacing, sync, write_json
 from .._support.nested import merge
-from . import reading, rewind, tables
+from . import reading, resaved, rewind, snapshot, tables
 from .format import Cut, RewindPlan
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
@@ -51,6 +51,9 @@ class Store:
         """What each rewind so far has taken out."""
         self.edition = Edition()
         self._files: dict[Table, AppendFile] = {}
+        self._scanners: dict[Table, reading.Scanner] = {}
+        self._checked: tuple[object, dict[Table, reading.Scanner]] | None = None
+        """The tables' state at the last `check`, and what it has read, so that `open` need not."""
         self._in_rewind = False
 
     def load(self) -> None:
@@ -58,19 +61,46 @@ class Store:
         version = rewind.log_version(self.folder)
         self.cuts = rewind.read_cuts(self.folder)
         self.edition = Edition(self.edition.loads + 1, version)
+        checked, self._checked = self._checked, None
+        is_unchanged = checked and checked[0] == self._table_states()
+        self._scanners = checked[1] if checked and is_unchanged else self._new_scanners()
         self._files = {
-            table: AppendFile(
-                Index(self.folder / table.file, partial(reading.scan, table, self.folder)),
-                table.header,
-                partial(table.mend, self.folder),
-            )
-            for table in TABLES
+            table: AppendFile(scanner.index, table.header, partial(table.mend, self.folder))
+            for table, scanner in self._scanners.items()
         }
 
+    def _new_scanners(self) -> dict[Table, reading.Scanner]:
+        return {table: reading.Scanner(table, self.folder) for table in TABLES}
+
+    def _table_states(self) -> list[tuple[int, int] | None]:
+        paths = (self.folder / table.file for table in TABLES)
+        stats = (path.stat() if path.exists() else None for path in paths)
+        return [(stat.st_size, stat.st_mtime_ns) if stat else None for stat in stats]
+
+    def check(self) -> None:
+        """Raise whatever would make `open` refuse this folder, without changing any file."""
+        states, scanners = self._table_states(), self._new_scanners()
+        rewind.read_cuts(self.folder)
+        snapshot.check_unfinished_cut(self.folder)
+        for table, scanner in scanners.items():
+            if not scanner.is_intact():
+                resaved.check(table, self.folder)
+        self._checked = states, scanners
+
     def open(self) -> None:
-        """Get ready to write, after whatever a killed writer left half done."""
+        """Get ready to write, after whatever a killed writer or a spreadsheet has left."""
         self.flush()
+        snapshot.check_unfinished_cut(self.folder)
         self.load()
+        if snapshot.prepared_cut(self.folder):  # Its offsets are those of the tables as they are.
+            self.rewind(None)
+        if odd := [table for table, scanner in self._scanners.items() if not scanner.is_intact()]:
+            for table in odd[1:]:  # A refusal must not come after a change.
+                resaved.check(table, self.folder)
+            for table in odd:
+                self._files[table].index.forget()
+                resaved.restore(table, self.folder)
+            self.load()
         if rewind.is_unfinished(self.folder):
             self.rewind(None)
         for table, file in self._files.items():

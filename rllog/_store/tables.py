@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from .._support.messages import warn
 
 _QUICK_LOOK_BYTES = 1 << 22
 _LONGEST_NAME_BYTES = 4 * MAX_NAME_LENGTH
+_WHOLE_LAST_CELL = re.compile(r"\s*(\d{10}|\d+[.,]\d+|\[.*\])\s*")
 # `str.join` is quicker than `bytes.join`, so UTF-8 is carried as text of a character a byte.
 _name_cells: Cache[str, str] = Cache(lambda name: f",{text_cell(name)},".encode().decode("latin-1"))
 
@@ -35,6 +37,8 @@ class Table:
     columns: tuple[str, ...]
     kind: str | None
     """None where each row says its kind."""
+    numbers: slice
+    """The columns that hold a float each."""
 
     @property
     def header(self) -> bytes:
@@ -47,7 +51,7 @@ class Table:
         return series[0] == self.kind if self.kind else series[0] not in ("scalar", "histogram")
 
     def is_foreign(self, folder: Path) -> bool:
-        """Whether the folder has somebody else's file of this name."""
+        """Whether the file has another header than ours: it is not ours, or was saved again."""
         try:
             with open(folder / self.file, "rb") as file:
                 self._read_header(file)
@@ -75,6 +79,13 @@ class Table:
                 end += len(row)
                 yield end, row, fields if self._is_row(fields) else []
 
+    def is_whole(self, last_row: Sequence[str]) -> bool:
+        """Whether a last row lacks only its line break, which editors leave out.
+
+        A row ends with a list or a wall time, so all of its values are there once that one is.
+        """
+        return len(last_row) == len(self.columns) and bool(_WHOLE_LAST_CELL.fullmatch(last_row[-1]))
+
     def _is_row(self, fields: list[str]) -> bool:
         return len(fields) == len(self.columns) and _is_step(fields[0])
 
@@ -99,7 +110,7 @@ class Table:
         return line
 
     def mend(self, folder: Path, file: IO[bytes], start: int) -> int:
-        """Move a torn last row to `abandoned/`, and return the size that is left."""
+        """End the last row, or move it to `abandoned/` if it is torn. Returns the new size."""
         size, whole = file.seek(0, os.SEEK_END), start or self.first_row(folder)
         file.seek(whole)
         # Another writer's rows come by here at each flush, and as a rule need no closer look.
@@ -109,9 +120,11 @@ class Table:
         whole = max((end for end, _, _ in self.rows(folder, whole)), default=whole)
         if whole < size:
             file.seek(whole)
+            if self.is_whole(split_quoted((torn := file.read()).decode(errors="replace"))):
+                return size + file.write(b"\n")
             saved = folder / ABANDONED / f"torn-{os.urandom(4).hex()}-{self.file}"
             with replacing(saved, durable=True) as copy:
-                copy.write(file.read())
+                copy.write(torn)
             file.truncate(whole)
             warn(f"rllog: {file.name} ended in a torn row, which is now in {saved}.")
         return whole
@@ -120,8 +133,8 @@ class Table:
         line = file.readline(1024)
         if not self.header.startswith(line.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")):
             raise ValueError(
-                f"{file.name} starts with {line[:60]!r} instead of {self.header!r}, so rllog can't "
-                f"add to it. If a spreadsheet saved it, restore the original; or start a new run."
+                f"{file.name} starts with {line[:60]!r} instead of {self.header!r}, so it is not "
+                f"as rllog wrote it. If a spreadsheet saved it, a resume restores it."
             )
         return line
 
@@ -133,13 +146,14 @@ def _is_step(cell: str) -> bool:
     )
 
 
-SCALAR_TABLE = Table(SCALARS, ("step", "name", "value", "wall_time"), "scalar")
+SCALAR_TABLE = Table(SCALARS, ("step", "name", "value", "wall_time"), "scalar", slice(2, 4))
 HISTOGRAM_TABLE = Table(
     "histograms.csv",
     ("step", "name", "wall_time", "min", "max", "sum", "sum_squares", "edges", "counts"),
     "histogram",
+    slice(2, 7),
 )
-MEDIA_TABLE = Table("media.csv", ("step", "name", "kind", "file", "wall_time"), None)
+MEDIA_TABLE = Table("media.csv", ("step", "name", "kind", "file", "wall_time"), None, slice(4, 5))
 TABLES = (SCALAR_TABLE, HISTOGRAM_TABLE, MEDIA_TABLE)
 
 
@@ -190,8 +204,8 @@ def media_row(record: Media, file: str) -> bytes:
     return f"{record.step},{name},{record.kind},{file},{record.wall_time!r}\n".encode()
 
 
-def parse_histogram(fields: Sequence[str], number: Callable[[str], float] = float) -> Histogram:
-    wall_time, low, high, total, squares = map(number, fields[2:7])
+def parse_histogram(fields: Sequence[str]) -> Histogram:
+    wall_time, low, high, total, squares = map(float, fields[2:7])
     edges, counts = [*map(float, json.loads(fields[7]))], [*map(int, json.loads(fields[8]))]
     if not counts or len(edges) != len(counts) + 1:
         raise ValueError("the edges do not fit the counts")

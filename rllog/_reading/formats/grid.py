@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress, islice
 from pathlib import Path
@@ -15,6 +15,8 @@ from ..._support.nested import unused
 
 STEP_HINT = "a header with a step column. Name that column with step= or --step"
 _SAMPLE_LINES = 20
+_MORE_THAN_DAMAGE = 10
+"""So many rows of one width that no header has are a writer's whose header is missing."""
 # Numbers stay text, so that both kinds of file are converted in one place.
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 
@@ -25,6 +27,7 @@ CERTAIN = (
     *("time/total_timesteps", "total_timesteps", "step", "global_step", "timesteps_total"),
     *("misc/total_timesteps", "num_env_steps_sampled_lifetime"),
     *("env_runners/num_env_steps_sampled_lifetime", "TotalEnvInteracts", "TotalEnvSteps"),
+    "actor_steps",
 )
 IF_RISING = (
     *("env_steps", "env_step", "total_steps", "timesteps", "timestep", "steps", "frames", "frame"),
@@ -47,7 +50,11 @@ class Grid:
 
 
 def read_grid(path: Path, step: str | None) -> Grid:
-    return _read_json_lines(path) if is_json_lines(path) else _read_sheet(path, step)
+    return (
+        _read_json_lines(path)
+        if is_json_lines(path)
+        else read_sheet(path, lambda row: has_step_column(row, step))
+    )
 
 
 def is_json_lines(path: Path) -> bool:
@@ -64,26 +71,35 @@ def json_header(path: Path) -> Row:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def _read_sheet(path: Path, step: str | None) -> Grid:
-    sheet = Sheet(path, lambda row: has_step_column(row, step), STEP_HINT, unwrap_tensors)
-    grid, places = Grid(path, sheet.numbers), {}
-    for place, name in enumerate(map(sheet.text, sheet.first)):
-        if not name:  # It is the index that pandas saved.
-            continue
-        places[place] = distinct = unused(name, grid.columns)
-        grid.columns[distinct] = {}
-        if distinct != name:
-            warn(f"rllog: {path} has the column {name!r} again. It is read as {distinct!r}.")
-    for chunk in sheet.chunks():
-        # A writer that adds to a file may repeat the header.
-        rows = [row for row in chunk if row != sheet.first]
-        if rows and rows[-1][0].strip().casefold() in ("total", "totals"):
+def read_sheet(path: Path, is_header: Callable[[Row], bool]) -> Grid:
+    sheet = Sheet(path, is_header, STEP_HINT, unwrap_tensors)
+    grid = Grid(path, sheet.numbers)
+    names = [_new_column(grid, sheet.text(name)) for name in sheet.columns]
+    for rows in sheet.chunks():
+        names += [_new_column(grid, sheet.text(name)) for name in sheet.columns[len(names) :]]
+        if rows[-1][0].strip().casefold() in ("total", "totals"):
             sheet.skip(f"{rows.pop()[0]!r} starts a row of totals")
-        for place, name in places.items():
-            cells = [row[place].strip() for row in rows]
-            grid.columns[name].update(compress(enumerate(cells, grid.length), cells))
+        for place, name in enumerate(names):
+            if name:
+                cells = [row[place].strip() for row in rows]
+                grid.columns[name].update(compress(enumerate(cells, grid.length), cells))
         grid.length += len(rows)
+    for width, count in sheet.misfits.items():
+        if width > 1 and count >= _MORE_THAN_DAMAGE:
+            raise ValueError(
+                f"{path} has {count:,} rows of {width} cells, and no header of that width. Put a "
+                f"line that names their columns above the first of them."
+            )
     return grid
+
+
+def _new_column(grid: Grid, name: str) -> str:
+    if not name:  # It is the index that pandas saved.
+        return ""
+    grid.columns[distinct := unused(name, grid.columns)] = {}
+    if distinct != name:
+        warn(f"rllog: {grid.path} has the column {name!r} again. It is read as {distinct!r}.")
+    return distinct
 
 
 def _read_json_lines(path: Path) -> Grid:
@@ -103,7 +119,8 @@ def _read_json_lines(path: Path) -> Grid:
     if damaged:
         if not grid.length:
             raise ValueError(
-                f"{path} is not JSON Lines: line {damaged[0]} is no whole JSON object."
+                f"{path} is neither JSON Lines nor the JSON of a tool that rllog knows: line "
+                f"{damaged[0]} is no whole JSON object."
             )
         count = plural(len(damaged), "damaged line")
         warn(f"rllog: {path}: left out {count}; first, line {damaged[0]} is no whole JSON object.")

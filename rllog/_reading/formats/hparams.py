@@ -18,9 +18,20 @@ from .one_metric import HYPER_PARAMS
 
 _LIGHTNING = "hparams.yaml"
 # In each list, later ones win.
-_CONFIGS = ("config.yml", "config.yaml", "config.json", "variant.json", "params.json")
+_CONFIGS = (
+    "args.yaml",
+    "cfg.json",
+    "config.yml",
+    "config.yaml",
+    "config.json",
+    "variant.json",
+    "params.json",
+)
 _EXACT_COPIES = (HYPER_PARAMS, _LIGHTNING)
 """They hold what was logged, which an event file keeps only in part."""
+_ISAAC_LAB = {"env": "params/env.yaml", "agent": "params/agent.yaml"}
+"""Where Isaac Lab puts the configs of rsl_rl and rl_games."""
+_ML_AGENTS = "configuration.yaml"
 _HYDRA, _HYDRA_LEVELS = ".hydra/config.yaml", 2
 _TABLE_HEAD = re.compile(r"\s*\|? *param *\| *value *\|? *\r?\n[-:| ]+(\r?\n|$)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"^ *\|([^|\n]+)\|(.*?)\|[ \r]*$(?=\n *\||\s*\Z|\n\s*\n)", re.M | re.S)
@@ -37,7 +48,8 @@ def masked(hparams: dict[Any, Any], source: object) -> dict[str, Any]:
 
 
 def has_hparams_file(folder: Path) -> bool:
-    return bool(_present(folder, _CONFIGS + _EXACT_COPIES)) or (folder / _HYDRA).is_file()
+    below = (folder / file for file in (_HYDRA, *_ISAAC_LAB.values()))
+    return bool(_present(folder, _CONFIGS + _EXACT_COPIES)) or any(map(Path.is_file, below))
 
 
 def with_hparams_files(folder: Path, logged: dict[str, Any]) -> dict[str, Any]:
@@ -46,8 +58,11 @@ def with_hparams_files(folder: Path, logged: dict[str, Any]) -> dict[str, Any]:
     # A logger often makes a folder of its own inside the output of a Hydra job.
     jobs = [folder] if configs else [folder, *folder.parents[:_HYDRA_LEVELS]]
     hydra = [job / _HYDRA for job in jobs if (job / _HYDRA).is_file()][:1]
-    hparams: dict[str, Any] = {}
-    for part in (*map(_read_file, hydra + configs), logged, *map(_read_file, copies)):
+    hparams = {} if configs else _of_ml_agents(folder)
+    for key, file in _ISAAC_LAB.items():
+        if (folder / file).is_file():
+            hparams[key] = read_hparams_file(folder / file)
+    for part in (*map(read_hparams_file, hydra + configs), logged, *map(read_hparams_file, copies)):
         hparams |= part
     for path in sorted(folder.glob("texts/hparams*.txt"), key=lambda p: (len(p.name), p.name)):
         lines = (
@@ -55,6 +70,17 @@ def with_hparams_files(folder: Path, logged: dict[str, Any]) -> dict[str, Any]:
         )
         hparams |= masked({key: _literal(text) for key, colon, text in lines if colon}, path)
     return hparams
+
+
+def _of_ml_agents(folder: Path) -> dict[str, Any]:
+    """ML-Agents has a run for each behavior, and one config above them all."""
+    if not (path := folder.parent / _ML_AGENTS).is_file():
+        return {}
+    config = read_hparams_file(path)
+    if isinstance(behaviors := config.get("behaviors"), dict):
+        own = {name: one for name, one in behaviors.items() if name == folder.name}
+        config |= {"behaviors": own, "behavior": folder.name}
+    return config
 
 
 def _present(folder: Path, names: Iterable[str]) -> list[Path]:
@@ -75,11 +101,12 @@ def read_hparams_tables(media: Iterable[StoredMedia]) -> dict[str, Any]:
             continue
         if head := _TABLE_HEAD.match(text):
             rows = _TABLE_ROW.findall(text, head.end())
-            hparams |= {key.strip(): _printed_value(value.strip()) for key, value in rows}
+            hparams |= {key.strip(): printed_value(value.strip()) for key, value in rows}
     return masked(hparams, "a Markdown table")
 
 
-def _printed_value(text: str) -> Any:
+def printed_value(text: str) -> Any:
+    """The value that `str` turned into this text."""
     # Python would also read the names 1_2, 0x10 and 1,2 as values.
     if _DECIMAL.fullmatch(text) or text in ("True", "False", "None") or text[:1] in "([{":
         return _literal(text)
@@ -92,7 +119,7 @@ def _literal(text: str) -> Any:
     return text
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def read_hparams_file(path: Path) -> dict[str, Any]:
     yaml, is_json = load("yaml"), path.suffix.lower() == ".json"
     try:
         text = read_config_text(path)

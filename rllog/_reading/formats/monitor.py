@@ -13,6 +13,7 @@ from ..._disk.sheet import Row, Sheet, fold, unwrap_tensors
 from ..contents import Contents
 
 _EPISODE_NAMES = {"r": "episode/return", "l": "episode/length"}
+_OWN_KEYS = {"r", "l", "t"}
 _PLAUSIBLE_RESTARTS = 10
 
 
@@ -26,7 +27,22 @@ class _Episode(NamedTuple):
 
 
 def is_monitor_header(row: Row) -> bool:
-    return {"r", "l", "t"} <= {*map(fold, row)}
+    return {*map(fold, row)} >= _OWN_KEYS
+
+
+def by_purpose(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    """The files of each set of environments, by what goes before the names of its metrics.
+
+    Files whose names differ only in a number are of environments that ran side by side.
+    """
+    sets: dict[str, list[Path]] = {}
+    for path in paths:
+        name = path.name[: -len("monitor.csv")]
+        purpose = re.sub(r"(?i)(seed[-_=]?\d+)|\d+", lambda found: found[1] or "", name).strip(
+            "._-"
+        )
+        sets.setdefault(purpose and f"{purpose}/", []).append(path)
+    return sets if len(sets) > 1 else dict(zip([""], sets.values()))
 
 
 def read_monitors(paths: Iterable[Path], names: Collection[str] | None) -> Contents:
@@ -52,7 +68,7 @@ def _episodes(path: Path, hparams: dict[str, Any]) -> list[_Episode]:
     start = re.search(r't_start"*: *(\d+(\.\d+)?)', title)
     if (environment := re.search(r'env_id"*: *"+([^"]+)', title)) and environment[1] != "None":
         hparams["env_id"] = environment[1]
-    keys = [fold(key) if fold(key) in ("r", "l", "t") else sheet.text(key) for key in sheet.first]
+    keys: list[str] = []
 
     def parse(row: Row) -> _Episode:
         cells = dict(zip(keys, row))
@@ -63,7 +79,10 @@ def _episodes(path: Path, hparams: dict[str, Any]) -> list[_Episode]:
             sheet.skip(f"the return {cells['r'][:40]!r} is not a number")
         return _Episode(0, moment, length, {k: v for k, v in found.items() if v is not None})
 
-    episodes = [episode for rows in sheet.chunks() for episode in sheet.parse(rows, parse)]
+    episodes = []
+    for rows in sheet.chunks():
+        keys = [fold(key) if fold(key) in _OWN_KEYS else sheet.text(key) for key in sheet.columns]
+        episodes += sheet.parse(rows, parse)
     # A monitor that adds to a file starts its clock again.
     restarts = [later.moment < earlier.moment for earlier, later in pairwise(episodes)]
     if sum(restarts) > max(_PLAUSIBLE_RESTARTS, len(episodes) / 4):  # It was sorted by a column.

@@ -1,13 +1,16 @@
 """Reading our own store."""
 
 import io
+import os
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import count
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,42 +18,70 @@ import numpy as np
 
 from ..._config.limits import TooLarge, check_depth
 from ..._disk.layout import HPARAMS, beside
-from ..._disk.sheet import Row, Sheet, fold
+from ..._disk.sheet import Report, Row, Sheet, torn_row_message
+from ..._store import resaved, snapshot
 from ..._store.format import read_description
 from ..._store.tables import (
     HISTOGRAM_TABLE,
     MEDIA_TABLE,
     SCALAR_TABLE,
     Table,
-    media_path,
     parse_histogram,
 )
-from ..._support.cells import unescape
+from ..._support.cells import split_quoted, text_cell, unescape
 from ..._support.files import read_json
-from ..._support.messages import warn
+from ..._support.messages import plural, warn
 from ..._support.nested import merge
 from ..contents import Contents, StoredHistogram, StoredMedia
 
+_NEEDS_A_LOOK = re.compile(r'["\r\n]')
 _BLOCK_CHARACTERS = 4 * 1024**2
 _SCALAR_ROW = np.dtype([("step", "i8"), ("name", "i8"), ("value", "f8"), ("wall_time", "f8")])
 
 
 def read_store(folder: Path, names: Collection[str] | None) -> Contents:
     """Read a run's tables and hparams. With `names`, only those scalars and no histograms."""
-    contents = read_scalar_table(folder / SCALAR_TABLE.file, names)
-    for sheet, rows in (
-        _chunks(HISTOGRAM_TABLE, folder / HISTOGRAM_TABLE.file) if names is None else ()
-    ):
-        contents.histograms += sheet.parse(rows, _histogram_parser(sheet))
-    return add_hparams_and_media(folder, contents)
+
+    def read(tables: Path, report: Report) -> Contents:
+        contents = _read_scalars(tables / SCALAR_TABLE.file, names, report)
+        if names is None:
+            histograms = map(parse_histogram, _rows(HISTOGRAM_TABLE, tables, report))
+            contents.histograms = list(map(StoredHistogram._of, histograms))
+        media = [_media(folder, fields) for fields in _rows(MEDIA_TABLE, tables, report)]
+        contents.media = _still_there(folder, media, report) if names is None else media
+        return contents
+
+    return replace(snapshot.read_tables(folder, read), hparams=_hparams(folder))
 
 
 def add_hparams_and_media(folder: Path, contents: Contents) -> Contents:
-    usual = folder / HPARAMS
-    contents.hparams = merge(read_json_or_warn(usual), read_json_or_warn(beside(usual)))
-    for sheet, rows in _chunks(MEDIA_TABLE, folder / MEDIA_TABLE.file):
-        contents.media += sheet.parse(rows, _media_parser(sheet, folder))
+    contents.hparams = _hparams(folder)
+    contents.media += [_media(folder, fields) for fields in _rows(MEDIA_TABLE, folder, warn)]
     return contents
+
+
+def _hparams(folder: Path) -> dict[str, Any]:
+    usual = folder / HPARAMS
+    return merge(read_json_or_warn(usual), read_json_or_warn(beside(usual)))
+
+
+def _rows(table: Table, folder: Path, report: Report) -> Iterator[Row]:
+    for sheet, rows in resaved.chunks(table, folder / table.file, report):
+        yield from sheet.parse(rows, partial(resaved.plain_fields, table, sheet))
+
+
+def _media(folder: Path, fields: Row) -> StoredMedia:
+    step, name, kind, file, wall_time = fields
+    path, head = folder / file, (unescape(name), int(step), float(wall_time))
+    return StoredMedia(*head, kind, path, path.read_bytes, path.suffix == ".md")
+
+
+def _still_there(folder: Path, media: list[StoredMedia], report: Report) -> list[StoredMedia]:
+    """People delete `media/` to make room, or copy a run without it."""
+    there = [item for item in media if item.path and os.path.isfile(item.path)]
+    if gone := len(media) - len(there):
+        report(f"rllog: {folder}: left out {plural(gone, 'media record')}, as the files are gone.")
+    return there
 
 
 def attempt_starts(folder: Path) -> list[float]:
@@ -80,33 +111,44 @@ def read_json_or_warn(path: Path) -> dict[str, Any]:
     return content
 
 
-def is_header(table: Table, row: Row) -> bool:
-    """Whether a row names all of a table's columns, in any order and letter case."""
-    return {*table.columns} <= {*map(fold, row)}
-
-
 def read_scalar_table(path: Path, names: Collection[str] | None) -> Contents:
-    """Read scalars.csv: by NumPy while it is as rllog wrote it, and otherwise row by row."""
+    """Read a scalars.csv by itself, whatever it is called."""
+    if path.name != SCALAR_TABLE.file:
+        return _read_scalars(path, names, warn)
+    return snapshot.read_tables(
+        path.parent, lambda tables, report: _read_scalars(tables / path.name, names, report)
+    )
+
+
+def _read_scalars(path: Path, names: Collection[str] | None, report: Report) -> Contents:
+    """By NumPy while the table is as rllog wrote it, and otherwise row by row."""
     with suppress(FileNotFoundError, ValueError, Warning):
-        return _read_intact(path, names)
+        return _read_intact(path, names, report)
     contents = Contents(wanted=names)
-    for sheet, rows in _chunks(SCALAR_TABLE, path):
+    for sheet, rows in resaved.chunks(SCALAR_TABLE, path, report):
         _add_scalars(contents, sheet, rows)
     return contents
 
 
-def _read_intact(path: Path, names: Collection[str] | None) -> Contents:
+def _read_intact(path: Path, names: Collection[str] | None, report: Report) -> Contents:
     """Raises at the first sign of damage, or of another program having saved the file."""
-    contents = Contents(wanted=names)
+    contents, tail = Contents(wanted=names), ""
     with open(path, encoding="utf-8", newline="") as file:
         if file.readline() != SCALAR_TABLE.header.decode():
             raise ValueError("another header")
-        while block := file.read(_BLOCK_CHARACTERS) + file.readline():
+        while not tail and (block := file.read(_BLOCK_CHARACTERS) + file.readline()):
             if block.count('"') % 2:  # It ends at a line break inside a name.
                 block += file.read()
-            if not block.endswith("\n"):
-                raise ValueError("the last row may be cut off")
-            _add_block(contents, block)
+            end = block.rfind("\n") + 1
+            block, tail = block[:end], block[end:]
+            if block.count('"') % 2 or "\r" in tail:
+                raise ValueError("the last row does not start at the last line")
+            if block:
+                _add_block(contents, block)
+    if tail and SCALAR_TABLE.is_whole(split_quoted(tail)):
+        _add_block(contents, tail)
+    elif tail.strip():
+        report(torn_row_message(path, tail))
     return contents
 
 
@@ -125,20 +167,13 @@ def _add_block(contents: Contents, block: str) -> None:
             encoding=None,
             ndmin=1,
         )
+    if '"' in block and any(
+        _NEEDS_A_LOOK.search(cell) and f",{text_cell(unescape(cell))}," not in block
+        for cell in codes
+    ):
+        raise ValueError("a stray quote has made one name of several rows")
     points = rows["step"], rows["value"], rows["wall_time"]
     contents.add_coded(map(unescape, codes), rows["name"], *points)
-
-
-def _chunks(table: Table, path: Path) -> Iterator[tuple[Sheet, list[Row]]]:
-    """The rows of a table that may be damaged or saved again, with the cells in our order."""
-    if not path.exists():
-        return
-    expected = f"the columns {', '.join(table.columns)}"
-    sheet = Sheet(path, lambda row: is_header(table, row), expected)
-    order = [sheet.column(name) for name in table.columns]
-    in_order = order == list(range(len(sheet.first)))
-    for rows in sheet.chunks():
-        yield sheet, rows if in_order else list(map(list, map(itemgetter(*order), rows)))
 
 
 def _add_scalars(contents: Contents, sheet: Sheet, rows: list[Row]) -> None:
@@ -156,32 +191,9 @@ def _add_scalars(contents: Contents, sheet: Sheet, rows: list[Row]) -> None:
         steps = np.array(list(map(int, step_cells)), np.int64)
         values, times = np.array(numbers.floats(value_cells)), np.array(numbers.floats(time_cells))
     except (ValueError, OverflowError):
-        whole, number = numbers.whole, numbers.number
-        points = sheet.parse(rows, lambda r: (whole(r[0]), r[1], number(r[2]), number(r[3])))
-        if not points:
+        if not (rows := sheet.parse(rows, partial(resaved.plain_fields, SCALAR_TABLE, sheet))):
             return
-        steps, values, times = (np.array([point[i] for point in points]) for i in (0, 2, 3))
-        names = tuple(point[1] for point in points)
+        step_cells, names, value_cells, time_cells = zip(*rows)
+        steps = np.array(list(map(int, step_cells)), np.int64)
+        values, times = np.array(value_cells, float), np.array(time_cells, float)
     contents.add_mixed(names, name_of, steps, values, times)
-
-
-def _histogram_parser(sheet: Sheet) -> Callable[[Row], StoredHistogram]:
-    def parse(row: Row) -> StoredHistogram:
-        fields = [str(sheet.numbers.whole(row[0])), sheet.text(row[1]), *row[2:]]
-        return StoredHistogram._of(parse_histogram(fields, sheet.numbers.number))
-
-    return parse
-
-
-def _media_parser(sheet: Sheet, folder: Path) -> Callable[[Row], StoredMedia]:
-    def parse(row: Row) -> StoredMedia:
-        step, name, kind, file, wall_time = row
-        path = media_path(folder, file.strip())
-        head = (
-            unescape(sheet.text(name)),
-            sheet.numbers.whole(step),
-            sheet.numbers.number(wall_time),
-        )
-        return StoredMedia(*head, fold(kind), path, path.read_bytes, path.suffix == ".md")
-
-    return parse

@@ -16,6 +16,7 @@ from ..._disk.sheet import NUMBER, AmbiguousCell, Row, fold
 from ..._support.messages import choices, plural, warn
 from ..._support.nested import unused
 from ..contents import Contents
+from . import wandb_history
 from .grid import (
     CERTAIN,
     IF_RISING,
@@ -105,12 +106,12 @@ def _rows_by_seed(values: dict[str, dict[int, Any]], keys: list[str]) -> list[Ru
         *texts, seed = key
         constant = (name for name in values if len({values[name][row] for row in own}) == 1)
         settings = {name: values[name][own[0]] for name in constant if name != keys[-1]}
-        label = unused("/".join(map(_folder_name, [*texts, f"seed{seed}"])), row_sets)
+        label = unused("/".join(map(folder_name, [*texts, f"seed{seed}"])), row_sets)
         row_sets[label] = RunRows(label, settings | {"seed": seed}, own, keys)
     return list(row_sets.values())
 
 
-def _folder_name(value: object) -> str:
+def folder_name(value: object) -> str:
     """`export` and `replay` make folders from a run's name, and a cell may hold anything."""
     return re.sub(r"^\.|[/\\\x00-\x1f]", "_", to_utf8(str(value)))[:50]
 
@@ -173,9 +174,14 @@ def _repeats_a_step(grid: Grid, row_sets: list[RunRows], steps: dict[int, int]) 
     return False
 
 
-def is_exported(header: Row) -> bool:
-    """Whether `rllog export` wrote the table. Its runs are on disk already."""
-    return [*map(fold, header[:2])] == ["run", "step"]
+def summary_kind(header: Row) -> str | None:
+    """What a table is that was made from runs, to follow "X is". None for any other."""
+    names = [*map(fold, header)]
+    if names[:2] == ["run", "step"]:
+        return "an exported table of runs. Read the runs, or it with pandas"
+    if names[:1] == ["name"] and len({"state", "created", "runtime"}.intersection(names)) > 1:
+        return "W&B's table of runs, which has no curves. Export a chart or a run's history"
+    return None
 
 
 def read_table(
@@ -183,15 +189,33 @@ def read_table(
 ) -> dict[str, Contents]:
     """The runs in a table by their label, such as "seed1". The label of an only run is empty."""
     grid = read_grid(path, step)
-    if is_exported(list(grid.columns)):
-        raise ValueError(f"{path} is an exported table of runs. Read the runs, or it with pandas.")
+    if kind := summary_kind(list(grid.columns)):
+        raise ValueError(f"{path} is {kind}.")
+    if wandb_history.is_history(grid):
+        usual = wandb_history.take_step_column(grid, step)
+        return read_cells(grid, usual, step, names, by_seed)
+    return read_cells(grid, None, step, names, by_seed)
+
+
+def read_cells(
+    grid: Grid,
+    usual: str | None,
+    step: str | None,
+    names: Collection[str] | None,
+    by_seed: bool = False,
+) -> dict[str, Contents]:
+    """As `read_table`. `usual` is the step column where the table's tool is known."""
+    path = grid.path
     if not grid.length:
         return {"": Contents(hparams=masked(grid.config, path))}
-    usual = _usual_step_column(grid)
+    usual = usual or _usual_step_column(grid)
     column = usual if step is None else next(iter(columns_called([step], grid.columns)), None)
+    if column is None and step:
+        raise ValueError(f"{path} has no column {step!r}. {choices(step, grid.columns)}")
     if column is None:
-        problem = f"has no column {step!r}." if step else f"needs {STEP_HINT}."
-        raise ValueError(f"{path} {problem} {choices(step or 'step', grid.columns)}")
+        lengths = columns_called(IF_RISING, grid.columns)
+        why = f" {lengths[0]!r} does not keep rising, so it is no step." if lengths else ""
+        raise ValueError(f"{path} needs {STEP_HINT}.{why} {choices('', grid.columns)}")
     steps, damaged = _steps(grid, column)
     _spread_names(grid)
     row_sets = _rows_of_runs(grid, steps) if by_seed else [RunRows("", {}, range(grid.length), ())]
@@ -330,9 +354,9 @@ def _wall_times(grid: Grid) -> NDArray[np.float64]:
     for name in columns_called(WALL_TIMES, grid.columns)[:1]:
         for row, cell in grid.columns[name].items():
             with suppress(ValueError):
-                # Some tools put the time since the start, or milliseconds, under these names.
-                if 1e8 < (moment := grid.numbers.number(cell)) < 1e11:
-                    times[row] = moment
+                # Some tools put milliseconds, or the time since the start, under these names.
+                if 1e8 < (moment := grid.numbers.number(cell)) < 1e14:
+                    times[row] = moment if moment < 1e11 else moment / 1000
     return times
 
 
