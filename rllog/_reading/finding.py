@@ -190,7 +190,7 @@ def _add_parts(files: FolderFiles, listing: Listing, step: str | None) -> None:
     phases = [child for child in children if child.name.lower() in PHASES]
     others = [child for child in children if child not in phases]
     is_run = files.is_run
-    if is_run or (phases[1:] and not any(map(holds_run, others))):
+    if is_run or (phases[1:] and not any(map(_has_a_log, others))):
         parts = {f"{child.name}/": part for child in phases if (part := _part(child, step))}
         files.parts = parts if is_run or len(parts) > 1 else {}
     named = [child for child in others if _EVENTS_FOLDER.fullmatch(child.name)]
@@ -202,10 +202,15 @@ def _add_parts(files: FolderFiles, listing: Listing, step: str | None) -> None:
         candidates = named
     else:
         return
-    with_events = list(islice(filter(event_files, candidates), 2))
-    part = _part(with_events[0], step) if len(with_events) == 1 else None
-    if part and not (part.logs or part.monitors):
+    with_logs = list(islice(filter(_has_a_log, candidates), 2))
+    part = _part(with_logs[0], step) if len(with_logs) == 1 else None
+    if part and part.events and not (part.logs or part.monitors):
         files.parts[""] = part
+
+
+def _has_a_log(folder: Path) -> bool:
+    """By the names of its files alone."""
+    return holds_run(folder) or any((folder / name).exists() for name in _LOGS)
 
 
 def _part(folder: Path, step: str | None) -> FolderFiles | None:

@@ -206,17 +206,22 @@ class Glance:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._rewinds = log_version(folder)
-        self._scanner = Scanner(SCALAR_TABLE, folder)
+        self._start_over()
 
     def refresh(self) -> Tally:
-        return self._current().index.refresh()
+        self._follow_rewinds()
+        return self._index.refresh()
 
     def is_intact(self) -> bool:
         """Whether the tally is of the rows that a reader gets. Not so for a table saved again."""
-        return self._current().is_intact()
+        self._follow_rewinds()
+        return self._scanner.is_intact()
 
-    def _current(self) -> Scanner:
-        if (rewinds := log_version(self._folder)) != self._rewinds:
-            self._rewinds, self._scanner = rewinds, Scanner(SCALAR_TABLE, self._folder)
-        return self._scanner
+    def _follow_rewinds(self) -> None:
+        if log_version(self._folder) != self._rewinds:
+            self._start_over()
+
+    def _start_over(self) -> None:
+        self._rewinds = log_version(self._folder)
+        self._scanner = Scanner(SCALAR_TABLE, self._folder)
+        self._index = self._scanner.index

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from .._disk.index import AppendFile
 from .._disk.layout import MEDIA, hparams_path, note_shared, was_shared
 from .._records.kinds import Histogram, Hparams, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
-from .._support.files import read_json, replacing, sync, write_json
+from .._support.files import open_to_change, read_json, replacing, sync, write_json
 from .._support.nested import merge
 from . import reading, resaved, rewind, snapshot, tables
 from .format import Cut, RewindPlan
@@ -69,6 +70,10 @@ class Store:
             for table, scanner in self._scanners.items()
         }
 
+    def is_intact(self) -> bool:
+        """Whether the tally is of the rows that a reader gets. Not so for a table saved again."""
+        return all(scanner.is_intact() for scanner in self._scanners.values())
+
     def _new_scanners(self) -> dict[Table, reading.Scanner]:
         return {table: reading.Scanner(table, self.folder) for table in TABLES}
 
@@ -83,6 +88,8 @@ class Store:
         rewind.read_cuts(self.folder)
         snapshot.check_unfinished_cut(self.folder)
         for table, scanner in scanners.items():
+            with suppress(FileNotFoundError):
+                open_to_change(scanner.index.path).close()
             if not scanner.is_intact():
                 resaved.check(table, self.folder)
         self._checked = states, scanners

@@ -153,8 +153,9 @@ def test_what_could_be_misread_is_refused(rows, message):
 def test_a_file_that_is_cut_off_gives_its_whole_records(pattern, warned):
     path = next(write_run().glob(pattern))
     whole, data = points(rllog.read_run(path)), path.read_bytes()
-    for cut in range(5, 25):
-        path.write_bytes(data[:-cut])
+    end = data.rindex(b".") if path.suffix == ".csv" else len(data)
+    for cut in range(1, 20):
+        path.write_bytes(data[: end - cut])
         warned.clear()
         assert points(rllog.read_run(path)) == {**whole, "a;b": whole["a;b"][:-1]}
         assert len(warned) == 1

@@ -37,7 +37,7 @@ def test_values_are_exact_wherever_a_block_ends(monkeypatch, block):
     with rllog.set_adapter("csv", "run") as run:
         for number, value in enumerate(values):
             run.log_scalar(NAMES[number % len(NAMES)], value, 2**62 + number)
-    assert store._read_intact(run.log_dir / "scalars.csv", None).names() == set(NAMES)
+    assert store._read_intact(run.log_dir / "scalars.csv", None, print).names() == set(NAMES)
     stored = rllog.read_run(run.log_dir)
     for number, name in enumerate(NAMES):
         assert (
@@ -61,6 +61,32 @@ def test_a_row_that_is_being_written_is_not_taken_for_whole(monkeypatch, warned)
     monkeypatch.setattr(store, "_add_block", add_while_the_run_writes)
     assert rllog.read_run(".").scalars("a").steps.tolist() == [1] * 4000
     assert "looks cut off" in warned[0]
+
+
+def test_a_torn_last_row_leaves_the_rest_to_numpy(monkeypatch, warned):
+    monkeypatch.delattr(store.resaved, "chunks")
+    path, start = Path("t.csv"), "step,name,value,wall_time\n1,a,0.5,1700000000.5\n"
+    for tail, steps in (("2,a,0.", [1]), ('2,"a,b', [1]), ("2,a,0.5,1700000001.5", [1, 2])):
+        path.write_text(start + tail, newline="")
+        assert rllog.read_run(path).scalars("a").steps.tolist() == steps
+    assert len(warned) == 2
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_a_name_that_looks_like_a_number_says_nothing_of_decimal_commas(delimiter, warned):
+    rows = ["Step|Name|Value|Wall time", '1|"1,5"|1.234|1700000000.5']
+    Path("scalars.csv").write_text("".join(row.replace("|", delimiter) + "\n" for row in rows))
+    assert (rllog.read_run(".").scalars("1,5").values.tolist(), warned) == ([1.234], [])
+
+
+@pytest.mark.parametrize("name", ["a", '"a;b"', '"a,b"'])
+def test_a_stray_quote_costs_only_its_row(name, warned):
+    rows = [f"{step},{name},0.5,1.5\n" for step in range(6)]
+    rows.insert(2, '2,"return, me\n')
+    Path("scalars.csv").write_text("step,name,value,wall_time\n" + "".join(rows), newline="")
+    run = rllog.read_run(".")
+    assert [run.scalars(one).steps.tolist() for one in run.names] == [[*range(6)]]
+    assert "left out 1 damaged row" in warned[0]
 
 
 DAMAGE = [b"", b",", b"\n", b"\r", b'"', b"\0", b" ", b"x", b"\xe9", b".000", b"True", b"_", b"e9"]

@@ -1,6 +1,7 @@
 """Reading other tools' tables: steps, seeds, and which files make a run."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -356,3 +357,62 @@ def test_two_unknown_columns_are_not_taken_for_step_and_value(file, end, warned)
 def test_a_title_or_a_damaged_row_is_no_header(start):
     write({"loss.csv": start + "1,2.5\n2,3.5\n"})
     assert rllog.read_run("loss.csv").scalars("loss").values.tolist() == [2.5, 3.5]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step,r,loss\n1,10,9\n2,20,9\nstep,loss,r\n3,9,30\n4,9,40\n",
+        "step,r\n1,10\nstep,loss,r\n2,9,20\n3,30\n4,9,40\n",
+        "step,loss,r\n1,9,10\n2,9,20\nStep,r,\n3,30,\n4,40,\n",
+        "r,step\n10,1\nloss,r,step\n9,20,2\nr,step\n30,3\n9,40,4\n",
+    ],
+    ids=["another order", "two writers", "padded by a spreadsheet", "there and back"],
+)
+def test_each_row_is_read_by_its_own_header(text, warned):
+    write({"log.csv": text})
+    found = points(rllog.read_run("log.csv"))
+    assert found["r"] == [(1, 10), (2, 20), (3, 30), (4, 40)]
+    assert ({value for _, value in found["loss"]}, warned) == ({9}, [])
+
+
+def test_a_later_header_of_a_monitor_and_one_without_a_step(warned):
+    write({"monitor.csv": "r,l,t\n1,10,1\nl,r,t,won\n10,2,2,1\n"})
+    found = points(rllog.read_run("monitor.csv"))
+    assert (found["episode/return"], found["episode/won"]) == ([(10, 1), (20, 2)], [(20, 1)])
+    write({"log.csv": "step,r\n1,10\nr,loss\n20,9\n"})
+    assert points(rllog.read_run("log.csv")) == {"r": [(1, 10)]}
+    assert "rows that have no step" in warned[0]
+
+
+def test_a_writer_whose_header_is_missing_is_refused():
+    write({"log.csv": "step,r\n1,10\n" + "2,9,20\n" * 10})
+    with pytest.raises(ValueError, match="10 rows of 3 cells, and no header of that width"):
+        rllog.read_run("log.csv")
+
+
+def test_a_quote_may_span_lines_but_a_stray_one_may_not(warned):
+    write({"log.csv": 'step,note,r\n1,"two\nlines",10\n2,"torn\n3,5" disk,30\n4,"a,b",40\n'})
+    assert points(rllog.read_run("log.csv")) == {"r": [(1, 10), (3, 30), (4, 40)]}
+    assert "left out 1 damaged row" in warned[0]
+
+
+def test_a_last_row_without_a_line_break_is_whole_unless_the_file_may_be_growing(warned):
+    def last_step(text, at_rest):
+        Path("log.csv").write_text(text, newline="")
+        if at_rest:
+            os.utime("log.csv", (1e9, 1e9))
+        return rllog.read_run("log.csv").scalars("r").steps[-1]
+
+    text = "step,r\n1,212.25\n2,500"
+    assert (last_step(text, at_rest=True), last_step(text + ".125", False), warned) == (2, 2, [])
+    assert last_step(text, at_rest=False) == 1
+    assert last_step(text.rjust(4096, " "), at_rest=True) == 1, "the rest is in a buffer"
+    assert last_step("step,r,loss\n1,2,3\n2,5", at_rest=True) == 1
+
+
+def test_a_column_of_lengths_is_not_recommended_as_the_step():
+    write({"log.csv": "episode,steps,r\n1,50,209\n2,40,204\n"})
+    with pytest.raises(ValueError, match="'steps' does not keep rising") as refusal:
+        rllog.read_run("log.csv")
+    assert "Did you mean" not in str(refusal.value)

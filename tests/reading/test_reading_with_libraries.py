@@ -1,6 +1,9 @@
 """Files that other loggers really wrote."""
 
 import argparse
+import base64
+import importlib
+import json
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +38,33 @@ def test_cleanrls_table_from_torch():
     with SummaryWriter("run") as writer:
         writer.add_text("hyperparameters", "|param|value|\n|-|-|\n|seed|1|\n|cuda|False|")
     assert repr(rllog.read_run("run").hparams) == "{'seed': 1, 'cuda': False}"
+
+
+@pytest.mark.parametrize("module", ["torch.utils.tensorboard", "tensorboardX"])
+def test_the_lines_of_add_scalars_are_one_run(module):
+    with importlib.import_module(module).SummaryWriter("runs/ppo") as writer:
+        writer.add_scalars("mean/return", {"train": 100.0, "eval/hard": 10.0}, 5)
+    (run,) = rllog.read_runs("runs")
+    assert {name: points(run, name) for name in run.names} == {
+        "mean/return/eval/hard": [(5, 10)],
+        "mean/return/train": [(5, 100)],
+    }
+
+
+def test_a_pickled_tensor_of_pymarl_is_read_without_loading_it(warned):
+    import torch
+
+    def as_sacred_stores(tensor):
+        data = base64.b64encode(tensor._typed_storage().__reduce__()[1][0]).decode()
+        storage = {"py/reduce": [{}, {"py/tuple": [{"py/b64": data}]}]}
+        return {"py/reduce": [{}, {"py/tuple": [storage]}]}
+
+    tensors = [torch.tensor(2.5), torch.ones(2), torch.tensor(1)]
+    info = {"norm": list(map(as_sacred_stores, tensors)), "norm_T": [1, 2, 3]}
+    for name, content in (("info", info), ("run", {}), ("config", {})):
+        Path(f"{name}.json").write_text(json.dumps(content))
+    assert points(rllog.read_run("."), "norm") == [(1, 2.5)]
+    assert "left out 2 points" in warned[0]
 
 
 def test_numpy_numbers_and_paths_in_lightnings_hparams():

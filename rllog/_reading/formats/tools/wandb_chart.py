@@ -73,6 +73,7 @@ def _columns_by_run(grid: Grid) -> dict[str, dict[str, Cells]]:
         )
         own = runs.setdefault(run + twin, {})
         own[metric] = mean
-        if lowest != highest:  # It is a group of runs, or of points.
+        # They differ for a group of runs, or of points.
+        if any(highest.get(row, cell) != cell for row, cell in lowest.items()):
             own |= {f"{metric}/min": lowest, f"{metric}/max": highest}
     return runs
