@@ -257,6 +257,27 @@ def test_text_columns_tell_runs_apart_and_make_no_path(warned):
     assert warned == []
 
 
+def test_a_column_of_numbers_tells_runs_apart_if_it_is_a_setting(warned):
+    runs = [(lr, seed) for lr in (0.1, 0.3) for seed in (0, 1)]
+    rows = [f"{step},{lr},{seed},{lr + step}\n" for lr, seed in runs for step in (1, 2)]
+    write({"sweep.csv": "step,lr,seed,r\n" + "".join(rows)})
+    found = rllog.read_runs("sweep.csv")
+    assert [run.hparams for run in found] == [{"lr": lr, "seed": seed} for lr, seed in runs]
+    assert (found[3].name, points(found[3])) == ("sweep/lr=0.3/seed1", {"r": [(1, 1.3), (2, 2.3)]})
+    rows = [f"1,{seed},{won}\n" for seed in (0, 1) for won in (0, 1, 1)]
+    write({"episodes.csv": "step,seed,won\n" + "".join(rows)})
+    assert [run.hparams for run in rllog.read_runs("episodes.csv")] == [{"seed": 0}, {"seed": 1}]
+    rows = [f"{epoch},{batch},{epoch + batch / 9}\n" for epoch in (1, 2) for batch in range(3)]
+    write({"batches.csv": "epoch,batch,loss\n" + "".join(rows)})
+    assert (len(rllog.read_runs("batches.csv")), warned) == (1, [])
+
+
+def test_settings_tell_runs_apart_without_a_seed(warned):
+    write({"t.csv": "step,r,algo\n0,1,ppo\n0,2,sac\n"})
+    found = [(run.name, run.hparams) for run in rllog.read_runs("t.csv")]
+    assert (found, warned) == ([("t/ppo", {"algo": "ppo"}), ("t/sac", {"algo": "sac"})], [])
+
+
 def test_a_seed_and_an_outcome_for_each_episode_leave_one_run(warned):
     write({"progress.csv": "step,seed,outcome,r\n1,7,won,1\n2,8,lost,0\n3,9,won,1\n"})
     assert points(rllog.read_run("."))["r"] == [(1, 1), (2, 0), (3, 1)]
@@ -267,9 +288,6 @@ def test_a_seed_and_an_outcome_for_each_episode_leave_one_run(warned):
     ("text", "count", "message"),
     [
         (SEEDS + "9,9,\n", 2, "1 row without a seed"),
-        ("step,r,seed\n0,1,1\n1,1,\n2,1,\n0,1,2\n1,1,\n", 1, "most of its rows have no seed"),
-        ("step,lr,seed\n0,0.1,1\n0,0.1,2\n0,0.3,1\n", 2, "several rows for one seed and step"),
-        ("step,r,algo\n0,1,ppo\n0,2,sac\n", 1, "differ in 'algo'"),
         ("step,r,algo,seed\n0,1,ppo,1\n0,2,PPO,2\n", 2, "has 'ppo' and 'PPO'"),
     ],
 )
@@ -277,6 +295,14 @@ def test_runs_that_may_be_mixed_up_are_reported(text, count, message, warned):
     write({"t.csv": text})
     assert len(rllog.read_runs(".")) == count
     assert message in warned[0]
+
+
+def test_seeds_that_most_rows_lack_are_refused_if_the_steps_repeat(warned):
+    write({"t.csv": "step,r,seed\n0,1,1\n1,1,\n2,1,\n0,1,2\n1,1,\n"})
+    with pytest.raises(ValueError, match="Fill in the column 'seed'"):
+        rllog.read_runs("t.csv")
+    write({"t.csv": "step,r,seed\n0,1,1\n0,1,2\n1,1,\n2,1,\n3,1,\n"})
+    assert (len(rllog.read_runs("t.csv")), warned) == (1, [])
 
 
 def test_several_tables_are_runs_or_parts_of_one():

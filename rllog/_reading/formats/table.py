@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -26,6 +27,7 @@ from .grid import (
     Cells,
     Grid,
     columns_called,
+    is_counter,
     read_grid,
 )
 from .hparams import masked
@@ -56,7 +58,7 @@ def has_seed_column(header: Row) -> bool:
 
 
 def _rows_of_runs(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
-    """The rows of each seed, apart by any text column, such as `algo`, in which runs differ."""
+    """The rows of each seed, apart by any column of settings, such as `algo` or `lr`."""
     whole = RunRows("", {}, range(grid.length), ())
     seeds = columns_called(_SEED_COLUMNS, (name for name in grid.columns if grid.columns[name]))[:1]
     texts = [name for name in grid.columns if name not in seeds and _is_label(grid, name)]
@@ -69,45 +71,81 @@ def _rows_of_runs(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
             < _setbacks(values, keys + seeds, steps)
         ):
             keys.append(name)
-    if not seeds:
-        if keys and _repeats_a_step(grid, [whole], steps):
-            warn(
-                f"rllog: {grid.path} has rows of one step that differ in {keys[0]!r}. They are "
-                f"read as one run; with a seed column, each would be a run of its own."
-            )
+    numbers = _numeric_settings(grid, values, keys + seeds, steps)
+    values, keys = values | numbers, [*keys, *numbers]
+    if not seeds and not (keys and _repeats_a_step(grid, [whole], steps)):
         return [whole]
-    row_sets = _rows_by_seed(values, keys + seeds)
+    row_sets = _rows_by_settings(values, keys, seeds)
     if len(row_sets) == 1:
         return [whole._replace(settings=row_sets[0].settings)]
     if not _overlap(row_sets, steps):  # It is one run that took a new seed as it went on.
         return [whole]
-    if without := grid.length - len(values[seeds[0]]):
+    if seeds and (without := grid.length - len(values[seeds[0]])):
         if without > grid.length / 2:
-            warn(f"rllog: {grid.path} is read as one run, as most of its rows have no seed.")
+            unseeded = [row for row in whole.rows if row not in values[seeds[0]]]
+            if _repeats_a_step(grid, [whole._replace(rows=unseeded)], steps):
+                raise ValueError(
+                    f"{grid.path} repeats steps and has several seeds, but most of its rows have "
+                    f"no seed. Fill in the column {seeds[0]!r} in every row."
+                )
             return [whole]
         warn(f"rllog: {grid.path}: left out {plural(without, 'row')} without a seed.")
     for key in keys:
         _warn_of_spellings(grid, key, values[key].values())
-    if _repeats_a_step(grid, row_sets, steps):
-        warn(
-            f"rllog: {grid.path} has several rows for one seed and step. If they are runs that "
-            f"differ in a number, such as a learning rate, save a table for each value."
-        )
     return row_sets
 
 
-def _rows_by_seed(values: dict[str, dict[int, Any]], keys: list[str]) -> list[RunRows]:
-    """The last of the `keys` is the seed."""
+def _numeric_settings(
+    grid: Grid, values: dict[str, dict[int, Any]], keys: list[str], steps: dict[int, int]
+) -> dict[str, dict[int, Any]]:
+    """The columns of numbers, such as a learning rate, that it takes for each run's steps to rise.
+
+    Each value of such a column comes up in several rows. A result seldom does, and if it does, it
+    will hardly tell all rows of a step apart.
+    """
+    found: dict[str, dict[int, Any]] = {}
+    if not (setbacks := _setbacks(values, keys, steps)):
+        return found
+    uses = {name: Counter(cells.values()) for name, cells in grid.columns.items()}
+    for name in sorted(uses.keys() - values.keys(), key=lambda name: (len(uses[name]), name)):
+        is_repeated = uses[name].total() == grid.length and min(uses[name].values()) > 1
+        if is_repeated and all(map(NUMBER.fullmatch, uses[name])) and not _is_time(name):
+            numbers = {row: grid.numbers.number(cell) for row, cell in grid.columns[name].items()}
+            column = {row: int(n) if n.is_integer() else n for row, n in numbers.items()}
+            left = _setbacks({**values, **found, name: column}, [*keys, *found, name], steps)
+            if left < setbacks and not _counts_rows(list(column.values())):
+                found[name], setbacks = column, left
+    return {} if setbacks else found
+
+
+def _is_time(name: str) -> bool:
+    return is_counter(name, None) or bool(columns_called(("episode", "iteration"), [name]))
+
+
+def _counts_rows(column: list[float]) -> bool:
+    """Whether a column goes 0, 1, 2 from row to row, as a batch's or a worker's number does."""
+    changes = [later - earlier for earlier, later in pairwise(column)]
+    return changes.count(1) > len(changes) / 3
+
+
+def _rows_by_settings(
+    values: dict[str, dict[int, Any]], keys: list[str], seeds: list[str]
+) -> list[RunRows]:
+    """`seeds` has the seed's column, if there is one."""
+    columns = keys + seeds
     rows: dict[tuple[Any, ...], list[int]] = {}
-    for row in values[keys[-1]]:
-        rows.setdefault(tuple(values[key][row] for key in keys), []).append(row)
+    for row in values[columns[-1]]:
+        rows.setdefault(tuple(values[name][row] for name in columns), []).append(row)
     row_sets: dict[str, RunRows] = {}
     for key, own in sorted(rows.items(), key=lambda item: [(type(k) is str, k) for k in item[0]]):
-        *texts, seed = key
-        constant = (name for name in values if len({values[name][row] for row in own}) == 1)
-        settings = {name: values[name][own[0]] for name in constant if name != keys[-1]}
-        label = unused("/".join(map(folder_name, [*texts, f"seed{seed}"])), row_sets)
-        row_sets[label] = RunRows(label, settings | {"seed": seed}, own, keys)
+        constant = (name for name in values if len({values[name].get(row) for row in own}) == 1)
+        settings = {"seed" if name in seeds else name: values[name][own[0]] for name in constant}
+        parts = [
+            f"seed{value}" if name in seeds else value if type(value) is str else f"{name}={value}"
+            for name, value in zip(columns, key)
+        ]
+        label = unused("/".join(map(folder_name, parts)), row_sets)
+        row_sets[label] = RunRows(label, settings, own, columns)
     return list(row_sets.values())
 
 
