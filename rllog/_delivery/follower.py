@@ -119,7 +119,7 @@ class Follower:
             if self._standing.awaits_catch_up and record._tally.counts:
                 continue
             if isinstance(record, Unreadable):
-                self._sender.refuse(1, Refused(record.problem))
+                self._sender.skip_unreadable(record.problem)
                 done(record)
             elif self._backend.takes(record.kind):
                 if not self._asked_for and getattr(record, "_options", None):  # For other backends.

@@ -227,6 +227,14 @@ class Sender:
         )
         return count
 
+    def skip_unreadable(self, problem: str) -> None:
+        """Count a record that the store can't give, which is no fault of the backend."""
+        self.count_skipped(1)
+        self._warn_once(
+            problem[:20],
+            f"rllog: a stored record is skipped and counted for {self.label}: {problem}",
+        )
+
     def flush_soon(self, barrier: Latch | None = None) -> None:
         """`barrier` opens after the next flush that works."""
         self._dirty = True

@@ -56,8 +56,9 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
     tally, backends = None, []
     if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
         (store := Store(folder)).load()
-        tally = store.tally()
+        is_intact, tally = store.is_intact(), store.tally()
         backends = _backends(folder, tally, read_hparams(folder))
+        tally = tally if is_intact else None
     if tally is None or files_beyond_store(folder):  # No index knows all of its scalars.
         run = run or read_one(folder, None)
         tally = tally_of(run.series())

@@ -84,9 +84,9 @@ class Owner(Role, Gate):
             )
             self._resumer = Resumer(self.folder, self._file, self.fanout, self._disk_thread)
             self._build_backends()
-            if (
-                settings.resume
-            ):  # Until here nothing has changed, and all that refuses has had its say.
+            if settings.resume:
+                if self.has_store:
+                    self.folder.store.check()  # The last that may refuse. Nothing has changed yet.
                 self.folder.take_over()
             self._file.save()
             self._open_backends()

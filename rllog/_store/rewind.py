@@ -37,7 +37,7 @@ from .config_history import count_points
 from .format import Cut, PreparedCut, RewindJournal, RewindLog, RewindPlan
 from .tables import MEDIA_TABLE, Table, media_path
 
-_JOURNAL = ".rewind.json"
+JOURNAL = ".rewind.json"
 _LOCK = f"{BOOKKEEPING}/rewind.lock"
 _LOG = f"{BOOKKEEPING}/rewinds.json"
 
@@ -55,7 +55,7 @@ def log_version(folder: Path) -> int:
 
 
 def is_unfinished(folder: Path) -> bool:
-    return (folder / _JOURNAL).exists()
+    return (folder / JOURNAL).exists()
 
 
 def abandoned_folder(folder: Path, plan: RewindPlan) -> Path:
@@ -75,8 +75,8 @@ def carry_out(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan)
 def finish(folder: Path, files: Mapping[Table, AppendFile]) -> None:
     """Carry out the rewind in the journal, which a kill or an error has cut short."""
     with locked(folder / _LOCK):
-        if not (content := read_json(folder / _JOURNAL)):
-            remove(folder / _JOURNAL)
+        if not (content := read_json(folder / JOURNAL)):
+            remove(folder / JOURNAL)
             return
         journal = RewindJournal.from_json(content)
         plan, prepared = journal.plan, journal.prepared
@@ -88,7 +88,7 @@ def finish(folder: Path, files: Mapping[Table, AppendFile]) -> None:
 def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan) -> PreparedCut:
     destination, offsets = abandoned_folder(folder, plan), {}
     cut = Cut(destination=plan.destination, time=time.time())
-    write_json(folder / _JOURNAL, RewindJournal(plan).to_json())
+    write_json(folder / JOURNAL, RewindJournal(plan).to_json())
     try:
         for table, file in files.items():
             if not plan.keeps_all(file.index.refresh()):
@@ -101,10 +101,10 @@ def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan
         if was_shared(folder):  # Each backend may have these writers' records in another order.
             cut.unchanged = dict.fromkeys(cut.removed, 0)
         prepared = PreparedCut(offsets, cut, len(read_cuts(folder)))
-        write_json(folder / _JOURNAL, RewindJournal(plan, prepared).to_json())
+        write_json(folder / JOURNAL, RewindJournal(plan, prepared).to_json())
     except Exception:
         # Nothing has changed yet. The caller may log on, and a resume must not cut what it adds.
-        remove(folder / _JOURNAL)
+        remove(folder / JOURNAL)
         raise
     return prepared
 
@@ -116,7 +116,7 @@ def _copy_end(
     folder, mark = file.path.parent, file.index.last_mark(plan.keeps_all)
     passed, offset = mark.tally.counts.copy(), None
     with ExitStack() as stack:
-        kept = stack.enter_context(replacing(_kept_path(folder, table), durable=True))
+        kept = stack.enter_context(replacing(kept_path(folder, table), durable=True))
         removed = stack.enter_context(replacing(destination / table.file, durable=True))
         removed.write(table.header)
         for end, row, fields in table.rows(folder, mark.offset):
@@ -150,7 +150,7 @@ def _cut(
         if (offset := prepared.offsets.get(table.file)) is not None:
             with (
                 open_to_change(file.path) as target,
-                open(_kept_path(folder, table), "rb") as kept,
+                open(kept_path(folder, table), "rb") as kept,
             ):
                 target.truncate(target.seek(offset))
                 shutil.copyfileobj(kept, target)
@@ -164,9 +164,9 @@ def _cut(
         cuts = [*read_cuts(folder)[: prepared.number], prepared.cut]
         with replacing(folder / _LOG, durable=True) as log:
             log.write(json.dumps(RewindLog(cuts).to_json()).encode())
-    remove(folder / _JOURNAL)
+    remove(folder / JOURNAL)
     for table in files:
-        remove(_kept_path(folder, table))
+        remove(kept_path(folder, table))
 
 
 def _files_that_go(folder: Path, plan: RewindPlan) -> Iterator[str]:
@@ -181,7 +181,7 @@ def _files_that_go(folder: Path, plan: RewindPlan) -> Iterator[str]:
                 yield name
 
 
-def _kept_path(folder: Path, table: Table) -> Path:
+def kept_path(folder: Path, table: Table) -> Path:
     return folder / BOOKKEEPING / f"{table.file}.kept"
 
 

@@ -32,7 +32,7 @@ class _Version(NamedTuple):
 
 def prepared_cut(folder: Path) -> PreparedCut | None:
     """The cut of a rewind that is under way or was killed, once it may have changed the tables."""
-    content = read_json(folder / rewind._JOURNAL)
+    content = read_json(folder / rewind.JOURNAL)
     return RewindJournal.from_json(content).prepared if content else None
 
 
@@ -89,7 +89,7 @@ def _copy_tables(folder: Path, target: Path, cut: PreparedCut | None) -> None:
         with suppress(FileNotFoundError):
             copied = shutil.copyfile(folder / table.file, target / table.file)
             if cut and table.file in cut.offsets and not table.is_foreign(folder):
-                with open(rewind._kept_path(folder, table), "rb") as kept:
+                with open(rewind.kept_path(folder, table), "rb") as kept:
                     os.truncate(copied, cut.offsets[table.file])
                     with open(copied, "ab") as file:
                         shutil.copyfileobj(kept, file)

@@ -29,6 +29,7 @@ from .._run.run import Run
 from .._run.sync import send_to
 from .._store.claim import status_of
 from .._store.format import Status, read_description
+from .._store.store import Store
 from .._store.tables import TABLES
 from .._summary.methods import SummaryMethods
 from .._support.files import locked
@@ -128,7 +129,7 @@ class _Opener:
         folder = self._folder
         # Readers prefer the store, so one begun after another writer's events would hide them.
         record = not event_files(folder) or (folder / SCALARS).exists()
-        record = record and not any(table.is_foreign(folder) for table in TABLES)
+        record = record and _can_add_to_store(folder)
         settings = Settings(
             folder.parent, folder.name, "", self._backends, shared=True, csv_copy=record
         )
@@ -167,6 +168,15 @@ class _Opener:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"run": self.open_run()}
+
+
+def _can_add_to_store(folder: Path) -> bool:
+    """Not if another tool has a table of the same name there."""
+    with suppress(ValueError):
+        if any(table.is_foreign(folder) for table in TABLES):  # It may only have been saved again.
+            Store(folder).check()
+        return True
+    return False
 
 
 @contextmanager

@@ -239,14 +239,14 @@ def test_the_rate_is_recent_and_counts_steps_not_episodes(past_run):
 
 
 def test_only_rows_past_the_index_are_read(monkeypatch):
-    scanned, scan = [], reading.scan
+    scanned, scan = [], reading.Scanner._scan
 
-    def noting_scan(table, folder, offset):
-        scanned.append((folder / table.file).stat().st_size - offset)
-        return scan(table, folder, offset)
+    def noting_scan(scanner, offset):
+        scanned.append(scanner.index.path.stat().st_size - offset)
+        return scan(scanner, offset)
 
     folder = log("big", x=np.arange(60_000.0))
-    monkeypatch.setattr(reading, "scan", noting_scan)
+    monkeypatch.setattr(reading.Scanner, "_scan", noting_scan)
     monkeypatch.setattr("rllog._reading.assembling.FolderReader.read", pytest.fail)
     survey = Survey("logs")
     assert (survey.look()[0].metrics["x"].highest, scanned) == (59_999, [])
@@ -405,3 +405,9 @@ def test_runs_are_tables_in_a_notebook():
         ]
     (folder / "run.json").write_text('{"format": 99}')
     assert "Upgrade rllog" in folder_html(folder)
+
+
+def test_a_table_whose_steps_were_saved_as_floats_is_listed_as_it_is_read():
+    table = log("run", x=np.arange(5.0)) / "scalars.csv"
+    table.write_text(table.read_text().replace(",x,", ".0,x,"), newline="")
+    assert (Survey("logs").look()[0].step, rllog.read_run(table.parent).info["step"]) == (4, 4)

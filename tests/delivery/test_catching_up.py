@@ -473,7 +473,7 @@ def test_a_stray_quote_costs_only_its_row(stray, rows, warned):
     with resume() as run:
         run.log_scalar("a", rows)
     assert event_scalars(run.log_dir) == {"a": [p for p in rising(rows + 1) if p[0] != 5]}
-    assert not (run.log_dir / "abandoned").exists()
+    assert [path.name[:9] for path in run.log_dir.glob("abandoned/*")] == ["original-"]
     assert "scalars.csv" in warned[0]
 
 

@@ -235,6 +235,8 @@ class Survey:
         overview = Overview.without_metrics(FolderReader(files, None, ()).describe(name))
         if (attempt := (folder, overview.started)) not in self._glances:
             self._glances[attempt] = Glance(folder)
+        if not self._glances[attempt].is_intact():
+            return list(map(Overview.of, FolderReader(files, self._step, None).read(name, prefix)))
         overview.add_scalars(self._glances[attempt].refresh())
         if overview.step is not None:
             overview.pace = _pace_of_store(folder, overview.step, overview.started or 0)
@@ -253,7 +255,7 @@ def overviews_in(folder: Path, name: str) -> list[Overview]:
 
 def _sizes_and_times(files: FolderFiles) -> dict[Path, tuple[int, int]]:
     state = {}
-    for path in (*files.folder.iterdir(), *files.metrics):
+    for path in files.watched():
         with suppress(OSError):
             state[path] = (stat := path.stat()).st_size, stat.st_mtime_ns
     return state
