@@ -166,7 +166,7 @@ def test_without_the_store(warned):
 def test_workers_count_and_the_memory_that_they_share_counts_once():
     source = """
         import os, pathlib, time, psutil
-        from rllog._run.capture.host import Host
+        from rllog._run.capture.system import Host
         host = Host(psutil, pathlib.Path())
         alone = host.sample(False)
         buffer = b"x" * 2**28
@@ -199,7 +199,7 @@ def test_workers_count_and_the_memory_that_they_share_counts_once():
 def test_workers_of_workers_are_found_and_strangers_are_not():
     source = """
         import os, pathlib, subprocess, psutil
-        from rllog._run.capture.host import Host
+        from rllog._run.capture.system import Host
         host = Host(psutil, pathlib.Path())
         subprocess.run("sleep 5 >/dev/null 2>&1 &", shell=True)
         with subprocess.Popen("cat | cat", shell=True, stdin=-1, stdout=-1, bufsize=0) as shell:
