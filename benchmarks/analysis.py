@@ -55,5 +55,5 @@ def report(side: str, count: int) -> dict[str, float]:
     with timed() as figures, suppress(SystemExit):
         main()
     assert f"{count} of {count} runs have a score" in Path("paper/index.html").read_text()
-    assert len(list(Path("paper").glob("*.pdf"))) == 6
+    assert len(list(Path("paper").glob("*.pdf"))) == 5  # Runs logged at once have no time axis.
     return figures

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._records.kinds import Histogram
 from .._records.tally import Tally, stats_of
 from .._support.messages import plural, shorten, warn
+from .names import is_system
 
 
 class Series(NamedTuple):
@@ -101,11 +102,10 @@ class SeriesBuilder:
         steps = np.array(self.steps, np.int64)
         return Series(steps, np.array(self.values), np.array(self.wall_times))
 
-    def keep_before(self, step: int) -> None:
-        if self.steps and max(self.steps) >= step:
-            old = self.series()
-            del self.steps[:], self.values[:], self.wall_times[:]
-            self.extend(*(column[old.steps < step] for column in old))
+    def keep(self, chosen: NDArray[np.bool_]) -> None:
+        old = self.series()
+        del self.steps[:], self.values[:], self.wall_times[:]
+        self.extend(*(column[chosen] for column in old))
 
     def laid_over(self, other: "SeriesBuilder") -> "SeriesBuilder":
         """These points, and those of `other` that lie before or after all of them."""
@@ -162,6 +162,10 @@ class Contents:
     """The scalars that need to be read; None for all."""
     unread: set[str] = field(default_factory=set)
     """The names of those that are there, but were not wanted."""
+    last_steps: dict[str, int] = field(default_factory=dict)
+    """Where those end, if the reader saw it."""
+    file_starts: dict[str, list[float]] = field(default_factory=dict)
+    """For each scalar of event files, when a file took it up after all others had ended."""
 
     def wants(self, name: str) -> bool:
         """Whether to read a scalar that is there. If not, only its name is kept."""
@@ -197,6 +201,8 @@ class Contents:
         for name, members in zip(names, groups):
             if self.wants(name):
                 self.builder(name).extend(*(column[members] for column in points))
+            elif len(members):
+                self.last_steps[name] = int(points[0][members[-1]])
 
 
 @dataclass(eq=False)
@@ -215,6 +221,9 @@ class RunContents:
     unread: set[str] = field(default_factory=set)
     attempt_starts: list[float] = field(default_factory=list)
     """When each attempt in run.json began, in seconds since 1970, ascending."""
+    file_starts: dict[str, list[float]] = field(default_factory=dict)
+    last_steps: dict[str, int] = field(default_factory=dict)
+    """Where its scalars end, also those that were not read. System metrics are not among them."""
     total_steps: int | None = None
     read_at: float = field(default_factory=lambda: time.time())
 
@@ -251,6 +260,11 @@ class RunContents:
                 self.scalars[key] = builder
             elif not part.only_new_names:
                 self.scalars[key] = builder.laid_over(earlier[key])
+        ends = {key: builder.steps[-1] for key, builder in part.scalars.items() if builder.steps}
+        self.last_steps |= {
+            key: step for key, step in (part.last_steps | ends).items() if not is_system(key)
+        }
+        self.file_starts = part.file_starts | self.file_starts
         self.unread |= part.unread
         self.aliases |= part.aliases
 

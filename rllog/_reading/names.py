@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 SYSTEM = "system/"
 # By what users look for first. A name with words of several, such as `reward_loss`, is the last.
@@ -15,13 +16,33 @@ _TOPICS = (
 _OTHER, _COUNTER, _OF_THE_MACHINE = range(len(_TOPICS), len(_TOPICS) + 3)
 _SIDE_STATISTICS = {"std", "stddev", "var", "min", "max", "num", "count", "scale", "coef", "norm"}
 _COUNTERS = {"time", "timer", "timers", "timesteps", "step", "steps", "epoch", "iterations", "pid"}
-_LOWER_IS_BETTER = {"loss", "losses", "error", "cost", "regret"}
+_LOWER_IS_BETTER = {
+    *("loss", "losses", "error", "errors", "err", "cost", "costs", "regret", "violations"),
+    *("mse", "rmse", "mae", "mape", "nll", "perplexity", "ppl", "bpd", "wer", "cer", "fid"),
+}
+# They are often filed under losses, as CleanRL's `losses/explained_variance` is.
+_NEVER_A_LOSS = {"accuracy", "acc", "explained"}
 _PER_TOPIC = 2
-_SEED = re.compile(r"(^|[._/-])(seed|random_state)([._/-]|$)|seed$", re.IGNORECASE)
-# These say where a run is kept and what it is called, and differ between any two runs.
+# `seed_steps` and `num_seed_frames` say how long an agent acts at random.
+_SEED = re.compile(
+    r"(^|[._/-])(seed(?![_-](step|frame|episode|sample))|random_state)([._/-]|$)|seed$"
+    r"|^(run|trial|replicate|repetition)$",
+    re.IGNORECASE,
+)
+# These say where or when a run ran, what it is called, and who is told of it.
 _BOOKKEEPING = re.compile(
-    r"(^|[._/-])((log|out|output|save|checkpoint|ckpt|work|run|exp|model)_?(dir|path|folder)"
-    r"|(run|job|trial)[._]?(name|id)|tensorboard_log|timestamp|start_time|hostname|pid)$",
+    r"(^|[._/-])("
+    r"(log|out|output|save|checkpoint|ckpt|work|run|exp|model|result|video|tb|tmp|cache)s?"
+    r"_?(dir|path|folder)|tensorboard_log|cwd"
+    r"|(run|job|trial)[._]?(name|id|num|number|index|idx)|experiment_(id|tag)|uuid"
+    r"|timestamp|(start|launch)_(time|date)|created_at"
+    r"|host(_?name)?|node_?(name|list|ip)|pid|port|master_addr|(local|global|node)_rank"
+    r"|device|(device|gpu)_?ids?|cuda_visible_devices|resume|verbose"
+    r")$|(^|[._])(wandb|slurm)([._]|$)|^(date|gpu|cuda|node|track)$",
+    re.IGNORECASE,
+)
+_TASK = re.compile(
+    r"(^|\.)(env|environment|task|game|domain|dataset|scenario)([._ -]?(id|name))?$|^map_name$",
     re.IGNORECASE,
 )
 
@@ -35,13 +56,34 @@ def is_bookkeeping(key: str) -> bool:
     return bool(_BOOKKEEPING.search(key))
 
 
+def is_task(key: str) -> bool:
+    """Whether an hparam names what an agent was trained on, as `env_id` does."""
+    return bool(_TASK.search(key))
+
+
+def rllog_settings(config: Mapping[str, Any]) -> set[str]:
+    """The dotted keys of a config that are rllog's own, as Hydra's `logger` group is."""
+    sections = tuple(
+        f"{section}."
+        for section, _, last in (key.rpartition(".") for key in config)
+        if section
+        and (
+            (last == "_target_" and str(config[f"{section}.{last}"]).startswith("rllog."))
+            or (last == "adapter" and f"{section}.exp_name" in config)
+        )
+    )
+    return {key for key in config if key.startswith(sections)}
+
+
 def is_system(name: str) -> bool:
     """Whether a metric is of the machine. Those go on while training hangs."""
     return name.startswith(SYSTEM)
 
 
 def lower_is_better(name: str) -> bool:
-    return not _LOWER_IS_BETTER.isdisjoint(_words(name))
+    """The one rule for which way a metric is better, where the user has not said."""
+    words = _words(name)
+    return not _LOWER_IS_BETTER.isdisjoint(words) and _NEVER_A_LOSS.isdisjoint(words)
 
 
 def by_interest(names_of_each_run: Iterable[Iterable[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._records.kinds import LAYOUT_NAME
+from .._store.format import read_description
 from .._support.messages import UnknownName, choices
 from .._support.process import require
 from .assembling import Track, read_all, read_one
@@ -24,7 +26,8 @@ class StoredRun:
     Attributes:
         name: Its folder's name; from `read_runs`, its path below the root.
         path: The folder or file that it was read from.
-        status: "running", "finished", "failed" or "killed"; "unknown" for another logger's run.
+        status: "running", "finished", "failed", "killed" or "exited"; "unknown" for another
+            logger's run.
         hparams: Its config, as a nested dict.
     """
 
@@ -33,6 +36,7 @@ class StoredRun:
         self._contents = contents
         self.name, self.path, self.status = contents.name, contents.path, contents.status
         self.hparams = contents.hparams
+        self._identity = _identity(contents)
 
     @property
     def names(self) -> list[str]:
@@ -109,6 +113,14 @@ class StoredRun:
         return replace(
             self._contents, name=self.name, path=self.path, status=self.status, hparams=self.hparams
         )
+
+
+def _identity(run: RunContents) -> object:
+    """What all copies of a run have in common: its id, or for want of one, its place."""
+    with suppress(OSError, ValueError):
+        if run.attempt_starts and (own := read_description(run.path).id):
+            return own
+    return run.path, run.name
 
 
 class StoredRuns(list[StoredRun]):

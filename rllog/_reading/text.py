@@ -1,9 +1,12 @@
 """Numbers, times and long names as short text."""
 
+import re
+
 TIME_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 ELLIPSIS = "*"
 """It stands for what is left out, as it does in a shell and in `--where name=`."""
 _THOUSANDS = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+_LONG_FLOAT = re.compile(r"(?<![\w.])\d+\.\d{7,}(e[-+]\d+)?(?![\w.])")
 
 
 def short_number(value: float) -> str:
@@ -11,6 +14,16 @@ def short_number(value: float) -> str:
     if 1e3 <= abs(value) < 1e6:
         return f"{value:.0f}"
     return f"{value:.4g}" if 1 <= abs(value) < 1e3 else f"{value:.3g}"
+
+
+def with_floats_rounded(texts: list[str]) -> list[str]:
+    """Round long floats, as a sweep samples them, to as few digits as tell the texts apart."""
+
+    def rounded(text: str, digits: int) -> str:
+        return _LONG_FLOAT.sub(lambda number: f"{float(number[0]):.{digits}g}", text)
+
+    attempts = ([rounded(text, digits) for text in texts] for digits in range(4, 17))
+    return next((short for short in attempts if len(set(short)) == len(set(texts))), texts)
 
 
 def with_unit(number: float, digits: int = 3) -> str:

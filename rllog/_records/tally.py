@@ -2,19 +2,19 @@
 
 import re
 import struct
+from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import inf, isfinite, isnan, nan
+from math import ceil, inf, isnan, nan
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-_DECAY = 0.95
-# By a point's distance from the end. The last one stands for all that are too old to matter.
-_WEIGHTS = np.append((1 - _DECAY) * _DECAY ** np.arange(1000), 0.0)
-_PACKED = struct.Struct("<6dq")
+_MOST_RECENT, _RECENT_SHARE = 20, 5
+_VALUE, _PACKED = struct.Struct("<d"), struct.Struct("<4dq")
+_TAIL_BYTES = _MOST_RECENT * _VALUE.size
 SeriesKey: TypeAlias = tuple[str, str]
 """A kind of record and a name, such as `("scalar", "loss")`."""
 PREFIX = "system/"
@@ -32,40 +32,43 @@ class ScalarStats(NamedTuple):
     lowest: float
     highest: float
     last_time: float
-    weighted_sum: float
-    weight: float
     points: int
+    tail: bytes
+    """The last few values, packed."""
 
     @classmethod
     def of_one(cls, value: float, wall_time: float) -> "ScalarStats":
-        weighted, weight = ((1 - _DECAY) * value, 1 - _DECAY) if isfinite(value) else (0.0, 0.0)
-        return cls(value, value, value, wall_time, weighted, weight, 1)
+        return cls(value, value, value, wall_time, 1, _VALUE.pack(value))
 
     @property
     def recent(self) -> float:
-        """A mean of the finite values in which each weighs 0.95 of the next: about the last 20."""
-        return self.weighted_sum / self.weight if self.weight else nan
+        """The mean of the finite values among the last 20, or among the last fifth of fewer.
+
+        Of a handful of evaluations, the last 20 would reach back to the untrained agent.
+        """
+        values = np.frombuffer(self.tail, "<f8")[-ceil(self.points / _RECENT_SHARE) :]
+        finite = values[np.isfinite(values)]
+        return float((finite / len(finite)).sum()) if len(finite) else nan
 
     def followed_by(self, later: "ScalarStats") -> "ScalarStats":
-        last, lowest, highest, last_time, weighted_sum, weight, points = later
-        fading = _DECAY**points
+        last, lowest, highest, last_time, points, tail = later
         return ScalarStats(
             last,
             self.lowest if self.lowest < lowest or isnan(lowest) else lowest,
             self.highest if self.highest > highest or isnan(highest) else highest,
             last_time,
-            self.weighted_sum * fading + weighted_sum,
-            self.weight * fading + weight,
             self.points + points,
+            (self.tail + tail)[-_TAIL_BYTES:],
         )
 
-    def as_text(self) -> str:
-        """JSON has no NaN or infinity."""
-        return _PACKED.pack(*self).hex()
+    def as_json(self) -> list[str]:
+        """The fixed fields and the tail, each as Base64. JSON has no NaN or infinity."""
+        return [b64encode(part).decode() for part in (_PACKED.pack(*self[:-1]), self.tail)]
 
     @classmethod
-    def from_text(cls, text: str) -> "ScalarStats":
-        return cls(*np.frombuffer(bytes.fromhex(text), "<f8," * 6 + "<i8").item())
+    def from_json(cls, content: list[str]) -> "ScalarStats":
+        fixed, tail = map(b64decode, content)
+        return cls._make((*np.frombuffer(fixed, "<f8," * 4 + "<i8").item(), tail))
 
 
 def stats_of(
@@ -73,22 +76,17 @@ def stats_of(
 ) -> list[ScalarStats]:
     """`values` holds `counts[0]` values of one name, then `counts[1]` of the next, and so on."""
     ends = counts.cumsum()
-    starts, finite = ends - counts, np.isfinite(values)
-    weights = _WEIGHTS.take((ends - 1).repeat(counts) - np.arange(len(values)), mode="clip")
-    summed = values
-    if not finite.all():
-        weights, summed = weights * finite, np.where(finite, values, 0.0)
-    with np.errstate(all="ignore"):
-        columns = (
-            values[ends - 1],
-            np.fmin.reduceat(values, starts),
-            np.fmax.reduceat(values, starts),
-            last_times,
-            np.add.reduceat(weights * summed, starts),
-            np.add.reduceat(weights, starts),
-            counts,
-        )
-    return list(map(ScalarStats._make, zip(*(column.tolist() for column in columns))))
+    starts, packed = ends - counts, values.astype("<f8", copy=False)
+    tail_starts = np.maximum(starts, ends - _MOST_RECENT)
+    tails = [packed[start:end].tobytes() for start, end in zip(tail_starts.tolist(), ends.tolist())]
+    columns = (
+        values[ends - 1],
+        np.fmin.reduceat(values, starts),
+        np.fmax.reduceat(values, starts),
+        last_times,
+        counts,
+    )
+    return list(map(ScalarStats._make, zip(*(column.tolist() for column in columns), tails)))
 
 
 @dataclass(slots=True)
@@ -125,14 +123,16 @@ class Tally:
 
     def as_json(self) -> list[Any]:
         steps = [self.lowest_step, self.highest_step] if self.last_steps else []
-        stats = [{name: one.as_text() for name, one in self.stats.items()}] if self.stats else []
+        stats = [{name: one.as_json() for name, one in self.stats.items()}] if self.stats else []
         return [by_kind(self.counts), by_kind(self.last_steps), *steps, *stats]
 
     @classmethod
     def from_json(cls, content: list[Any]) -> "Tally":
         tally = cls(Counter(by_series(content[0])), by_series(content[1]), *content[2:4])
         for stats in content[4:]:
-            tally.stats = {name: ScalarStats.from_text(text) for name, text in stats.items()}
+            # An older position has each as one text, and no position needs them.
+            current = {name: one for name, one in stats.items() if isinstance(one, list)}
+            tally.stats = {name: ScalarStats.from_json(one) for name, one in current.items()}
         return tally
 
 

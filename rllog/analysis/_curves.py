@@ -5,21 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._reading.contents import Series, SeriesBuilder
+from .._reading.contents import Series
 from .._reading.overview.keys import column_name
-from .._reading.stored_run import StoredRun
-from .._support.messages import warn
 from .._support.process import require
-from ._arguments import (
-    Runs,
-    Window,
-    check_scalar,
-    check_statistics,
-    check_window,
-    load_runs,
-    percent,
-)
-from ._groups import GroupBy, key_values, split, warn_unless_seeds
+from ._arguments import Runs, Window, check_statistics, check_window, load_runs, percent
+from ._comparison import Comparison
+from ._groups import GroupBy
+from ._points import CountedRun, take
+from ._problems import DIVERGED, sentences, warn_of
+from ._settings import Pool
 from ._stats.bands import Floats, summarise
 
 _GRID_POINTS = 1000
@@ -33,35 +27,10 @@ class Curve(NamedTuple):
     y: Floats
 
 
-def rising_points(run: StoredRun, name: str) -> Series:
-    """A scalar's points in the order of their steps; none if the run lacks it.
-
-    NaNs before its first value are left out. They are a mean over no episodes yet, and no fault.
-    """
-    if name not in run.names:
-        return SeriesBuilder().series()
-    points = run.scalars(name)
-    if (points.steps[1:] < points.steps[:-1]).any():
-        warn(
-            f"rllog: the steps of {name!r} go back in {run.name}, and are sorted here. If it was "
-            f"started again without a rewind, that mixes the attempts."
-        )
-    order = np.argsort(points.steps, kind="stable")
-    return _take(points, order[np.argmin(np.isnan(points.values[order])) :])
-
-
-def _take(points: Series, chosen: NDArray[Any]) -> Series:
-    return Series(points.steps[chosen], points.values[chosen], points.wall_times[chosen])
-
-
-def cut(points: Series, end: int | None) -> Series:
-    return points if end is None else _take(points, points.steps <= end)
-
-
 def smoothed(points: Series, smooth: Window) -> Series:
-    """A moving average, with one value per step. Of several the last counts, as in TensorBoard."""
-    steps, values, wall_times = _take(points, _last_of_each(points.steps))
-    values[~np.isfinite(values)] = np.nan
+    """A moving average, with one value per step. Several at one step are averaged first."""
+    steps, values = _curve(points.steps, points.values)
+    wall_times = points.wall_times[np.searchsorted(points.steps, steps, side="right") - 1]
     if smooth != 1 and len(steps):
         if isinstance(smooth, str):
             width = int(percent(smooth) * (steps[-1] - steps[0]) / 100)
@@ -90,10 +59,10 @@ def _sums_from(starts: NDArray[Any], values: Floats) -> Floats:
     return sums
 
 
-def against_time(run: StoredRun, points: Series) -> Curve:
+def against_time(run: CountedRun, points: Series) -> Curve:
     """Seconds since the run began. An attempt lasts from its start to its last point."""
-    timed = _take(points, np.isfinite(points.wall_times))
-    starts = np.sort(run._contents.attempt_starts)
+    timed = take(points, np.isfinite(points.wall_times))
+    starts = np.array(run.attempt_starts)
     attempts = np.searchsorted(starts, timed.wall_times, side="right")
     elapsed, earlier = np.empty(len(attempts)), 0.0
     for attempt in np.unique(attempts):
@@ -105,26 +74,21 @@ def against_time(run: StoredRun, points: Series) -> Curve:
     return _curve(np.maximum.accumulate(elapsed), timed.values)
 
 
-def against_scalar(run: StoredRun, points: Series, name: str) -> Curve:
-    """Against another scalar's value at the same steps."""
-    other = smoothed(rising_points(run, name), 1)
+def against_scalar(run: CountedRun, points: Series, name: str) -> Curve:
+    """Against another scalar's value at the same steps, in the order of that value."""
+    other = smoothed(run.scalar(name), 1)
     if not len(other.steps):
         return Curve(np.empty(0), np.empty(0))
     x = values_at(points.steps, Curve(other.steps, other.values))
     known = np.isfinite(x)
-    changes = np.diff(x[known])
-    if (changes < 0).any() and (changes > 0).any():
-        warn(f"rllog: {name!r} both rises and falls in {run.name}. The curve is sorted by it.")
     return _curve(x[known], points.values[known])
 
 
 def _curve(x: NDArray[Any], y: Floats) -> Curve:
-    chosen = _last_of_each(x)
-    return Curve(x[chosen], y[chosen])
-
-
-def _last_of_each(x: NDArray[Any]) -> NDArray[np.intp]:
-    return len(x) - 1 - np.unique(x[::-1], return_index=True)[1]
+    """The mean of the values at each x."""
+    places, which, counts = np.unique(x, return_inverse=True, return_counts=True)
+    means = np.bincount(which, y / counts[which], len(places))
+    return Curve(places, np.where(np.isfinite(means), means, np.nan))
 
 
 def values_at(grid: NDArray[Any], curve: Curve) -> Floats:
@@ -133,8 +97,20 @@ def values_at(grid: NDArray[Any], curve: Curve) -> Floats:
     return np.asarray(np.interp(grid - origin, curve.x - origin, curve.y, np.nan, np.nan))
 
 
-def align(curves: list[Curve]) -> tuple[NDArray[Any], Floats]:
-    """The common grid, and a row of values for each curve."""
+def ranked_at(grid: NDArray[Any], curves: list[Curve], worst: float) -> Floats:
+    """A row of values for each curve: `worst` where it has diverged, and NaN where it is not.
+
+    One that ends diverged stays so. Otherwise a crash would give its group a mean again.
+    """
+    matrix = np.array([values_at(grid, curve) for curve in curves])
+    for row, (x, y) in zip(matrix, curves):
+        is_there = (grid >= x[0]) & ((grid <= x[-1]) | np.isnan(y[-1]))
+        row[is_there & np.isnan(row)] = worst
+    return matrix
+
+
+def common_grid(curves: list[Curve]) -> NDArray[Any]:
+    """The places at which curves are averaged: their own, or else at most about a thousand."""
     grid = np.unique(np.concatenate([curve.x for curve in curves]))
     whole = grid.dtype.kind == "i"
     # Runs that only started later or stopped earlier than others still share their steps.
@@ -148,8 +124,7 @@ def align(curves: list[Curve]) -> tuple[NDArray[Any], Floats]:
     ends = [curve.x[-1] for curve in curves if curve.x[-1] < grid[-1]]
     after = [end + 1 if whole else np.nextafter(end, np.inf) for end in ends]
     gaps = [step for step in after if not any(c.x[0] <= step <= c.x[-1] for c in curves)]
-    grid = np.union1d(grid, np.array(gaps, grid.dtype))
-    return grid, np.array([values_at(grid, curve) for curve in curves])
+    return np.union1d(grid, np.array(gaps, grid.dtype))
 
 
 def compare(
@@ -160,6 +135,8 @@ def compare(
     band: str = "ci",
     *,
     smooth: Window = 1,
+    pool: Pool = None,
+    lower_is_better: bool | None = None,
 ) -> Any:
     """Average one scalar over the runs of each group, such as the seeds of each learning rate.
 
@@ -168,44 +145,41 @@ def compare(
         name: The scalar to compare.
         by: What to group the runs by: an hparam such as "optimizer.lr", a regular expression over
             their names such as r"(?P<algo>[a-z]+)_", a function of the run, or a list of these.
-            By default all runs form one group.
+            Any other hparam that tells runs apart is added, so each group is one setting's seeds.
         stat: How runs are averaged: "mean", "median" or "iqm" (the mean of their middle half).
-        band: How their spread is shown: "ci" (a seeded 95% bootstrap interval), "std" (one
-            standard deviation, ddof 0), "sem" (one standard error) or "range" (lowest to highest).
+        band: How their spread is shown: "ci" (a 95% confidence interval), "bootstrap" (the plain
+            percentile interval, which is too narrow with few runs), "std" (one standard
+            deviation, ddof 0), "sem" (one standard error) or "range" (lowest to highest).
         smooth: First give each run a moving average: over its last 10 points with 10, or over the
             last 5% of its steps with "5%".
+        pool: Hparams that may differ within a group.
+        lower_is_better: Which way is better. By default it is down for a loss, an error or a cost.
 
     Returns:
-        A DataFrame with a row per group and step: a column per `by` key, then `step`, `center`,
+        A DataFrame with a row per group and step: a column per key, then `step`, `center`,
         the band's `low` and `high`, and `n`, the number of runs behind the row.
 
-    A run counts only where it has a finite value. One that turns NaN or infinite is named in a
-    warning, and in the frame's `attrs["diverged"]`.
+    Where a run is NaN or infinite it ranks last, and a mean over it is NaN. `attrs["diverged"]`
+    lists the runs that end so, and `attrs["notes"]` says which were left out or went wrong.
     """
     pandas = require("pandas", "compare", "analysis")
     check_statistics(stat, band)
     check_window("smooth", smooth)
-    every = load_runs(runs)
-    check_scalar(every, name)
-    if lacking := [run.name for run in every if name not in run.names]:
-        warn(f"rllog: left out for lack of {name!r}: {', '.join(lacking)}.")
-    chosen = [run for run in every if name in run.names]
-    groups, frames = split(key_values(chosen, by)[0], len(chosen)), []
-    raw = [rising_points(run, name) for run in chosen]
-    for group in groups:
-        points = [smoothed(raw[index], smooth) for index in group.members]
-        steps, matrix = align([Curve(one.steps, one.values) for one in points])
-        frame = pandas.DataFrame(dict(zip(_COLUMNS, (steps, *summarise(matrix, stat, band)))))
+    comparison = Comparison(load_runs(runs), name, by, pool=pool, lower=lower_is_better)
+    frames = []
+    for group in comparison.methods:
+        points = [smoothed(comparison.runs[index].points, smooth) for index in group.members]
+        curves = [Curve(one.steps, one.values) for one in points]
+        steps = common_grid(curves)
+        columns = steps, *summarise(ranked_at(steps, curves, comparison.worst), stat, band)
+        frame = pandas.DataFrame(dict(zip(_COLUMNS, columns)))
         for position, (key, value) in enumerate(group.values.items()):
             frame.insert(position, column_name(key, _COLUMNS), value)
         frames.append(frame)
     table = pandas.concat(frames, ignore_index=True)
-    diverged = [run.name for run, one in zip(chosen, raw) if not np.isfinite(one.values).all()]
-    table.attrs["diverged"] = diverged
-    if diverged:
-        warn(
-            f"rllog: {name!r} is NaN or infinite in {', '.join(diverged)}. At those steps the "
-            f"statistics cover only the other runs; see the column n."
-        )
-    warn_unless_seeds(chosen, groups)
+    diverged = [run.ended_diverged for run in comparison.runs]
+    problems = comparison.problems(comparison.scoring_steps("end"), diverged)
+    table.attrs["diverged"] = [problem.run for problem in problems if problem.kind == DIVERGED]
+    table.attrs["notes"] = sentences(problems)
+    warn_of(table.attrs["notes"])
     return table

@@ -1,17 +1,16 @@
-"""What `by` means: the groups of runs that agree on some values, and whether they are seeds."""
+"""What `by` means: the groups of runs that agree on some values."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._reading.names import is_bookkeeping, is_seed
-from .._reading.overview.keys import differing_keys, sort_key
+from .._reading.overview.keys import sort_key
 from .._reading.stored_run import StoredRun
-from .._support.messages import UnknownName, choices, describe, warn
+from .._support.messages import UnknownName, choices, describe
 from .._support.nested import as_text, flatten, printable, unused
 
 Grouper = str | re.Pattern[str] | Callable[[StoredRun], Any]
@@ -27,6 +26,8 @@ class Group:
 
     values: dict[str, Any]
     members: list[int]
+    unlabelled: frozenset[str] = frozenset()
+    """Keys that tell other groups apart, and that this one's label can do without."""
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -36,13 +37,23 @@ class Group:
     def label(self) -> str:
         """A name speaks for itself, and a number needs its key: "ppo, lr = 0.1"."""
         parts = (
-            value if value and isinstance(value, str) else f"{key} = {value_text(value)}"
+            value if _is_name(value) else f"{key} = {value_text(value)}"
             for key, value in self.values.items()
+            if key not in self.unlabelled
         )
         return printable(", ".join(parts))
 
     def within(self, other: "Group") -> list[int]:
         return sorted({*self.members} & {*other.members})
+
+    def among(self, other: "Group") -> "Group":
+        """This group, with only the members that `other` has too."""
+        return replace(self, members=self.within(other))
+
+
+def _is_name(value: Any) -> bool:
+    """Whether a value is text, and more than numbers such as "[64, 64]" or "0.1→0.3"."""
+    return bool(value) and isinstance(value, str) and not re.fullmatch(r"\W*\d[\de\W]*", value)
 
 
 def split(keys: KeyValues, count: int) -> list[Group]:
@@ -112,7 +123,6 @@ def _from_names(runs: list[StoredRun], pattern: re.Pattern[str]) -> KeyValues:
     matches = [pattern.search(run.name) for run in runs]
     if not any(matches):
         raise ValueError(f"{pattern.pattern} matches no run's name, such as {runs[0].name}.")
-    _warn_of_ungrouped(f"{pattern.pattern} does not match", runs, matches)
     return {
         name: [match and _typed(match[name]) for match in matches] for name in pattern.groupindex
     }
@@ -133,7 +143,6 @@ def _from_hparams(runs: list[StoredRun], key: str) -> list[Any]:
         known = {other for config in configs for other in config}
         hint = "" if known else " To group by the runs' names, pass a pattern: (?P<algo>[a-z]+)."
         raise UnknownName(f"No run has the hparam {key!r}. {choices(key, known)}{hint}")
-    _warn_of_ungrouped(f"there is no hparam {key!r} in", runs, [key in c for c in configs])
     return [plain_value(config.get(key)) for config in configs]
 
 
@@ -143,70 +152,8 @@ def _with_list_items(flat: dict[str, Any]) -> dict[str, Any]:
     return {**_with_list_items(flatten(items)), **flat} if items else flat
 
 
-def _warn_of_ungrouped(reason: str, runs: list[StoredRun], found: list[Any]) -> None:
-    if names := [run.name for run, has_value in zip(runs, found) if not has_value]:
-        warn(f'rllog: {reason} {", ".join(names)}. Their group is "none".')
-
-
 def plain_value(value: Any) -> Any:
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, list | tuple | dict):
         return as_text(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
-def warn_unless_seeds(runs: list[StoredRun], groups: Iterable[Group]) -> None:
-    mixed: dict[str, list[str]] = {}
-    for group in groups:
-        members = [runs[index] for index in group.members if runs[index].hparams]
-        if keys := _settings_that_differ(members):
-            mixed.setdefault(_some(keys), []).append(group.label)
-        else:
-            _warn_of_repeats(members)
-    for settings, labels in mixed.items():
-        place = f" in {_some([f'({label})' for label in labels])}" if any(labels) else ""
-        warn(
-            f"rllog: the runs that are averaged{place} differ in more than their seed: "
-            f"{settings}. Group by that too, or choose among the runs."
-        )
-
-
-def _settings_that_differ(runs: list[StoredRun]) -> list[str]:
-    configs = [flatten(run.hparams) for run in runs]
-    keys = [
-        key
-        for key in differing_keys(configs)
-        if not (is_seed(key) or is_bookkeeping(key) or _named_by_seed(configs, key))
-    ]
-    # Two algorithms have dozens of settings of their own, but are named by one that both have.
-    return sorted(keys, key=lambda key: not all(key in config for config in configs))
-
-
-def _seeds(config: dict[str, Any]) -> tuple[str, ...]:
-    values = (value for key, value in config.items() if is_seed(key))
-    return tuple(str(value) for value in values if type(value) is int)
-
-
-def _named_by_seed(configs: list[dict[str, Any]], key: str) -> bool:
-    """Whether the values are one text with each run's seed in it, as ppo_s0 and ppo_s1 are."""
-    templates = []
-    for config in configs:
-        text = config.get(key)
-        parts = re.split(r"(\d+)", text) if isinstance(text, str) else []
-        seeds = _seeds(config)
-        places = [index for index, part in enumerate(parts) if part in seeds]
-        templates.append({as_text([*parts[:i], None, *parts[i + 1 :]]) for i in places})
-    return bool(set.intersection(*templates))
-
-
-def _warn_of_repeats(runs: list[StoredRun]) -> None:
-    by_seed: dict[tuple[str, ...], list[str]] = {}
-    for run in runs:
-        by_seed.setdefault(_seeds(flatten(run.hparams)), []).append(run.name)
-    for seeds, names in by_seed.items():
-        if seeds and len(names) > 1:
-            warn(f"rllog: {', '.join(names)} have the same settings and seed, and each counts.")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,88 +1,147 @@
-"""One number for each run, and reading a table of such numbers back."""
+"""One number for each run: from a comparison, as a DataFrame, and from a DataFrame again."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._reading.contents import Series
-from .._reading.names import is_seed
 from .._reading.overview.keys import column_name
-from .._reading.stored_run import StoredRun
-from .._support.messages import UnknownName, choices, describe, plural, warn
+from .._support.messages import UnknownName, choices, describe
 from .._support.process import require
-from ._arguments import Runs, Window, check_scalar, check_window, load_runs, percent, window_text
-from ._curves import cut, rising_points
-from ._groups import Group, GroupBy, KeyValues, key_values, split, warn_unless_seeds
-from ._problems import falls_short, find_problems, warn_of_problems
+from ._arguments import Runs, Window, check_window, load_runs, percent, window_text
+from ._comparison import At, Comparison
+from ._groups import Group, GroupBy, KeyValues, plain_value, split
+from ._points import cut
+from ._problems import DIVERGED, JOINED, LEFT_OUT, Problem, sentences, warn_of
+from ._settings import Pool, kept_apart, settings_of, with_tasks, without_pooled
 from ._stats.bands import Floats
 
 ColumnNames = str | Sequence[str] | None
-SCORE_COLUMNS = ("run", "score")
-RESULT_COLUMNS = ("stat", "threshold", "center", "low", "high")
+_SCORE_COLUMNS = ("run", "score")
+
+
+@dataclass
+class Scores:
+    """The runs' scores by method and task, as tables and statistics take them."""
+
+    names: list[str]
+    values: Floats
+    """NaN for a run that diverged."""
+    steps: list[int | None]
+    """Where each run was scored; None for its own end."""
+    methods: list[Group]
+    tasks: list[Group]
+    lower_is_better: bool
+    problems: list[Problem]
+
+    @property
+    def ranked(self) -> Floats:
+        """The values, with the worst possible one for a run that diverged."""
+        worst = np.inf if self.lower_is_better else -np.inf
+        return np.where(np.isnan(self.values), worst, self.values)
+
+    @property
+    def notes(self) -> list[str]:
+        """Where the runs were scored, and which were left out or went wrong."""
+        return self.step_notes + sentences(self.problems)
+
+    @property
+    def step_notes(self) -> list[str]:
+        cuts = [
+            (task.label, step)
+            for task in self.tasks
+            for step in dict.fromkeys(self.steps[index] for index in task.members)
+            if step is not None
+        ]
+        if not cuts or len(set(self.steps)) == 1:
+            return [f"All runs are scored at step {step:,}." for _, step in cuts[:1]]
+        places = [f"{step:,} on {task}" if task else f"{step:,}" for task, step in cuts]
+        return [f"Runs are scored where the shortest method ends, at step {', '.join(places)}."]
 
 
 def scores(
-    runs: Runs, name: str, by: GroupBy = None, *, last: Window = "10%", at: int | None = None
+    runs: Runs,
+    name: str,
+    by: GroupBy = None,
+    *,
+    task: GroupBy = None,
+    pool: Pool = None,
+    last: Window = "10%",
+    at: At = None,
+    lower_is_better: bool | None = None,
 ) -> Any:
     """Give each run one final score, for `table`, `aggregate`, `profile` and `improvement`.
 
     Args:
         runs: Runs, their paths, or a folder that holds them.
         name: The scalar to score.
-        by: What tells methods and tasks apart, as in ["algo", "env"]: an hparam, a regular
-            expression with named groups over the runs' names, a function of the run, or a list.
+        by: What names the method: an hparam, a regular expression with named groups over the
+            runs' names, a function of the run, or a list. Any other hparam that tells runs apart
+            is added.
+        task: What names the task, given like `by`. A key such as `env` or `game` does so anyway.
+        pool: Hparams that may differ between the seeds of one method.
         last: Which points are averaged into the score: the last 100 with 100, or those in the
             last tenth of the run's steps with "10%".
-        at: Score every run as if it had ended at this step.
+        at: Score every run as if it had ended at this step, or each at its own "end". By default
+            it is the end, unless a method trained for over 5% less than another on the same task.
+            Then it is the step that this method got to.
+        lower_is_better: Which way is better. By default it is down for a loss, an error or a cost.
 
     Returns:
-        A DataFrame with a row per run: `run`, a column per `by` key, and `score`.
-
-    The score is NaN for a run that lacks the scalar, or has NaN or inf among those points. A run
-    that stopped early is scored where it ended. Each of these is named in a warning, and in
-    `attrs["problems"]`, which maps a run to what is wrong with it.
+        A DataFrame with a row per run that counts: `run`, a column per key, and `score`, which is
+        NaN if the run diverged. `attrs["notes"]` says where runs were scored and what was left
+        out, and `attrs["problems"]` maps a run to what is wrong with it.
     """
-    every = load_runs(runs)
-    return score_runs(every, name, key_values(every, by)[0], last, at)
-
-
-def score_runs(
-    runs: list[StoredRun], name: str, keys: KeyValues, last: Window, at: int | None
-) -> Any:
     pandas = require("pandas", "scores", "analysis")
-    check_window("last", last)
-    check_scalar(runs, name)
-    points = [rising_points(run, name) for run in runs]
-    if at is not None:
-        _check_at(at, points)
-    # Runs that were read one by one are named by their last folder, which many may share.
-    uses = Counter(run.name for run in runs)
-    names = [run.name if uses[run.name] == 1 else str(run.path) for run in runs]
-    groups = split(keys, len(runs))
-    problems = find_problems(runs, points, groups, at)
-    warn_of_problems(problems, names, name)
-    if keys:
-        warn_unless_seeds(runs, groups)
-    columns = {column_name(key, SCORE_COLUMNS): values for key, values in keys.items()}
-    finals = [_score(cut(one, at), last) for one in points]
-    frame = pandas.DataFrame({"run": names, **columns, "score": finals})
-    notes: dict[str, list[str]] = {}
-    for member, kind, detail in problems:
-        notes.setdefault(names[member], []).append(f"{kind} ({detail})" if detail else kind)
-    frame.attrs["problems"] = {run: "; ".join(found) for run, found in notes.items()}
-    frame.attrs["by"] = list(columns)
+    comparison = Comparison(
+        load_runs(runs), name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
+    )
+    result = score_runs(comparison, last, at)
+    members = sorted(index for method in result.methods for index in method.members)
+    keys = {column_name(key, _SCORE_COLUMNS): values for key, values in comparison.keys.items()}
+    frame = pandas.DataFrame({"run": result.names, **keys, "score": result.values})
+    frame = frame.iloc[members].reset_index(drop=True)
+    frame.attrs = {
+        "by": list(keys),
+        "lower_is_better": result.lower_is_better,
+        "at": {run: step for run, step in zip(result.names, result.steps) if step is not None},
+        "problems": problems_by_run(result.problems),
+        "notes": result.notes,
+        "_problems": list(map(list, result.problems)),
+    }
+    warn_of(result.notes if at is None else sentences(result.problems))
     return frame
 
 
-def _check_at(at: int, points: list[Series]) -> None:
-    if not isinstance(at, int | float | np.number):
-        raise TypeError(f"at is {describe(at)}. Pass a step, such as 1_000_000.")
-    first = min(one.steps[0] for one in points if len(one.steps))
-    if not at >= first:
-        raise ValueError(f"at is {at}, but the first point of any run is at step {first:,}.")
+def problems_by_run(problems: list[Problem]) -> dict[str, str]:
+    texts: dict[str, list[str]] = {}
+    for problem in problems:
+        texts.setdefault(problem.run, []).append(problem.text)
+    return {run: "; ".join(found) for run, found in sorted(texts.items())}
+
+
+def score_runs(comparison: Comparison, last: Window, at: At) -> Scores:
+    """Score each of `comparison.runs`. One that has no value by then is in no group."""
+    check_window("last", last)
+    steps = comparison.scoring_steps(at)
+    points = [cut(run.points, step) for run, step in zip(comparison.runs, steps)]
+    values = np.array([_score(one, last) for one in points])
+    scored = Group({}, [index for index, one in enumerate(points) if len(one.steps)])
+    return Scores(
+        [run.name for run in comparison.runs],
+        values,
+        steps,
+        [own for method in comparison.methods if (own := method.among(scored)).members],
+        [own for task in comparison.tasks if (own := task.among(scored)).members],
+        comparison.lower_is_better,
+        comparison.problems(steps, np.isnan(values).tolist()),
+    )
+
+
+def score_text(name: str, last: Window) -> str:
+    return f"A run's score is its mean {name} over the last {window_text(last)}."
 
 
 def _score(points: Series, last: Window) -> float:
@@ -92,56 +151,52 @@ def _score(points: Series, last: Window) -> float:
     if isinstance(last, str):
         values = values[(steps[-1] - steps) * 100.0 <= percent(last) * (steps[-1] - steps[0])]
     else:
-        values = values[-last:]
+        values = values[steps >= steps[-last:][0]]  # The values at one step have no order.
     return float(values.mean()) if np.isfinite(values).all() else np.nan
 
 
-def check_scores(frame: Any) -> None:
+def read_scores(
+    frame: Any,
+    by: ColumnNames,
+    task: ColumnNames,
+    pool: Pool,
+    lower_is_better: bool | None,
+    finds_tasks: bool = False,
+) -> Scores:
+    """Take a DataFrame of scores. Its further columns keep rows apart, as hparams do runs."""
     if "score" not in getattr(frame, "columns", ()):
         raise TypeError(
             f"Expected a DataFrame with a column 'score', as analysis.scores gives, and got "
             f"{describe(frame)}."
         )
+    if not (count := len(frame)):
+        raise ValueError("There are no scores: the DataFrame is empty.")
+    attrs, frame = frame.attrs, frame.copy()
+    frame.attrs = {}  # pandas would copy them for each column.
+    by_keys, task_keys = _columns(frame, by), _columns(frame, task)
+    # What a user has added to the result of `scores` was worked out from it, and is no setting.
+    further = [key for key in attrs.get("by", frame) if key in frame and key not in _SCORE_COLUMNS]
+    columns = _columns(frame, further)
+    rows = [{str(key): values[i] for key, values in columns.items()} for i in range(count)]
+    settings = without_pooled(settings_of(rows), pool, list(map(str, frame)))
+    if finds_tasks:
+        task_keys = with_tasks(by_keys, task_keys, settings, count)
+    names = list(map(str, frame["run"] if "run" in frame else frame.index.map("row {}".format)))
+    values = frame["score"].to_numpy(float, copy=True, na_value=np.nan)
+    values[~np.isfinite(values)] = np.nan
+    return Scores(
+        names,
+        values,
+        [attrs.get("at", {}).get(name) for name in names],
+        kept_apart(by_keys, task_keys, settings, count),
+        split(task_keys, count),
+        attrs.get("lower_is_better", False) if lower_is_better is None else lower_is_better,
+        _problems_in(names, values, [Problem(*one) for one in attrs.get("_problems", ())]),
+    )
 
 
-def score_values(frame: Any) -> Floats:
-    """The scores, with NaN for each that can't count, and a warning that names those."""
-    values: Floats = frame["score"].to_numpy(float, copy=True, na_value=np.nan)
-    missing = ~np.isfinite(values)
-    if missing.all():
-        raise ValueError("No run has a finite score.")
-    if missing.any():
-        names = (
-            frame["run"][missing] if "run" in frame else frame.index[missing].map("row {}".format)
-        )
-        warn(
-            f"rllog: the statistics leave out {plural(missing.sum(), 'run')} without a score: "
-            f"{', '.join(map(str, names))}."
-        )
-    values[missing] = np.nan
-    return values
-
-
-def warn_of_pooling(frame: Any, *axes: ColumnNames) -> None:
-    """Warn of keys that `scores` told runs apart by, and that are in none of `axes`."""
-    used = [key for axis in axes for key in _listed(axis)]
-    unused = [key for key in frame.attrs.get("by", ()) if key in frame and key not in used]
-    cells = len(row_groups(frame, used))
-    if pooled := [
-        k for k in unused if not is_seed(k) and len(row_groups(frame, [*used, k])) > cells
-    ]:
-        warn(
-            f"rllog: runs that differ in {', '.join(pooled)} are pooled as if they were seeds. "
-            f"Name that column too, or choose among the scores first."
-        )
-
-
-def _listed(columns: ColumnNames) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns or ())
-
-
-def row_groups(frame: Any, columns: ColumnNames) -> list[Group]:
-    keys = _listed(columns)
+def _columns(frame: Any, names: ColumnNames) -> KeyValues:
+    keys = [names] if isinstance(names, str) else list(names or ())
     for key in keys:
         if key not in frame:
             raise UnknownName(
@@ -149,63 +204,18 @@ def row_groups(frame: Any, columns: ColumnNames) -> list[Group]:
                 f"analysis.scores makes one for each key in `by`."
             )
     cells = {key: frame[key].astype(object).where(frame[key].notna(), None) for key in keys}
-    return split({key: column.tolist() for key, column in cells.items()}, len(frame))
+    return {key: list(map(plain_value, column.tolist())) for key, column in cells.items()}
 
 
-class Comparison:
-    """The runs that are being compared on one scalar, with their groups and their problems."""
-
-    def __init__(
-        self,
-        runs: list[StoredRun],
-        name: str,
-        by: GroupBy,
-        task: GroupBy,
-        last: Window,
-        at: int | None,
-    ) -> None:
-        self.runs, self.name, self.last, self.at = runs, name, last, at
-        self.by, self.task = (
-            {column_name(key, SCORE_COLUMNS + RESULT_COLUMNS): keys[key] for key in keys}
-            for keys in key_values(runs, by, task)
-        )
-        if both := self.by.keys() & self.task.keys():
-            raise ValueError(
-                f"{', '.join(sorted(both))} can't name both the method and the task. Give it to "
-                f"only one of --by and --task."
-            )
-        self.scores = score_runs(runs, name, {**self.by, **self.task}, last, at)
-        self.methods, self.tasks = split(self.by, len(runs)), split(self.task, len(runs))
-        if at is None:
-            self._warn_of_unequal_training()
-
-    @property
-    def score_text(self) -> str:
-        cut = "" if self.at is None else f", up to step {self.at:,}"
-        return f"A run's score is its mean {self.name} over the last {window_text(self.last)}{cut}."
-
-    def steps(self, member: int) -> NDArray[np.int64]:
-        run = self.runs[member]
-        return np.sort(run.scalars(self.name).steps if self.name in run.names else np.empty(0, int))
-
-    def _warn_of_unequal_training(self) -> None:
-        """Warn of methods that ran for fewer steps than others. `scores` names single runs."""
-        found = []
-        for task in self.tasks:
-            longest = [
-                (method, max(steps, key=lambda one: one[-1]))
-                for method in self.methods
-                if (steps := [one for one in map(self.steps, method.within(task)) if len(one)])
-            ]
-            goal = max((steps[-1] for _, steps in longest), default=0)
-            place = f" on {task.label}" if task.label else ""
-            found += [
-                f"{method.label}{place} ({steps[-1]:,} of {goal:,})"
-                for method, steps in longest
-                if falls_short(steps, goal)
-            ]
-        if found:
-            warn(
-                f"rllog: some methods ran for fewer steps than others: {', '.join(found)}. To "
-                f"compare them at one step, pass --at."
-            )
+def _problems_in(names: list[str], values: Floats, known: list[Problem]) -> list[Problem]:
+    """The problems of the rows that are still there. A user may have dropped or filled some."""
+    present, diverged = set(names), {problem.run for problem in known if problem.kind == DIVERGED}
+    unscored = [name for name, value in zip(names, values) if np.isnan(value)]
+    return [
+        *(
+            problem
+            for problem in known
+            if problem.run in present or problem.kind in (LEFT_OUT, JOINED)
+        ),
+        *(Problem(name, DIVERGED, "no finite score") for name in unscored if name not in diverged),
+    ]

@@ -17,8 +17,8 @@ Where = Annotated[
     list[str] | None,
     Option(
         metavar="CONDITION",
-        help="Take only runs that match, as in lr=0.01, 'return:best>400' or 'name=ppo*'. "
-        "Repeatable.",
+        help="Take only runs that match, as in lr=0.01, seed=0,2, 'return:best>400' or "
+        "'name=ppo*'. Repeatable.",
     ),
 ]
 Step = Annotated[
@@ -40,7 +40,9 @@ def read(
     from .._reading.stored_run import read_found
 
     conditions = list(map(parse_condition, where or ()))
-    keys = {"quiet" if (key, value) == ("status", "quiet") else key for key, _, value in conditions}
+    keys = {
+        "quiet" if key == "status" and "quiet" in value else key for key, _, value in conditions
+    }
     # A run's step and pace come from all of its scalars.
     needs_all = names is None or not keys.isdisjoint(("step", *PACE))
     needed = None if needs_all else {*(names or ()), *keys, *map(metric_in, keys)}

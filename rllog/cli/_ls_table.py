@@ -13,7 +13,7 @@ from rich.text import Text
 from .._reading.overview.keys import PACE, Key, fact
 from .._reading.overview.listing import Listing, cell_text, labels, metric_keys, telling_hparam_keys
 from .._reading.overview.survey import Overview
-from .._reading.text import ELLIPSIS, cut_middle
+from .._reading.text import ELLIPSIS, cut_middle, with_floats_rounded
 from .._store.format import Status
 from .._support.messages import plural
 from ._terminal import GAP, encodable, packed, table_lines
@@ -25,6 +25,7 @@ _STYLES = {
     "quiet": "bold yellow",
     Status.FAILED: "red",
     Status.KILLED: "red",
+    Status.EXITED: "yellow",
     Status.RUNNING: "green",
 }
 # `-` and `_` divide words, but not the digits of `1e-3`, `seed_1` or a date.
@@ -121,12 +122,13 @@ def _labelled(keys: list[Key]) -> list[tuple[Key, str]]:
 
 def _column(key: Key, label: str, runs: list[Overview]) -> _Column:
     is_live = any(run.status == Status.RUNNING for run in runs)
+    texts = [cell_text(key, run, short=True) for run in runs]
     cells = [
         # Beside live runs, the rate of one that has ended would pass for a sign of life.
         ""
         if key == fact("rate") and is_live and run.status != Status.RUNNING
-        else cut_middle(encodable(cell_text(key, run, short=True)), _WIDEST_CELL)
-        for run in runs
+        else cut_middle(encodable(text), _WIDEST_CELL)
+        for run, text in zip(runs, with_floats_rounded(texts))
     ]
     is_text = any(isinstance(key.value(run), str) for run in runs)
     width = max(_UNBROKEN_HEADING, *map(cell_len, cells))

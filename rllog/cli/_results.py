@@ -11,7 +11,7 @@ from typer import Argument, BadParameter, Option
 from .._support.files import replacing
 from .._support.nested import printable, printable_lines
 from ._flags import Folder, Step, Where, read
-from ._terminal import collected_warnings, print_table, progress_bar, track
+from ._terminal import collected_warnings, fits, print_paragraphs, print_table, progress_bar, track
 
 _TABLE_SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
 
@@ -20,13 +20,15 @@ def _window(text: Any) -> int | str:
     return int(text) if str(text).isdecimal() else str(text)
 
 
-def _whole_number(text: str) -> int:
+def _step_or_end(text: str) -> int | str:
+    if text == "end":
+        return text
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):
         if float(text).is_integer():
             return int(float(text))
-    raise BadParameter(f"{text!r} is no step. Write one as 10000 or 1e4.")
+    raise BadParameter(f"{text!r} is no step. Write one as 10000 or 1e4, or pass end.")
 
 
 _Name = Annotated[str, Argument(metavar="NAME", help="The scalar, such as train/return.")]
@@ -35,15 +37,22 @@ _By = Annotated[
     Option(
         metavar="KEY",
         help="Group the runs by this hparam, or by a pattern over their names such as "
-        "'(?P<algo>[a-z]+)_'. Repeatable.",
+        "'(?P<algo>[a-z]+)_'. Any other hparam that tells runs apart is added. "
+        "Repeatable.",
     ),
 ]
 _Task = Annotated[
     list[str] | None,
     Option(metavar="KEY", help="What names the task, such as env. Given like --by."),
 ]
+_Pool = Annotated[
+    list[str] | None,
+    Option(metavar="KEY", help="Average over this hparam, as over seeds. Repeatable."),
+]
 _Stat = Annotated[str, Option(help="How runs are averaged: mean, median or iqm.")]
-_Band = Annotated[str, Option(help="Their spread: ci (95% bootstrap interval), std, sem or range.")]
+_Band = Annotated[
+    str, Option(help="Their spread: ci (95% confidence interval), bootstrap, std, sem or range.")
+]
 _Smooth = Annotated[
     Any,
     Option(
@@ -61,19 +70,24 @@ _Last = Annotated[
     ),
 ]
 _At = Annotated[
-    int | None,
+    Any,
     Option(
-        parser=_whole_number,
-        metavar="STEP",
-        help="Treat every run as if it had ended at this step.",
+        parser=_step_or_end,
+        metavar="STEP|end",
+        help="Score every run at this step, or each at its own end. By default, methods that "
+        "trained for unequal lengths are scored where the shortest ends.",
     ),
 ]
 _LowerIsBetter = Annotated[
-    bool, Option("--lower-is-better", help="The lowest score wins, as for a loss.")
+    bool | None,
+    Option(
+        "--lower-is-better/--higher-is-better",
+        help="Which score wins. By default the lowest, if NAME is a loss, an error or a cost.",
+    ),
 ]
 _SCALES_HELP = (
     "How to put tasks on one scale: a CSV, JSON or YAML file with the scores that count as 0 and "
-    "1 on each task; minmax, for the lowest and highest seen; or none."
+    "1 on each task; minmax, for the worst and best seen; or none, if they are already."
 )
 
 
@@ -104,6 +118,8 @@ def plot(
     stat: _Stat = "mean",
     band: _Band = "ci",
     smooth: _Smooth = 1,
+    pool: _Pool = None,
+    lower_is_better: _LowerIsBetter = None,
     title: Annotated[str, Option(help="A title above the plot.")] = "",
     xlabel: Annotated[str, Option(help="The x axis's label. By default it follows --x.")] = "step",
     ylabel: Annotated[str | None, Option(help="The y axis's label. By default it is NAME.")] = None,
@@ -112,21 +128,21 @@ def plot(
 
     Each group of runs becomes one curve, with a band that shows how its runs vary.
     """
+    from ..analysis._comparison import Comparison
     from ..analysis._figures.chart import make_chart
     from ..analysis._figures.drawing import draw_chart
     from ..analysis._figures.style import figure_bytes, figure_format
-    from ..analysis._groups import key_values
     from ..analysis._normalize import parse_normalize
 
     file_format = figure_format(output) if output else ""
-    scales = parse_normalize(normalize or "none")
+    scales = parse_normalize(normalize)
     runs = read(folder, where, step, names=[name] if x == "step" else [name, x])
     with collected_warnings(), progress_bar() as progress:
         progress.add_task("Drawing", total=None)
-        keys = key_values(runs, by, panel, task)
-        chart = make_chart(
-            runs, name, *keys, x=x, normalize=scales, stat=stat, band=band, smooth=smooth
+        comparison = Comparison(
+            runs, name, by, task=task, panel=panel, pool=pool, lower=lower_is_better
         )
+        chart = make_chart(comparison, x=x, normalize=scales, stat=stat, band=band, smooth=smooth)
         chart.title = printable_lines(title)
         chart.xlabel = chart.xlabel if xlabel == "step" else printable_lines(xlabel)
         chart.ylabel = chart.ylabel if ylabel is None else printable_lines(ylabel)
@@ -144,11 +160,12 @@ def table(
     name: _Name,
     by: _By = None,
     task: _Task = None,
+    pool: _Pool = None,
     last: _Last = "10%",
     at: _At = None,
     stat: _Stat = "mean",
     band: _Band = "ci",
-    lower_is_better: _LowerIsBetter = False,
+    lower_is_better: _LowerIsBetter = None,
     form: Annotated[
         str | None,
         Option(
@@ -167,8 +184,9 @@ def table(
     --by names the method, and --task the task. Each score comes with an interval over its runs.
     """
     from ..analysis._arguments import check_choice
+    from ..analysis._comparison import Comparison
     from ..analysis._report.table import FORMATS, plain_rows, tabulate
-    from ..analysis._scores import Comparison
+    from ..analysis._scores import score_runs, score_text
     from ._export import check_not_a_source
 
     form = form or _TABLE_SUFFIXES.get(output.suffix.lower() if output else "", "text")
@@ -178,16 +196,20 @@ def table(
             f"End {output} in .md, .tex or .csv, or pass --format markdown, latex or csv."
         )
     runs = read(folder, where, step, names=[name])
-    comparison = Comparison(runs, name, by, task, last, at)
-    keys = list(comparison.task), list(comparison.by)
-    results = tabulate(comparison.scores, *keys, stat, band, lower_is_better)
+    comparison = Comparison(
+        runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
+    )
+    results = tabulate(score_runs(comparison, last, at), stat, band)
+    results.turn_if_wide()
     if output:
         check_not_a_source(output, runs)
         _write(output, FORMATS[form](results).encode())
     elif form == "text":
+        if not fits(plain_rows(results)):
+            results.is_turned = len(comparison.methods) > len(comparison.tasks)
         header, *rows = plain_rows(results)
         print_table(header, rows, text_columns=len(header))
-        print("", *map(printable, [comparison.score_text, *results.notes("marked *")]), sep="\n")
+        print_paragraphs(["", score_text(name, last), *results.notes("*")])
     else:
         sys.stdout.buffer.write(FORMATS[form](results).encode())
 
@@ -200,11 +222,15 @@ def report(
     ],
     by: _By = None,
     task: _Task = None,
+    pool: _Pool = None,
     normalize: Annotated[str, Option(metavar="FILE", help=_SCALES_HELP)] = "minmax",
     last: _Last = "10%",
     at: _At = None,
     smooth: _Smooth = "5%",
-    lower_is_better: _LowerIsBetter = False,
+    band: Annotated[
+        str, Option(help="The intervals: ci, or bootstrap for those of Agarwal et al. 2021.")
+    ] = "ci",
+    lower_is_better: _LowerIsBetter = None,
     where: Where = None,
     step: Step = None,
 ) -> None:
@@ -213,15 +239,18 @@ def report(
     The figures are PDF and the table is LaTeX. The page index.html shows them all. --by names the
     method, and --task the task.
     """
+    from ..analysis._comparison import Comparison
     from ..analysis._normalize import parse_normalize
     from ..analysis._report.report import FILES, PAGE, Report, check_free, write_folder
-    from ..analysis._scores import Comparison
 
     check_free(output, FILES)
     scales = parse_normalize(normalize)
     with collected_warnings() as warnings:
-        comparison = Comparison(read(folder, where, step, names=[name]), name, by, task, last, at)
-        made = Report(comparison, scales, smooth, lower_is_better)
+        runs = read(folder, where, step, names=[name])
+        comparison = Comparison(
+            runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
+        )
+        made = Report(comparison, last=last, at=at, normalize=scales, smooth=smooth, band=band)
         for add_section in track(made.sections, "Drawing"):
             add_section()
     files = made.finish(shlex.join(["rllog", *sys.argv[1:]]), warnings)

@@ -1,7 +1,9 @@
 """What the commands share of a terminal: tables, progress bars and collected warnings."""
 
 import logging
+import os
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -112,9 +114,26 @@ def packed(items: Iterable[Text], width: int, gap: int = GAP) -> list[Text]:
     return lines
 
 
+def _console() -> Console:
+    """Standard output. A pipe has no width, unless COLUMNS gives it one."""
+    has_width = sys.stdout.isatty() or os.environ.get("COLUMNS")
+    return Console(width=None if has_width else _UNLIMITED_WIDTH)
+
+
+def fits(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether `print_table` has room for all of these columns side by side."""
+    widths = (max(map(cell_len, column)) + _RULED_GAP for column in zip(*rows))
+    return sum(widths) <= _console().width + _RULED_GAP
+
+
+def print_paragraphs(texts: Iterable[str]) -> None:
+    for text in texts:
+        print(textwrap.fill(encodable(text), _console().width, break_on_hyphens=False))
+
+
 def print_table(header: list[str], rows: Sequence[Sequence[Any]], text_columns: int) -> None:
     """Print a whole table. Columns that have no room follow below, beside the first again."""
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    console = _console()
     cells = [
         ["" if cell is None else encodable(str(cell)) for cell in row] for row in (header, *rows)
     ]

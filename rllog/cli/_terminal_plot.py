@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from .._reading.text import cut_middle, short_number, with_unit
-from ..analysis._figures.chart import Chart, Line, legend_names
+from ..analysis._figures.chart import Chart, Line, legend_names, value_range
 from ._terminal import encodable, packed
 
 # The terminal's own colours, which suit its background: blue, red, green, magenta, cyan, yellow.
 _COLOURS = (12, 9, 2, 13, 6, 3)
 _SYMBOLS = "*o+x#@%=&~"
-_BRAILLE, _BAND = "⠒", "."
+_BRAILLE, _BAND, _BREAK = "⠒", ".", "X"
 _NARROWEST, _LOWEST, _HIGHEST, _HEIGHT_OF_SEVERAL = 20, 8, 30, 15
 _COLUMNS_PER_TICK, _LINES_PER_TICK = 12, 3
 
@@ -54,7 +54,7 @@ def print_chart(chart: Chart) -> None:
                 Text(cut_middle(encodable(chart.xlabel), size[0]).center(size[0]).rstrip())
             )
         else:
-            console.print("No run has a finite value.")
+            console.print("No curve has a value.")
     for text in footer:
         console.print(text)
 
@@ -71,7 +71,7 @@ def _draw(
     figure.axes(is_unicode)
     drawn = [(line, style) for line, style in zip(lines, styles) if line is not None]
     xs = np.concatenate([line.x[np.isfinite(line.center)] for line, _ in drawn]).astype(float)
-    ys = np.concatenate([edge for line, _ in drawn for edge in (line.center, line.low, line.high)])
+    ys = np.array(value_range([line for line, _ in drawn]))
     across = _Axis(xs, size[0] // _COLUMNS_PER_TICK, is_x=True)
     up = _Axis(ys, size[1] // _LINES_PER_TICK, is_x=False)
 
@@ -87,9 +87,12 @@ def _draw(
         # The band's edges get a dot in every other column, so that the curves stand out.
         x = np.linspace(across.low, across.high, size[0] // 2) if line.x[1:].size else line.x
         for edge in (line.low, line.high):
-            add(x, np.interp(x, line.x, edge, np.nan, np.nan), _BAND, colour, joined=False)
+            y = np.interp(x, line.x, edge, np.nan, np.nan)
+            add(x, np.where((y >= ys[0]) & (y <= ys[1]), y, np.nan), _BAND, colour, joined=False)
     for line, (symbol, colour) in drawn:
         add(line.x, line.center, symbol, colour, joined=True)
+        if (last := line.break_point) is not None:
+            add(line.x[[last]], line.center[[last]], _BREAK, colour, joined=False)
     for name, axis in (("x", across), ("y", up)):
         figure.ruler(name).lim(0, 1)
         figure.ruler(name).ticks(axis.place(axis.ticks), axis.labels)

@@ -44,12 +44,12 @@ def test_statistics(stat, band, center, spread):
 def test_the_bootstrap_is_seeded_and_agrees_with_two_others():
     values = np.random.default_rng(1).normal(size=12)
     paths = [make([(0, value)]) for value in values]
-    table = rllog.compare(paths, "r")
-    assert rows(table) == rows(rllog.compare(paths[::-1], "r"))
+    table = rllog.compare(paths, "r", band="bootstrap")
+    assert rows(table) == rows(rllog.compare(paths[::-1], "r", band="bootstrap"))
     reference = scipy.stats.bootstrap([values], np.mean, method="percentile", random_state=0)
     assert rows(table)[0][2:4] == pytest.approx(reference.confidence_interval, abs=0.03)
     every_mean = sorted(map(statistics.mean, itertools.product(values[:4], repeat=4)))
-    low, high = rows(rllog.compare(paths[:4], "r"))[0][2:4]
+    low, high = rows(rllog.compare(paths[:4], "r", band="bootstrap"))[0][2:4]
     assert every_mean[3] <= low + 1e-12 <= every_mean[10] + 2e-12
     assert every_mean[-11] <= high + 1e-12 <= every_mean[-4] + 2e-12
 
@@ -89,23 +89,30 @@ def test_groups():
         rllog.compare("logs", "r", stat="mode")
 
 
-def test_diverged_runs_are_reported(warned):
-    make([(0, 1), (1, 1)])
+def test_the_interval_of_a_mean_is_students():
+    table = rllog.compare([make([(0, value)]) for value in VALUES[:3]], "r")
+    expected = scipy.stats.ttest_1samp(VALUES[:3], 0).confidence_interval()
+    assert rows(table)[0][2:4] == pytest.approx(expected)
+
+
+def test_a_diverged_run_ranks_last_also_after_it_has_crashed(warned):
+    make([(0, 1), (1, 1), (2, 1)])
+    make([(0, 2), (1, 2), (2, 2)])
     make([(0, 3), (1, math.nan)])
     make([])
     table = rllog.compare("logs", "r")
-    assert (table.center.tolist(), table.n.tolist(), table.attrs["diverged"]) == (
-        [2, 1],
-        [2, 1],
-        ["run_2"],
-    )
-    assert "lack of 'r': run_3" in warned[0]
-    assert "NaN or infinite in run_2" in warned[1]
+    assert (table.center.fillna(-1).tolist(), table.n.tolist()) == ([2, -1, -1], [3, 3, 3])
+    assert table.attrs["diverged"] == ["run_3"]
+    assert table.attrs["notes"][0] == "1 run left out: run_4 (no values of r)."
+    assert warned == [f"rllog: {note}" for note in table.attrs["notes"]]
+    assert rllog.compare("logs", "r", stat="median").center.tolist() == [2, 1, 1]
+    lowest = rllog.compare("logs", "r", stat="median", lower_is_better=True)
+    assert lowest.center.tolist() == [2, 2, 2]
 
 
 def test_smoothing_and_repeated_steps():
     path = make([(0, 9), (0, 0), (1, 2), (2, 6)])
-    assert rllog.compare([path], "r", smooth=2).center.tolist() == [0, 1, 4]
+    assert rllog.compare([path], "r", smooth=2).center.tolist() == [4.5, 3.25, 4]
     frame = rllog.read_run(path).to_pandas()
     assert list(frame.columns) == ["step", "name", "value", "wall_time"]
     assert rows(frame[["step", "name", "value"]]) == [
@@ -116,10 +123,9 @@ def test_smoothing_and_repeated_steps():
     ]
 
 
-def test_gaps_stay_gaps_and_steps_that_go_back_are_reported(warned):
+def test_gaps_stay_gaps():
     table = rllog.compare([make([(1, 1), (0, 1)]), make([(100, 2), (101, 2)])], "r")
     assert rows(table[["step", "n"]]) == [(0, 1), (1, 1), (2, 0), (100, 1), (101, 1)]
-    assert "go back in run," in warned[0]
 
 
 @pytest.mark.parametrize(("count", "steps"), [(2, 50), (5, 2100), (9, 2100)])
@@ -130,7 +136,7 @@ def test_the_band_is_that_of_computing_every_resample(stat, count, steps):
     for row in values:
         with rllog.set_adapter("csv", "run") as run:
             run.log_series("r", row)
-    table = rllog.compare("logs", "r", stat=stat)[::20]
+    table = rllog.compare("logs", "r", stat=stat, band="bootstrap")[::20]
     draws = np.random.default_rng(0).integers(count, size=(2000, count))
     resamples = np.sort(values[:, ::20], axis=0)[draws]
     estimates = {

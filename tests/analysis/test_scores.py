@@ -3,6 +3,7 @@
 import math
 import re
 
+import pandas as pd
 import pytest
 from experiments import make_run
 from helpers import python
@@ -44,6 +45,7 @@ def test_summary():
     [
         ({}, (16 + 32 + 64) / 3),
         ({"last": 2}, 48),
+        ({"last": 1}, 48),
         ({"last": 100}, 127 / 7),
         ({"last": "100%"}, 127 / 7),
         ({"last": "0.5%"}, 48),
@@ -57,7 +59,7 @@ def test_a_score_is_the_mean_of_the_last_points(options, score):
     assert frame.to_dict("records") == [{"run": "a", "score": pytest.approx(score)}]
 
 
-def test_every_run_has_its_row_and_each_problem_is_named(warned):
+def test_each_problem_is_named(warned):
     make_run("diverged", [1] * 99 + [math.inf])
     make_run("fine", [2] * 100)
     make_run("lacking", [1], metric="loss")
@@ -68,11 +70,11 @@ def test_every_run_has_its_row_and_each_problem_is_named(warned):
         run.log_series("return", [6] * 100)
         raise ZeroDivisionError
     frame = analysis.scores("logs", "return")
-    assert frame.score.fillna(0).tolist() == [0, 2, 0, 3, 4, 5, 6]
+    assert frame.score.fillna(0).tolist() == [0, 2, 3, 4, 5, 6]
     assert frame.attrs["problems"] == {
         "diverged": "diverged (NaN or infinite at step 99)",
-        "lacking": "had no values",
-        "recovered": "diverged (NaN or infinite at step 1)",
+        "lacking": "left out (no values of return)",
+        "recovered": "not always finite (NaN or infinite at step 1)",
         "short": "stopped early (at step 49 of 99)",
         "threw": "stopped early (failed at step 99)",
     }
@@ -114,33 +116,14 @@ def test_what_by_takes(by, columns):
     make_run("dqn-128-v1.10", [1], layers=[{"width": 128}], score="x")
     make_run("ppo-64-v1.1", [2], layers=[{"width": 64}], score="x")
     frame = analysis.scores("logs", "return", by=by)
-    assert frame.drop(columns=["run", "score"]).to_dict("list") == columns
+    assert frame.drop(columns=["run", "score"])[list(columns)].to_dict("list") == columns
 
 
-def test_a_run_without_a_value_is_named(warned):
+def test_a_run_without_a_value_is_kept_apart():
     make_run("ppo-1", [1], algo="ppo")
     make_run("other", [1])
     for by in ("algo", r"(?P<algo>\w+)-"):
         assert analysis.scores("logs", "return", by=by).algo.isna().tolist() == [True, False]
-    assert [message.endswith(' other. Their group is "none".') for message in warned] == [True] * 2
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "message"),
-    [
-        ({"seed": 0, "env": "pong"}, {"seed": 1, "env": "qbert"}, "than their seed: env."),
-        ({"seed": 0, "env": "pong-v5"}, {"seed": 5, "env": "pong-v4"}, "than their seed: env."),
-        ({"seed": 0}, {"seed": 1, "clip": 0.2}, "than their seed: clip."),
-        ({"seed": 3}, {"seed": 3}, "a, b have the same settings and seed"),
-        ({"env": {"seed": 0}, "log_dir": "a"}, {"env": {"seed": 1}, "log_dir": "b"}, None),
-        ({"seed": 0, "tag": "v1_s0"}, {"seed": 1, "tag": "v1_s1"}, None),
-    ],
-)
-def test_runs_of_a_group_should_differ_only_in_their_seed(first, second, message, warned):
-    make_run("a", [1], algo="ppo", **first)
-    make_run("b", [1], algo="ppo", **second)
-    analysis.scores("logs", "return", by="algo")
-    assert [message in text for text in warned] == ([True] if message else [])
 
 
 @pytest.mark.parametrize(
@@ -150,6 +133,8 @@ def test_runs_of_a_group_should_differ_only_in_their_seed(first, second, message
         ({"last": 0.1}, ValueError, "such as '10%'"),
         ({"last": "200%"}, ValueError, "such as '10%'"),
         ({"at": "1M"}, TypeError, "Pass a step"),
+        ({"pool": "layer"}, KeyError, "Did you mean 'layers'"),
+        ({"pool": 3}, TypeError, "Pass an hparam's key"),
         ({"by": 3}, TypeError, "can't be grouped by int"),
         ({"by": "layers.2"}, KeyError, "layers.0, layers.1"),
         ({"by": "(?P<algo>sac)"}, ValueError, "matches no run's name, such as a"),
@@ -197,19 +182,28 @@ def test_nans_before_the_first_value_are_no_divergence(warned):
         "broken": "diverged (NaN or infinite at step 2)",
         "never": "diverged (NaN or infinite at step 0)",
     }
-    assert rllog.compare("logs", "return").attrs["diverged"] == ["broken", "never"]
+    assert rllog.compare("logs", "return").attrs["diverged"] == ["never"]
 
 
-def test_a_key_that_is_in_neither_axis_is_not_pooled_in_silence(warned):
+def test_a_column_that_is_in_neither_axis_keeps_rows_apart():
     for lr in (0.1, 0.2):
         for seed in range(2):
-            make_run(f"{lr}-{seed}", [seed], algo="ppo", env="pong", lr=lr, seed=seed)
-    frame = analysis.scores("logs", "return", by=["algo", "env", "lr", "seed"])
-    analysis.table(frame, "env", ["algo", "lr"])
-    analysis.aggregate(frame[frame.lr == 0.1], "algo", "env")
-    assert warned == []
-    analysis.table(frame, "env", "algo")
-    analysis.aggregate(frame, "algo", "env")
-    analysis.profile(frame, "algo", "env")
-    analysis.improvement(frame, "ppo", "ppo", "algo", "env")
-    assert ["differ in lr are pooled" in message for message in warned] == [True] * 4
+            make_run(f"{lr}-{seed}", [lr + seed], algo="ppo", env="pong", lr=lr, seed=seed)
+    frame = analysis.scores("logs", "return", by=["algo", "env", "seed"])
+    frame["doubled"] = 2 * frame.score
+    for scores in (frame, pd.DataFrame(frame.drop(columns="doubled").to_dict())):
+        assert list(analysis.table(scores, "env", "algo")) == ["ppo, lr = 0.1", "ppo, lr = 0.2"]
+        assert list(analysis.table(scores, "env", "algo", pool="lr")) == ["ppo"]
+        means = analysis.aggregate(scores, "algo", "env").query("stat == 'mean'")
+        assert dict(zip(means.lr, means.center)) == pytest.approx({0.1: 0.6, 0.2: 0.7})
+        assert set(analysis.profile(scores, "algo", "env").lr) == {0.1, 0.2}
+        with pytest.raises(ValueError, match="they differ in lr"):
+            analysis.improvement(scores, "ppo", "ppo", "algo", "env")
+
+
+def test_a_score_that_a_user_fills_in_counts():
+    make_run("a", [4])
+    make_run("b", [math.nan])
+    scores = analysis.scores("logs", "return")
+    assert analysis.table(scores, None, None).iloc[0, 0] == "1 of 2 diverged"
+    assert analysis.table(scores.fillna({"score": 0}), None, None).iloc[0, 0].startswith("2.000")

@@ -25,7 +25,7 @@ NAMES = [r"a_b&c%d#e$f{g}~^\input{x}", "[1]*|<b>x</b>`", "=cmd(), λΔ--é'\"", 
 def scores():
     results = {
         ("pong", "dqn"): [10, 20, 30],
-        ("pong", "ppo"): [-1, -2, -3],
+        ("pong", "ppo"): [-21, -22, -23],
         ("qbert", "dqn"): [1000, math.nan, 3000],
         ("qbert", "ppo"): [5000, 5000, 5000],
         ("seaquest", "ppo"): [0.01234],
@@ -37,14 +37,16 @@ def scores():
     )
 
 
-def test_the_dataframe(scores, warned):
+def test_the_dataframe(scores):
     frame = analysis.table(scores, rows="env", columns="algo", band="range")
     assert frame.to_dict("index") == {
-        "pong": {"dqn": "20.00 [10.00, 30.00] *", "ppo": "-2.00 [-3.00, -1.00]"},
-        "qbert": {"dqn": "2000 [1000, 3000] (n=2) †", "ppo": "5000 [5000, 5000] *"},
+        "pong": {"dqn": "20.00 [10.00, 30.00] *", "ppo": "-22.00 [-23.00, -21.00]"},
+        "qbert": {"dqn": "1 of 3 diverged", "ppo": "5000 [5000, 5000] *"},
         "seaquest": {"dqn": "", "ppo": "0.01234 [0.01234, 0.01234] (n=1)"},
     }
-    assert "1 run without a score: row 7" in warned[0]
+    assert frame.attrs["notes"][-1].startswith("1 run diverged: row 7")
+    median = analysis.table(scores, "env", "algo", stat="median")
+    assert median.loc["qbert", "dqn"] == "1000 †"
     lowest = analysis.table(scores, "env", "algo", lower_is_better=True)
     assert [cell.endswith("*") for cell in lowest.loc["pong"]] == [False, True]
 
@@ -55,7 +57,7 @@ def test_csv_has_the_unrounded_numbers(scores):
     error = statistics.stdev([10, 20, 30]) / math.sqrt(3)
     assert [float(first[key]) for key in ("center", "low", "high")] == [20, 20 - error, 20 + error]
     assert (first["env"], first["algo"], first["n"], first["best"]) == ("pong", "dqn", "3", "true")
-    assert list(last.values()) == ["seaquest", "ppo", "0.01234", "", "", "1", "false", "false"]
+    assert ",".join(last.values()) == "seaquest,ppo,0.01234,,,1,false,false,0,,"
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ def test_latex(scores):
     lines = analysis.table(scores, "env", "algo", band="range", format="latex").splitlines()
     assert lines[5] == (
         r"pong & $\mathbf{20.00}$ {\scriptsize $[10.00, 30.00]$} & "
-        r"$-2.00$ {\scriptsize $[-3.00, -1.00]$} \\"
+        r"$-22.00$ {\scriptsize $[-23.00, -21.00]$} \\"
     )
 
 
@@ -101,9 +103,52 @@ def test_the_command(command, warned):
     arguments = "table", "logs", "return", "--by", "algo", "--task", "env"
     header, _, row, *notes = command(*arguments).splitlines()
     assert header.split() == ["env", "[red]dqn", "ppo"]
-    assert " ".join(row.split()) == "pong 100.5 [100.0, 101.0] * 50.5 [50.0, 51.0]"
-    assert notes[-1] == "Mean [95% bootstrap CI] of 2 runs. The best is marked *."
-    assert "ppo on pong (49 of 99)" in warned.pop()
-    command(*arguments, "--at", "49", "--last", "5", "-o", "table.md")
-    assert "| pong | **100.5** [100.0, 101.0] |" in Path("table.md").read_text()
-    assert warned == []
+    assert " ".join(row.split()) == "pong 100.5 [94.1, 106.9] * 50.5 [44.1, 56.9]"
+    assert notes[2:] == [
+        "Mean [95% CI] of 2 runs.",
+        "*: the highest, and all that a Welch t-test does not tell from it (two-sided, 5%).",
+        "All runs are scored at step 49.",
+    ]
+    command(*arguments, "--at", "end", "--last", "5", "-o", "table.md")
+    assert "| pong | **100.5** [94.1, 106.9] |" in Path("table.md").read_text()
+    assert ("scored at" in Path("table.md").read_text(), warned) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "winner"),
+    [
+        ("eval/loss", [], "low"),
+        ("mse", [], "low"),
+        ("return", [], "high"),
+        ("losses/explained_variance", [], "high"),
+        ("cost", ["--higher-is-better"], "high"),
+        ("steps_to_goal", ["--lower-is-better"], "low"),
+    ],
+)
+def test_one_rule_says_which_way_is_better(command, name, flags, winner):
+    for algo, value in (("low", 0.1), ("high", 9)):
+        for seed in range(2):
+            make_run(f"{algo}{seed}", [5, value + seed / 100], metric=name, algo=algo, seed=seed)
+    rows = csv.DictReader(io.StringIO(command("table", "logs", name, "--format=csv", *flags)))
+    assert [row["algo"] for row in rows if row["best"] == "true"] == [winner]
+    if not flags:
+        cells = analysis.table(analysis.scores("logs", name), None, "algo").iloc[0]
+        assert cells.index[cells.str.endswith("*")].tolist() == [winner]
+        best = analysis.summary("logs", f"{name}:best").set_index("name").iloc[:, 0]
+        assert best[f"{winner}0"] != 5
+
+
+@pytest.mark.parametrize("settings", [4, 36])
+def test_a_table_fits_the_terminal(command, monkeypatch, settings):
+    for index in range(settings):
+        make_run("run", [index], learning_rate=index // 2 / 1000, clip_range=index % 2 / 10)
+    monkeypatch.setenv("COLUMNS", "60")
+    lines = command("table", "logs", "return").splitlines()
+    assert max(map(len, lines)) <= 60
+    assert sum(line.startswith("learning_rate = ") for line in lines) == settings
+
+
+def test_a_runs_name_stays_text_in_a_caption():
+    scores = pd.DataFrame({"run": ["a", "<b>_$x%"], "score": [1, math.nan]})
+    assert r"\<b\>\_\$x%" in analysis.table(scores, None, None, format="markdown")
+    assert r"b\textgreater{}\_\$x\%" in analysis.table(scores, None, None, format="latex")

@@ -57,6 +57,11 @@ def test_ls(command):
         (["name=*/seed0", "env=Pong"], [10, 50]),
         (["hparams.seed=1"], [11]),
         (["status=failed"], []),
+        (["status=failed,finished", "opt.lr=0.3,0.5"], [50]),
+        (["seed=1, 2"], [11]),
+        (["train/return!=10,50"], [11]),
+        (["=$[red]_x$=NaN"], [10, 11, 50]),
+        (["=$[red]_x$!=nan"], []),
     ],
 )
 def test_filters_and_json(command, conditions, returns):
@@ -74,17 +79,18 @@ def test_plot(command):
     assert b"/Type3" not in Path("f.pdf").read_bytes()
 
 
-def test_plot_warns_when_it_averages_more_than_seeds(command):
-    command("plot", "logs", "train/return", "-o", "f.svg")
-    assert "differ in more than their seed: opt.lr." in command.printed.err
+def test_plot_averages_only_seeds_unless_told_to_pool(command):
+    assert "opt.lr = 0.1 (2 runs)" in command("plot", "logs", "train/return")
+    assert "3 runs" in command("plot", "logs", "train/return", "--pool", "opt.lr")
     command("plot", "logs", "train/return", "-o", "f.svg", "--panel", "opt.lr", "--x", "time")
-    assert "their seed" not in command.printed.err
     assert "elapsed time" in Path("f.svg").read_text()
 
 
 def test_a_condition_can_name_a_scalar_that_is_not_shown(command):
     for condition, count in (("=$[red]_x$!=1", "3"), ("step=9", "3"), ("opt.lr=0.1", "2")):
-        output = command("table", "logs", "train/return", "--format=csv", "--where", condition)
+        output = command(
+            "table", "logs", "train/return", "--format=csv", "--pool=opt", "--where", condition
+        )
         assert next(csv.DictReader(io.StringIO(output)))["n"] == count
 
 
@@ -156,6 +162,8 @@ def test_adapters(command):
         ("plot logs train/return -o f.png --smooth 0.5", "such as '10%'"),
         ("plot logs train/return -o f.png --by (?P<a", "is not a regular expression"),
         ("plot logs train/return -o f.png --normalize minmax", "normalize needs task"),
+        ("plot logs train/return --pool opt.rl", "Did you mean 'opt.lr'"),
+        ("report logs train/return -o r --band std", "Available: bootstrap, ci"),
         ("table logs train/return --format tex", "Did you mean 'text'"),
         ("table logs train/return -o table.txt", "in .md, .tex or .csv"),
         ("table logs train/return -o logs/lr0.5/seed0/scalars.csv", "is a file of a run"),

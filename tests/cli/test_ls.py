@@ -20,14 +20,16 @@ from rich.cells import cell_len
 
 import rllog
 from rllog._reading.names import by_interest
+from rllog._reading.overview.listing import Query
 from rllog._reading.overview.notebook import folder_html
 from rllog._reading.overview.survey import Overview, Survey
 from rllog._reading.text import duration, with_unit
+from rllog._records.tally import Tally
 from rllog._store import reading
 from rllog._store.format import read_description
 from rllog.analysis._curves import smoothed
 from rllog.cli import main
-from rllog.cli._ls_table import cut_to, without_shared_parts
+from rllog.cli._ls_table import cut_to, fitted_lines, without_shared_parts
 
 
 @pytest.fixture
@@ -176,9 +178,8 @@ def test_statistics_show_sort_and_filter(command):
     log("steady", score=[4, 5, 6, 5], loss=[5, 4, 0.5])
     log("without", other=[1])
     keys = "score,score:best,score:lowest,score:recent,loss:best,loss:highest"
-    recent = np.average([1, 9, 2], weights=[0.95**3, 0.95**2, 1])
     assert entries(command, "--columns", keys)["peaked"]["metrics"] == pytest.approx(
-        dict(zip(keys.split(","), [2, 9, 1, recent, 1, 3]))
+        dict(zip(keys.split(","), [2, 9, 1, 2, 1, 3]))
     )
     assert list(entries(command, "--sort", "score")) == ["peaked", "steady", "without"]
     assert list(entries(command, "--sort", "score:best")) == ["steady", "peaked", "without"]
@@ -311,6 +312,47 @@ def test_a_plot_of_a_live_run_says_so_without_a_warning(command, warned):
     assert warned == []
 
 
+@pytest.mark.parametrize(
+    ("values", "recent"),
+    [
+        ([9, 20, 80, 200, 400, 500, 500, 500], 500),
+        (range(50), 44.5),
+        ([*range(999), math.nan], 989),
+    ],
+)
+def test_recent_reaches_back_less_far_among_few_values(command, values, recent):
+    log("a", x=list(values))
+    shown = entries(command, "--columns", "x:recent")["a"]["metrics"]
+    assert shown == {"x:recent": pytest.approx(recent)}
+
+
+def test_a_tally_with_the_statistics_of_an_older_release_still_loads():
+    counts = {"scalar": {"x": 3}}
+    tally = Tally.from_json([counts, counts, 0, 3, {"x": bytes(56).hex()}])
+    assert (tally.counts, tally.stats) == ({("scalar", "x"): 3}, {})
+
+
+def test_sampled_floats_are_rounded_as_far_as_tells_them_apart(command):
+    log("a", {"lr": 5.232116853713574e-05, "gamma": 0.99912345678}, x=[1])
+    log("b", {"lr": 0.0005038350654649459, "gamma": 0.99913456789}, x=[1])
+    assert {"5.232e-05", "0.0005038", "0.99912", "0.99913"} <= {*command("ls", "logs").split()}
+
+
+def test_a_comma_in_a_value_makes_no_list(command):
+    log("lr=1,seed=0", {"sizes": [64, 64]}, x=[1])
+    log("lr=2,seed=0", {"sizes": [32, 64]}, x=[1])
+    for condition in ("name=lr=1,*", "sizes=[64,64]"):
+        assert list(entries(command, "--where", condition)) == ["lr=1,seed=0"]
+
+
+def test_a_run_that_exited_stands_out(past_run):
+    past_run("a", [(1, "x", 1, 5)], status="exited")
+    listing = Query([], "name", False, [], None).answer(Survey("logs").look())
+    line = fitted_lines(listing, 80)[1]
+    styles = {line.plain[span.start : span.end].strip(): str(span.style) for span in line.spans}
+    assert styles["exited"] == "yellow"
+
+
 def test_wide_characters_keep_columns_in_line(command):
     log("実験一", {"環境": "迷路"}, 報酬=[1])
     log("b", {"環境": "maze"}, 報酬=[2])
@@ -364,7 +406,7 @@ def test_a_plot_has_each_curve_where_its_axes_say(command):
 def test_odd_values_can_be_plotted(command, values):
     log("a", x=values)
     output = command("plot", "logs", "x")
-    assert re.search("No run has a finite" if math.isnan(values[0]) else "[⠁-⣿]", output)
+    assert re.search("No curve has a value" if math.isnan(values[0]) else "[⠁-⣿]", output)
 
 
 def test_smoothing_recovers_from_a_spike():
@@ -399,7 +441,7 @@ def test_runs_are_tables_in_a_notebook():
     for html in (runs[0]._repr_html_(), folder_html(folder)):
         assert cells(html)[2:] == [
             ["metric", "last", "recent", "lowest", "highest"],
-            [markup, "2", "2.0167", "1", "3"],
+            [markup, "2", "2", "1", "3"],
             ["hparam", "value"],
             [markup, markup],
         ]

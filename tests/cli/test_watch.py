@@ -83,7 +83,7 @@ def test_a_plot_fits_the_screen_with_a_colour_for_each_group():
             run.log_hparams({"slope": slope})
             run.log_series("return", [slope * step for step in range(50)])
     with Terminal("plot", "logs", "return", "--by", "slope", lines=24) as terminal:
-        assert terminal.wait_for("bootstrap").startswith("return")
+        assert terminal.wait_for("95% CI").startswith("return")
         cells = [cell for row in terminal.screen.buffer.values() for cell in row.values()]
         assert len({cell.fg for cell in cells if "⠁" <= cell.data <= "⣿"} - {"default"}) == 2
         assert {cell.bg for cell in cells} == {"default"}

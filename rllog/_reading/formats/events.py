@@ -1,15 +1,17 @@
 """Reading TensorBoard's event files, whoever wrote them."""
 
 import json
+import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, compress, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._config.limits import check_depth
@@ -25,6 +27,19 @@ from .hparams import masked
 _WORTH_VECTORISING = 200
 _Place = tuple[Path, int, int]
 """A payload's file, offset and length."""
+_Item = TypeVar("_Item", StoredHistogram, StoredMedia)
+_Counts = dict[tuple[str, str], int]
+"""A place in the reading: how many points each scalar had by then, and histograms and media."""
+_HISTOGRAMS, _MEDIA = ("histograms", ""), ("media", "")
+
+
+class _Purge(NamedTuple):
+    """TensorBoard's marker that takes back what was logged from a step on, as `purge_step` does."""
+
+    step: int
+    wall_time: float
+    file: int
+    place: _Counts
 
 
 def read_events(paths: Iterable[Path], names: Collection[str] | None) -> Contents:
@@ -42,6 +57,9 @@ class _Reader:
         self._kinds: dict[str, str | None] = {}
         self._config: dict[str, Any] = {}
         self._appenders = Cache(self._make_appenders)
+        self._file_bounds: list[_Counts] = [{}]
+        """Where each file starts, and where the last one ends."""
+        self._purges: list[_Purge] = []
 
     def read(self, path: Path) -> None:
         file = EventReader(path)
@@ -54,11 +72,19 @@ class _Reader:
                     self._contents.add_mixed(tags[start:end], _scalar_name, *columns)
                 else:
                     self._parse(file, payloads[start:end], offsets[start:end])
+        self._file_bounds.append(self._counts())
         if file.damage:
             more = f" and {plural(len(file.damage) - 1, 'more fault')}" if file.damage[1:] else ""
             warn(f"rllog: {path} has {file.damage[0]}{more}. The whole records were read.")
 
     def finish(self) -> Contents:
+        contents = self._contents
+        contents.file_starts = {name: [] for name in contents.scalars}
+        if self._purges or len(self._file_bounds) > 2:
+            for name in contents.scalars:
+                self._settle_scalar(name)
+            contents.histograms = self._unpurged(_HISTOGRAMS, contents.histograms)
+            contents.media = self._unpurged(_MEDIA, contents.media)
         # Our own writer also stores the config whole, nested and merged.
         self._contents.hparams = self._config or masked(self._contents.hparams, "an event file")
         return self._contents
@@ -71,7 +97,10 @@ class _Reader:
                 step, wall_time = event.step, event.wall_time
                 values = event.summary.value
                 if not values and event.session_log.status == SessionLog.START:
-                    self._purge_from(step)
+                    own_file = len(self._file_bounds) - 1
+                    self._purges.append(
+                        _Purge(step, wall_time or math.inf, own_file, self._counts())
+                    )
                 for index, value in enumerate(values):
                     if (number := value.simple_value) or value.HasField("simple_value"):
                         add_step, add_value, add_time = appenders[value.tag]
@@ -83,13 +112,46 @@ class _Reader:
             except (DecodeError, ValueError, TypeError, IndexError, OverflowError):
                 file.damage.append(f"an unreadable event at byte {offset:,}")
 
-    def _purge_from(self, step: int) -> None:
-        """The writer was given a `purge_step`."""
+    def _counts(self) -> _Counts:
         contents = self._contents
-        for builder in contents.scalars.values():
-            builder.keep_before(step)
-        contents.histograms = [item for item in contents.histograms if item.step < step]
-        contents.media = [item for item in contents.media if item.step < step]
+        counts = {("scalar", name): len(one.steps) for name, one in contents.scalars.items()}
+        return {**counts, _HISTOGRAMS: len(contents.histograms), _MEDIA: len(contents.media)}
+
+    def _settle_scalar(self, name: str) -> None:
+        """Drop its purged points, and note where one file took over from the others."""
+        builder, key = self._contents.scalars[name], ("scalar", name)
+        steps, _, times = builder.series()
+        kept = self._survivors(key, steps, times)
+        if not kept.all():
+            builder.keep(kept)
+        bounds = pairwise(place.get(key, 0) for place in self._file_bounds)
+        by_file = (times[start:end][kept[start:end]] for start, end in bounds)
+        spans = sorted((float(own.min()), float(own.max())) for own in by_file if len(own))
+        ends = accumulate((end for _, end in spans), max)
+        # Files that overlap in time are those of workers, and not of attempts.
+        starts = [start for (start, _), ended in zip(spans[1:], ends) if start > ended]
+        self._contents.file_starts[name] = starts
+
+    def _unpurged(self, key: tuple[str, str], items: list[_Item]) -> list[_Item]:
+        steps, times = [item.step for item in items], [item.wall_time for item in items]
+        return list(compress(items, self._survivors(key, np.array(steps), np.array(times))))
+
+    def _survivors(
+        self, key: tuple[str, str], steps: NDArray[Any], times: NDArray[Any]
+    ) -> NDArray[np.bool_]:
+        """Which records no marker hides. It hides only what was logged before it.
+
+        In its own file, the order shows that. In any other the time must, since a writer that is
+        still alive goes on adding to its older file.
+        """
+        kept = np.ones(len(steps), bool)
+        for purge in self._purges:
+            start, end = (place.get(key, 0) for place in self._file_bounds[purge.file :][:2])
+            is_before = times <= purge.wall_time
+            is_before[start:end] = np.arange(start, end) < purge.place.get(key, 0)
+            is_before[end:] = math.isfinite(purge.wall_time) & (times[end:] < purge.wall_time)
+            kept &= ~(is_before & (steps >= purge.step))
+        return kept
 
     def _make_appenders(self, tag: str) -> list[Callable[[Any], None]]:
         builder = self._contents.builder(_scalar_name(tag.encode()))

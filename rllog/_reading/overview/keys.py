@@ -125,16 +125,25 @@ def parse_condition(condition: str) -> tuple[str, str, str]:
 
 
 def select(runs: list[Overview], conditions: Iterable[str], known: KnownKeys) -> list[Overview]:
-    """The runs that meet all conditions, such as `lr=0.01` or `return:best>400`."""
+    """The runs that meet all conditions, such as `lr=0.01`, `seed=0,2` or `return:best>400`."""
+    chosen = runs
     for text, sign, wanted in map(parse_condition, conditions):
         key = known.find(text)
-        if key == fact("status") and wanted == "quiet":  # A quiet run is running as well.
-            key = fact("state")
-        goal = _parse_value(wanted, key)
-        if sign in _ORDERS and not isinstance(goal, float):
-            raise ValueError(f"{sign} needs a number, and got {wanted!r}.")
-        runs = [run for run in runs if _holds(_compared(key, run), sign, wanted, goal)]
-    return runs
+        if sign in _ORDERS:
+            if not isinstance(goal := _parse_value(wanted, key), float):
+                raise ValueError(f"{sign} needs a number, and got {wanted!r}.")
+            values = ((run, _compared(key, run)) for run in chosen)
+            chosen = [r for r, v in values if isinstance(v, int | float) and _ORDERS[sign](v, goal)]
+        else:
+            # Hydra's names have commas of their own, and so have lists.
+            has_commas = any("," in as_text(_compared(key, run)) for run in runs)
+            options = [wanted] if has_commas else [part.strip() for part in wanted.split(",")]
+            chosen = [
+                run
+                for run in chosen
+                if any(_is(key, run, one) for one in options) != (sign == "!=")
+            ]
+    return chosen
 
 
 def sort(runs: list[Overview], key: Key, descending: bool) -> list[Overview]:
@@ -164,12 +173,13 @@ def _parse_value(text: str, key: Key) -> Any:
             return text
 
 
-def _holds(value: Any, sign: str, wanted: str, goal: Any) -> bool:
-    if sign in _ORDERS:
-        return isinstance(value, int | float) and bool(_ORDERS[sign](value, goal))
+def _is(key: Key, run: Overview, wanted: str) -> bool:
+    if key == fact("status") and wanted == "quiet":  # A quiet run is running as well.
+        return run.quiet
+    value, goal = _compared(key, run), _parse_value(wanted, key)
+    both_nan = value != value and goal != goal
     text = as_text(value)
-    equal = value == goal or text == wanted or fnmatch.fnmatchcase(text, wanted)
-    return equal != (sign == "!=")
+    return value == goal or both_nan or text == wanted or fnmatch.fnmatchcase(text, wanted)
 
 
 def sort_key(value: Any) -> tuple[int, Any]:

@@ -1,44 +1,29 @@
 """What a figure of learning curves shows: its panels, and in each the line of each group."""
 
-from collections.abc import Container
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._reading.contents import Series
-from ..._reading.stored_run import StoredRun
 from ..._reading.text import TIME_UNITS
-from ..._support.messages import plural, warn
+from ..._support.messages import plural
 from ..._support.nested import printable
 from .._aggregate import shared_tasks
 from .._arguments import Window, check_scalar, check_statistics, check_window, window_text
-from .._curves import (
-    Curve,
-    against_scalar,
-    against_time,
-    align,
-    cut,
-    rising_points,
-    smoothed,
-    values_at,
-)
-from .._groups import Group, KeyValues, split, warn_unless_seeds
-from .._normalize import Normalize, rescaled, scale_of
-from .._problems import (
-    NO_VALUES,
-    Problem,
-    count_problems,
-    falls_short,
-    find_problems,
-    relabel_if_live,
-    warn_of_problems,
-)
-from .._stats.bands import BANDS, RESAMPLES, STATS, Floats, summarise
-from .._stats.stratified import aggregate_interval
+from .._comparison import Comparison
+from .._curves import Curve, against_scalar, against_time, common_grid, ranked_at, smoothed
+from .._groups import Group
+from .._normalize import Normalize, check_given, rescaled, scale_of
+from .._points import CountedRun, cut, falls_short
+from .._problems import LEFT_OUT, Problem, counts, some
+from .._stats.bands import BANDS, RESAMPLES, STATS, Floats, centers, summarise
+from .._stats.stratified import BANDS_OVER_TASKS, aggregate_centers, aggregate_interval
 
 _POINTS_ALONE, _POINTS_IN_PANELS, _POINTS_OVER_TASKS = 1000, 400, 100
+_ROOM_FOR_BANDS = 0.25
 
 
 class Line(NamedTuple):
@@ -50,6 +35,23 @@ class Line(NamedTuple):
     high: Floats
     counts: NDArray[np.int64]
     """How many runs are behind each point; 0 where nothing is drawn."""
+    extent: tuple[float, float]
+    """The lowest and the highest value of any of its runs."""
+
+    @property
+    def break_point(self) -> int | None:
+        """The last point, if the curve ends there because runs have diverged."""
+        drawn = np.flatnonzero(np.isfinite(self.center))
+        return int(drawn[-1]) if len(drawn) and self.counts[drawn[-1] + 1 :].any() else None
+
+
+def value_range(lines: list[Line]) -> tuple[float, float]:
+    """What the y axis should span. The band of two runs is so wide that it would flatten all."""
+    edges = np.concatenate([edge for line in lines for edge in (line.center, line.low, line.high)])
+    low, high = min(line.extent[0] for line in lines), max(line.extent[1] for line in lines)
+    room = _ROOM_FOR_BANDS * high - _ROOM_FOR_BANDS * low
+    shown = edges[np.isfinite(edges)].clip(low - room, high + room)
+    return float(shown.min()), float(shown.max())
 
 
 @dataclass
@@ -76,75 +78,64 @@ class _Seeds(NamedTuple):
 
 
 def make_chart(
-    runs: list[StoredRun],
-    name: str,
-    by: KeyValues,
-    panel: KeyValues,
-    task: KeyValues,
+    comparison: Comparison,
     *,
+    methods: list[Group] | None = None,
+    tasks_as_panels: bool = False,
     x: str = "step",
-    normalize: Normalize = None,
+    normalize: Normalize = ...,
     stat: str = "mean",
     band: str = "ci",
     smooth: Window = 1,
     end: int | None = None,
-    left_out: Container[int] = (),
 ) -> Chart:
-    """Work out what `plot` draws. Runs are cut at `end`, and those in `left_out` not drawn."""
+    """Work out what `plot` draws, of all methods or only some. Runs are cut at `end`."""
     check_statistics(stat, band)
     check_window("smooth", smooth)
-    check_scalar(runs, name)
-    if normalize is not None and not task:
+    runs, methods = comparison.runs, methods or comparison.methods
+    panels = comparison.tasks if tasks_as_panels else comparison.panels
+    over_tasks = bool(comparison.tasks[0].values) and not tasks_as_panels
+    if not over_tasks and normalize is not ... and normalize is not None:
         raise ValueError("normalize needs task, the key that tells the tasks apart.")
-    if task and band != "ci":
-        raise ValueError(f"A curve over tasks has no band {band!r}. Leave it at 'ci'.")
-    raw = [rising_points(run, name) for run in runs]
-    cells = split({**by, **panel, **task}, len(runs))
-    problems = find_problems(runs, raw, cells, end)
-    points = [smoothed(cut(one, end), smooth) for one in raw]
-    # A run that went past `end` got there, wherever its last point before that is.
-    steps = [np.unique(one.steps if end is None else one.steps.clip(max=end)) for one in raw]
+    if over_tasks and band not in BANDS_OVER_TASKS:
+        raise ValueError(f"A curve over tasks has no band {band!r}. Pass 'ci' or 'bootstrap'.")
+    normalize = check_given(normalize, comparison.tasks) if over_tasks else None
+
+    points = [smoothed(cut(run.points, end), smooth) for run in runs]
     curves, xlabel = _curves(runs, points, x)
+    diverged = [bool(np.isnan(one.values[-1:]).any()) for one in points]
+    problems = comparison.problems([end] * len(runs), diverged)
     problems += [
-        Problem(index, NO_VALUES, f"of {x}")
-        for index, curve in enumerate(curves)
-        if len(points[index].steps) and not len(curve.x)
+        Problem(run.name, LEFT_OUT, f"no values of {x}")
+        for run, one, curve in zip(runs, points, curves)
+        if len(one.steps) and not len(curve.x)
     ]
-    problems = [relabel_if_live(problem, runs) for problem in problems]
-    warn_of_problems(problems, [run.name for run in runs], name)
-    warn_unless_seeds(runs, cells)
+    usable = Group({}, [i for method in methods for i in method.members if len(curves[i].x)])
+    if normalize is not None:
+        curves = _normalised(curves, comparison, normalize)
+    # A run that went past `end` got there, wherever its last point before that is.
+    steps = [run.steps if end is None else np.unique(run.steps.clip(max=end)) for run in runs]
+    worst = comparison.worst if normalize is None else -np.inf
+    maker = _LineMaker(curves, steps, worst, stat, band)
 
-    groups, panels, tasks = (split(keys, len(runs)) for keys in (by, panel, task))
-    usable = [i for i, curve in enumerate(curves) if np.isfinite(curve.y).any()]
-    finite = Group({}, [index for index in usable if index not in left_out])
-    _warn_of_runs_apart([Group(c.values, c.within(finite)) for c in cells], curves, steps, x)
-    if task:
-        curves = _normalised(curves, [Group(t.values, t.within(finite)) for t in tasks], normalize)
-    size = _POINTS_IN_PANELS if len(panels) > 4 else _POINTS_ALONE
     drawn = []
-    for part in panels:
-        here = Group(part.values, part.within(finite))
-        methods = [Group(group.values, group.within(here)) for group in groups]
-        if task and here.members:
-            lines = _lines_over_tasks(methods, tasks, here, curves, steps, stat)
+    for panel in panels:
+        here = [method.among(panel).among(usable) for method in methods]
+        if over_tasks:
+            lines = maker.lines_over_tasks(here, comparison.tasks)
         else:
-            lines = [
-                _line(_seeds(method.members, curves, steps), stat, band, size)
-                if method.members
-                else None
-                for method in methods
-            ]
-        drawn.append((part.label, lines))
+            size = _POINTS_IN_PANELS if len(panels) > 4 else _POINTS_ALONE
+            lines = [maker.line(method, size) for method in here]
+        drawn.append((panel.label, lines))
 
-    notes = [f"{STATS[stat]}{' over tasks' if task else ''}, {BANDS[band]}"]
+    notes = [f"{STATS[stat]}{' over tasks' if over_tasks else ''}, {BANDS[band]}"]
     notes += [f"smoothed over {window_text(smooth)}"] if smooth != 1 else []
-    return Chart(
-        [group.label for group in groups],
-        drawn,
-        xlabel,
-        printable(name if normalize is None else f"normalised {name}"),
-        "; ".join(notes + count_problems(problems)),
-    )
+    notes += counts(problems) + maker.notes
+    if any(line and line.break_point is not None for _, lines in drawn for line in lines):
+        notes.append(f"X: from here on, diverged runs leave the {STATS[stat]} without a value")
+    ylabel = comparison.name if normalize is None else f"normalised {comparison.name}"
+    labels = [method.label for method in methods]
+    return Chart(labels, drawn, xlabel, printable(ylabel), "; ".join(dict.fromkeys(notes)))
 
 
 def legend_names(chart: Chart) -> dict[int, str]:
@@ -152,18 +143,19 @@ def legend_names(chart: Chart) -> dict[int, str]:
     names = {}
     for index, label in enumerate(chart.labels):
         lines = [line for _, lines in chart.panels if (line := lines[index]) is not None]
-        counts = {int(count) for line in lines for count in line.counts if count} or {0}
-        runs = plural(max(counts), "run")
-        runs = f"{min(counts)}-{runs}" if len(counts) > 1 else runs
+        sizes = {int(count) for line in lines for count in line.counts if count} or {0}
+        runs = plural(max(sizes), "run")
+        runs = f"{min(sizes)}-{runs}" if len(sizes) > 1 else runs
         names[index] = f"{label} ({runs})" if label else runs
     return names
 
 
-def _curves(runs: list[StoredRun], points: list[Series], x: str) -> tuple[list[Curve], str]:
+def _curves(runs: list[CountedRun], points: list[Series], x: str) -> tuple[list[Curve], str]:
     if x == "step":
         return [Curve(one.steps, one.values) for one in points], x
-    if x != "time" or any(x in run.names for run in runs):
-        check_scalar(runs, x)
+    folders = [folder for run in runs for folder in run.folders]
+    if x != "time" or any(x in folder.names for folder in folders):
+        check_scalar(folders, x)
         return [against_scalar(run, one, x) for run, one in zip(runs, points)], printable(x)
     curves = list(map(against_time, runs, points))
     if not (ends := [curve.x[-1] for curve in curves if len(curve.x)]):
@@ -172,91 +164,118 @@ def _curves(runs: list[StoredRun], points: list[Series], x: str) -> tuple[list[C
     return [Curve(curve.x / seconds, curve.y) for curve in curves], f"elapsed time ({unit})"
 
 
-def _normalised(curves: list[Curve], tasks: list[Group], normalize: Normalize) -> list[Curve]:
+def _normalised(curves: list[Curve], comparison: Comparison, normalize: Normalize) -> list[Curve]:
     result = list(curves)
-    for task in tasks:
-        if task.members:
-            scale = scale_of(task, np.concatenate([curves[i].y for i in task.members]), normalize)
+    for task in comparison.tasks:
+        if len(values := np.concatenate([curves[index].y for index in task.members])):
+            scale = scale_of(task, values, normalize, comparison.lower_is_better)
             for index in task.members:
                 result[index] = Curve(curves[index].x, rescaled(curves[index].y, scale))
     return result
 
 
-def _seeds(members: list[int], curves: list[Curve], steps: list[NDArray[Any]]) -> _Seeds:
-    """Gather a group's curves, without the ragged edges where whole runs begin and end."""
-    own, reached = [curves[index] for index in members], [steps[index] for index in members]
-    first, last = min(one[0] for one in reached), max(one[-1] for one in reached)
-    start = max(c.x[0] for c, one in zip(own, reached) if not falls_short(-one[::-1], -first))
-    end = min(c.x[-1] for c, one in zip(own, reached) if not falls_short(one, last))
-    if start > end:
-        return _Seeds(own, min(c.x[0] for c in own), max(c.x[-1] for c in own), are_apart=True)
-    return _Seeds(own, start, end)
+class _LineMaker:
+    """Turns groups of runs into lines, and notes what a reader of those should know."""
 
+    def __init__(
+        self, curves: list[Curve], steps: list[NDArray[Any]], worst: float, stat: str, band: str
+    ) -> None:
+        """`steps` are those of each curve, whatever its x axis is."""
+        self._curves, self._steps, self._worst = curves, steps, worst
+        self._stat, self._band = stat, band
+        self.notes: list[str] = []
 
-def _warn_of_runs_apart(
-    cells: list[Group], curves: list[Curve], steps: list[NDArray[Any]], x: str
-) -> None:
-    apart = [c.label for c in cells if c.members and _seeds(c.members, curves, steps).are_apart]
-    if apart:
-        place = f" in {', '.join(f'({label})' for label in apart)}" if any(apart) else ""
-        warn(
-            f"rllog: the runs{place} have no range of {x!r} in common, so no point of their "
-            f"curve is over all of them."
+    def line(self, method: Group, size: int) -> Line | None:
+        """The line of some seeds, through about `size` points."""
+        if not method.members:
+            return None
+        seeds = self._seeds(method)
+        if seeds.are_apart:
+            self.notes.append(f"the runs of {method.label or 'the curve'} have no x in common")
+        grid = _with_extremes(common_grid(seeds.curves), seeds.curves, size)
+        grid = grid[(grid >= seeds.start) & (grid <= seeds.end)]
+        matrix = self._matrix(grid, seeds)
+        shown = _worth_showing(centers(matrix, self._stat), matrix, size)
+        return Line(
+            grid[shown], *summarise(matrix[:, shown], self._stat, self._band), _extent(matrix)
         )
 
+    def lines_over_tasks(self, methods: list[Group], tasks: list[Group]) -> list[Line | None]:
+        if not (present := [method for method in methods if method.members]):
+            return [None] * len(methods)
+        shared, notes = shared_tasks(present, [t for t in tasks if any(map(t.within, present))])
+        self.notes += [note[0].lower() + note[1:-1] for note in notes]
+        lines = [self._line_over_tasks(one, shared) if one.members else None for one in methods]
+        if lacking := [one.label for one, line in zip(methods, lines) if one.members and not line]:
+            self.notes.append(f"no curve where the tasks have no x in common: {some(lacking)}")
+        return lines
 
-def _where_enough_runs(matrix: Floats) -> Floats:
-    """Blank out the steps at which so few runs are left that they would pass for the group."""
-    counts = np.isfinite(matrix).sum(axis=0)
-    most = counts.max(initial=0)
-    return np.where(counts >= max(min(2, most), most / 2), matrix, np.nan)
-
-
-def _line(seeds: _Seeds, stat: str, band: str, size: int) -> Line:
-    grid, matrix = align(seeds.curves)
-    inside = (grid >= seeds.start) & (grid <= seeds.end)
-    grid, matrix = grid[inside], _where_enough_runs(matrix[:, inside])
-    # A figure can show only so many points, but it should show where runs come and go.
-    changes = np.flatnonzero(np.diff(np.isfinite(matrix).sum(axis=0)))
-    even = np.linspace(0, len(grid) - 1, size).round().astype(int)
-    shown = np.unique(np.concatenate([even, changes, changes + 1]))
-    return Line(grid[shown], *summarise(matrix[:, shown], stat, band))
-
-
-def _lines_over_tasks(
-    methods: list[Group],
-    tasks: list[Group],
-    here: Group,
-    curves: list[Curve],
-    steps: list[NDArray[Any]],
-    stat: str,
-) -> list[Line | None]:
-    shared = shared_tasks([m for m in methods if m.members], [t for t in tasks if t.within(here)])
-    return [
-        _line_over_tasks(method, [_seeds(method.within(t), curves, steps) for t in shared], stat)
-        if method.members
-        else None
-        for method in methods
-    ]
-
-
-def _line_over_tasks(method: Group, tasks: list[_Seeds], stat: str) -> Line | None:
-    start, end = max(task.start for task in tasks), min(task.end for task in tasks)
-    if start > end:
-        warn(
-            f"rllog: the {plural(len(tasks), 'task')} of {method.label or 'these runs'} have no "
-            f"range of steps in common, so there is no curve over them."
+    def _line_over_tasks(self, method: Group, tasks: list[Group]) -> Line | None:
+        seeds = [self._seeds(method.among(task)) for task in tasks]
+        start, end = max(task.start for task in seeds), min(task.end for task in seeds)
+        if start > end:
+            return None
+        curves = [curve for task in seeds for curve in task.curves]
+        grid = _with_extremes(
+            np.linspace(start, end, _POINTS_OVER_TASKS), curves, _POINTS_OVER_TASKS
         )
-        return None
-    grid = np.unique(np.linspace(start, end, _POINTS_OVER_TASKS))
-    matrices = [
-        _where_enough_runs(np.array([values_at(grid, c) for c in task.curves])) for task in tasks
-    ]
-    intervals, counts = np.full((len(grid), 3), np.nan), np.zeros(len(grid), np.int64)
-    for index in range(len(grid)):
-        values = [matrix[np.isfinite(matrix[:, index]), index] for matrix in matrices]
-        if all(map(len, values)):
-            intervals[index] = aggregate_interval(values, stat, RESAMPLES)
-            counts[index] = sum(map(len, values))
-    center, low, high = intervals.T
-    return Line(grid, center, low, high, counts)
+        grid = grid[(grid >= start) & (grid <= end)]
+        matrices = [self._matrix(grid, task) for task in seeds]
+        has_all_tasks = np.all([~np.isnan(matrix).all(axis=0) for matrix in matrices], axis=0)
+        matrices = [np.where(has_all_tasks, matrix, np.nan) for matrix in matrices]
+        every = np.concatenate(matrices)
+        shown = _worth_showing(aggregate_centers(matrices, self._stat), every, _POINTS_OVER_TASKS)
+        intervals = np.full((len(grid), 3), np.nan)
+        for index in shown[has_all_tasks[shown]]:
+            values = [matrix[~np.isnan(matrix[:, index]), index] for matrix in matrices]
+            intervals[index] = aggregate_interval(values, self._stat, self._band, RESAMPLES)
+        center, low, high = intervals[shown].T
+        sizes = (~np.isnan(every[:, shown])).sum(axis=0)
+        return Line(grid[shown], center, low, high, sizes, _extent(every))
+
+    def _seeds(self, group: Group) -> _Seeds:
+        """Gather a group's curves, without the ragged edges where whole runs begin and end."""
+        own = [self._curves[index] for index in group.members]
+        reached = [self._steps[index] for index in group.members]
+        first, last = min(one[0] for one in reached), max(one[-1] for one in reached)
+        start = max(c.x[0] for c, one in zip(own, reached) if not falls_short(-one[::-1], -first))
+        end = min(c.x[-1] for c, one in zip(own, reached) if not falls_short(one, last))
+        if start > end:
+            return _Seeds(own, min(c.x[0] for c in own), max(c.x[-1] for c in own), are_apart=True)
+        return _Seeds(own, start, end)
+
+    def _matrix(self, grid: NDArray[Any], seeds: _Seeds) -> Floats:
+        """The runs' values, but for steps with so few runs that they would pass for the group."""
+        matrix = ranked_at(grid, seeds.curves, self._worst)
+        sizes = (~np.isnan(matrix)).sum(axis=0)
+        most = sizes.max(initial=0)
+        return np.where(sizes >= max(min(2, most), most / 2), matrix, np.nan)
+
+
+def _extent(matrix: Floats) -> tuple[float, float]:
+    finite = matrix[np.isfinite(matrix)]
+    return float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))
+
+
+def _with_extremes(grid: NDArray[Any], curves: list[Curve], size: int) -> NDArray[Any]:
+    """The grid, and each run's own spikes, which even steps would pass over."""
+    return np.unique(np.concatenate([grid, *(x[_extremes(y, size)] for x, y in curves)]))
+
+
+def _worth_showing(center: Floats, matrix: Floats, size: int) -> NDArray[np.intp]:
+    """The steps to draw: the curve's spikes, and where runs come and go."""
+    changes = np.flatnonzero(np.diff((~np.isnan(matrix)).sum(axis=0)))
+    return np.unique(np.concatenate([_extremes(center, size), changes, changes + 1]))
+
+
+def _extremes(values: Floats, size: int) -> NDArray[np.intp]:
+    """About `size` places: the ends, the lowest and highest of each stretch, and where NaNs are."""
+    if len(values) <= size:
+        return np.arange(len(values))
+    missing = np.isnan(values)
+    lows, highs = np.where(missing, np.inf, values), np.where(missing, -np.inf, values)
+    places = [0, len(values) - 1]
+    for start, end in pairwise(np.linspace(0, len(values), size // 2 + 1).astype(int).tolist()):
+        places += [start + int(lows[start:end].argmin()), start + int(highs[start:end].argmax())]
+    edges = np.flatnonzero(np.diff(missing))
+    return np.unique(np.concatenate([places, edges, edges + 1]))

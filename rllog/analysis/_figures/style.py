@@ -20,6 +20,8 @@ _METADATA: dict[str, dict[str, None]] = {
 }
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MOST_GROUPS = len(_COLOURS)
+"""How many can each have a colour of their own."""
 _DASHES = ("-", "--", ":", "-.")
 _STYLE = {
     "axes.spines.right": False,

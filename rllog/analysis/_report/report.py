@@ -12,8 +12,9 @@ import numpy as np
 from ..._support.files import read_json, replacing, write_json
 from ..._support.messages import plural
 from ..._version import __version__
-from .._aggregate import aggregate, improvement, profile
-from .._arguments import Window, check_window, window_text
+from .._aggregate import NoSharedTask, Results, chance_to_beat, default_thresholds, on_one_scale
+from .._arguments import Window, check_choice, check_window, window_text
+from .._comparison import At, Comparison
 from .._figures.chart import make_chart
 from .._figures.drawing import (
     Interval,
@@ -22,12 +23,20 @@ from .._figures.drawing import (
     improvement_figure,
     profile_figure,
 )
-from .._figures.style import figure_bytes
+from .._figures.style import MOST_GROUPS, figure_bytes
 from .._groups import Group, value_text
 from .._normalize import Normalize, Scale, scale_of, values_text
-from .._scores import Comparison, row_groups
-from .._stats.bands import RESAMPLES
-from .._stats.stratified import AGGREGATES, SCORE_RESAMPLES
+from .._points import CountedRun
+from .._problems import LEFT_OUT, counts
+from .._scores import problems_by_run, score_runs, score_text
+from .._stats.bands import BANDS, RESAMPLES
+from .._stats.stratified import (
+    AGGREGATES,
+    BANDS_OVER_TASKS,
+    SCORE_RESAMPLES,
+    aggregate_centers,
+    profile_interval,
+)
 from . import page as html
 from .table import FORMATS, tabulate
 
@@ -37,78 +46,131 @@ FILES = (PAGE, "table.tex", *(f"{name}.pdf" for name in _FIGURES))
 _PIXELS_PER_INCH, _PICTURE_DPI = 110, 160
 # It has the checksums of what was written, so a file that was edited since is no longer ours.
 _MANIFEST = ".rllog-report.json"
+_MOST_FOR_ALL_PAIRS = 4
+_SHORTEST_SECONDS = 1.0
+_INTERVALS = {
+    "ci": (
+        "All intervals are 95% confidence intervals for how runs vary on these tasks. That of a "
+        "mean or a share is Student's. That of an IQM over tasks is Student's too, with the "
+        "standard error of a seeded bootstrap that draws n - 1 of each task's n runs. For the "
+        "median, the bootstrap draws each task's mean from Student's distribution. There is no "
+        "interval where a task has only one run."
+    ),
+    "bootstrap": (
+        "All intervals are seeded 95% percentile bootstraps, which resample the runs within each "
+        "task. With few runs they are too narrow, most of all those of a single task."
+    ),
+}
 
 
 class Report:
     """Makes the files of `rllog report`. Call each of `sections`, and then `finish`."""
 
     def __init__(
-        self, comparison: Comparison, normalize: Normalize, smooth: Window, lower_is_better: bool
+        self,
+        comparison: Comparison,
+        *,
+        last: Window,
+        at: At,
+        normalize: Normalize,
+        smooth: Window,
+        band: str,
     ) -> None:
         check_window("smooth", smooth)
-        self._comparison, self._smooth, self._lower_is_better = comparison, smooth, lower_is_better
-        self._by, self._task = list(comparison.by), list(comparison.task)
-        self._values = comparison.scores["score"].to_numpy()
-        self._scored = Group({}, np.flatnonzero(np.isfinite(self._values)).tolist())
+        check_choice("band", band, BANDS_OVER_TASKS)
+        self._comparison, self._last, self._smooth, self._band = comparison, last, smooth, band
+        self._scores = scores = score_runs(comparison, last, at)
+        self._end = None if isinstance(at, str) else at
         self._scales, self._scale_text = self._choose_scales(normalize)
         self._score_label = "score" if self._scales is None else "normalised score"
+        try:
+            self._results, self._task_notes = on_one_scale(scores, scores.methods, self._scales)
+        except NoSharedTask as error:
+            self._results, self._task_notes = [], [str(error)]
+        self._shown = self._best_few()
+        """The places of the methods that the figures have, in the order of their colours."""
         self._files: dict[str, bytes] = {}
         self._parts: list[str] = []
 
     @property
     def sections(self) -> list[Callable[[], None]]:
+        over_tasks = [self._aggregate, self._aggregate_curve, self._profile, self._improvement]
         return [
             self._table,
             self._curves,
             self._curves_against_time,
-            self._aggregate,
-            self._aggregate_curve,
-            self._profile,
-            self._improvement,
+            *(over_tasks if self._results else []),
             self._method,
             self._runs,
         ]
 
     def finish(self, command: str, warnings: list[str]) -> dict[str, bytes]:
-        """The contents of each file."""
-        comparison = self._comparison
-        counts = {
-            "run": len(comparison.runs),
-            "method": len(comparison.methods),
-            "task": len(comparison.tasks),
+        """The contents of each file. `warnings` are those of reading the runs."""
+        scores = self._scores
+        sizes = {
+            "run": sum(len(method.members) for method in scores.methods),
+            "method": len(scores.methods),
+            "task": len(scores.tasks),
         }
-        sizes = ", ".join(plural(count, noun) for noun, count in counts.items())
+        size_text = ", ".join(plural(count, noun) for noun, count in sizes.items())
         top = [
-            html.element("p", f"{sizes}. Made by rllog {__version__} with:"),
+            html.element("p", f"{size_text}. Made by rllog {__version__} with:"),
             html.element("pre", command),
         ]
-        if warnings:
-            notes = (warning.removeprefix("rllog: ") for warning in warnings)
-            top += [html.element("h2", "Warnings"), html.bullets(notes)]
-        page = html.page(f"Results: {comparison.name}", [*top, *self._parts])
+        notes = [warning.removeprefix("rllog: ") for warning in warnings]
+        notes += scores.notes + self._task_notes
+        notes += [f"The figures show {one}. The tables have all." for one in self._choice_note()]
+        if notes:
+            top += [html.element("h2", "Notes"), html.bullets(notes)]
+        page = html.page(f"Results: {self._comparison.name}", [*top, *self._parts])
         return {**self._files, PAGE: page.encode()}
 
     def _choose_scales(self, normalize: Normalize) -> tuple[dict[str, Scale] | None, str]:
         if normalize is None:
             return None, "Scores are not normalised."
-        from_file, scales = normalize != "minmax", {}
-        for task in self._comparison.tasks:
-            if not (members := task.within(self._scored)):
-                continue
-            sign = -1 if self._lower_is_better and not from_file else 1
-            zero, one = (sign * v for v in scale_of(task, sign * self._values[members], normalize))
-            if (one < zero) != self._lower_is_better:
+        scales, lower_is_better = {}, self._scores.lower_is_better
+        for task in self._scores.tasks:
+            values = self._scores.values[task.members]
+            zero, one = scale_of(task, values, normalize, lower_is_better)
+            if (one < zero) != lower_is_better:
                 raise ValueError(
-                    f"By --normalize, {zero:g} counts as 0 and {one:g} as 1 on {task.label}. Put "
-                    f"the worse score first, and pass --lower-is-better only if it is."
+                    f"By --normalize, {zero:g} counts as 0 and {one:g} as 1 on {task.label}, but "
+                    f"{'lower' if lower_is_better else 'higher'} is taken to be better. Put the "
+                    f"worse score first, or pass --lower-is-better or --higher-is-better."
                 )
             scales[values_text(task)] = zero, one
-        if from_file:
+        if normalize != "minmax":
             return scales, "On each task, scores are normalised by these, from the given file."
         return scales, (
             "On each task, the worst score of any run counts as 0 and the best as 1. These numbers "
             "therefore change with the runs; --normalize FILE gives fixed ones."
         )
+
+    def _best_few(self) -> list[int]:
+        """As many methods as there are colours, each judged by its IQM on the tasks it has."""
+        methods = self._scores.methods
+        if len(methods) <= MOST_GROUPS:
+            return list(range(len(methods)))
+        results = self._results or [
+            on_one_scale(self._scores, [method], self._scales)[0][0] for method in methods
+        ]
+        return _best_first(results)[:MOST_GROUPS]
+
+    @property
+    def _methods(self) -> list[Group]:
+        return [self._scores.methods[index] for index in self._shown]
+
+    def _choice_note(self) -> list[str]:
+        shown, count = len(self._shown), len(self._scores.methods)
+        return [f"the {shown} of {count} methods with the best IQM"] if shown < count else []
+
+    @property
+    def _figure_note(self) -> str:
+        """What a figure of final scores must say, as it will be seen without this page."""
+        scores = self._scores
+        notes = [BANDS[self._band], *self._choice_note(), *counts(scores.problems)]
+        notes += [note[0].lower() + note[1:-1] for note in scores.step_notes + self._task_notes]
+        return "; ".join(notes)
 
     def _add(self, title: str, text: str, *parts: str) -> None:
         self._parts += [html.element("h2", title), html.element("p", text), *parts]
@@ -121,25 +183,16 @@ class Report:
         self._add(title, f"{text} ({name}.pdf)", picture, *parts)
 
     def _table(self) -> None:
-        results = tabulate(
-            self._comparison.scores, self._task, self._by, lower_is_better=self._lower_is_better
-        )
+        results = tabulate(self._scores, band=self._band)
+        results.turn_if_wide()
         self._files["table.tex"] = FORMATS["latex"](results).encode()
-        text = " ".join([self._comparison.score_text, *results.notes("bold"), "(table.tex)"])
-        self._add("Final scores", text, html.results_table(results))
+        notes = [score_text(self._comparison.name, self._last), *results.notes("Bold")]
+        self._add("Final scores", " ".join([*notes, "(table.tex)"]), html.results_table(results))
 
-    def _grid(self, x: str) -> Any:
-        comparison = self._comparison
-        chart = make_chart(
-            comparison.runs,
-            comparison.name,
-            comparison.by,
-            comparison.task,
-            {},
-            x=x,
-            smooth=self._smooth,
-            end=comparison.at,
-        )
+    def _draw_curves(self, **options: Any) -> Any:
+        options |= {"band": self._band, "smooth": self._smooth, "end": self._end}
+        chart = make_chart(self._comparison, methods=self._methods, **options)
+        chart.note = "; ".join([chart.note, *self._choice_note()])
         return draw_chart(chart)
 
     def _curves(self) -> None:
@@ -147,108 +200,96 @@ class Report:
         text = (
             f"The mean over a method's runs, with its interval.{smoothing * (self._smooth != 1)} "
             f"A curve is faint where it lacks some of its runs, and stops where fewer than half "
-            f"of them, or only one, are left."
+            f"of them, or only one, are left. It ends in a cross where one of them diverges."
         )
-        self._add_figure("curves", self._grid("step"), "Learning curves", text)
+        self._add_figure("curves", self._draw_curves(tasks_as_panels=True), "Learning curves", text)
 
     def _curves_against_time(self) -> None:
-        title, name = "Against time", self._comparison.name
-        points = (run.scalars(name) for run in self._comparison.runs if name in run.names)
-        if all(np.isnan(one.wall_times).all() for one in points):
+        title = "Against time"
+        if not (spans := [span for run in self._comparison.runs for span in _time_span(run)]):
             self._add(title, "There is no such figure, as these runs' files have no times.")
-            return
-        text = (
-            "The same against elapsed time, without the gaps between a run's attempts. A curve "
-            "ends when the fastest of its runs did."
-        )
-        self._add_figure("curves_time", self._grid("time"), title, text)
-
-    def _by_method(self, frame: Any) -> list[tuple[str, int, Any]]:
-        """Each method's label, its colour in all figures, and its rows."""
-        colours = {method.identity: index for index, method in enumerate(self._comparison.methods)}
-        return [
-            (group.label or "all runs", colours[group.identity], frame.iloc[group.members])
-            for group in row_groups(frame, self._by)
-        ]
+        elif np.median(spans) < _SHORTEST_SECONDS:
+            self._add(title, "There is no such figure, as each run was logged at one moment.")
+        else:
+            text = (
+                "The same against elapsed time, without the gaps between a run's attempts. A curve "
+                "ends when the fastest of its runs did."
+            )
+            figure = self._draw_curves(tasks_as_panels=True, x="time")
+            self._add_figure("curves_time", figure, title, text)
 
     def _aggregate(self) -> None:
-        frame = aggregate(self._comparison.scores, self._by, self._task, normalize=self._scales)
-        by_stat: dict[str, list[Interval]] = {stat: [] for stat in AGGREGATES}
-        rows = [["method", *AGGREGATES.values()]]
-        for label, colour, own in self._by_method(frame):
-            for stat, *interval in own[["stat", "center", "low", "high"]].to_numpy().tolist():
-                by_stat[stat].append(Interval(label, colour, *interval))
-            rows.append([label, *(_interval_text(found[-1]) for found in by_stat.values())])
+        intervals = [
+            {stat: own.aggregate(stat, self._band) for stat in AGGREGATES} for own in self._results
+        ]
+        labels = [own.method.label or "all runs" for own in self._results]
+        by_stat = {
+            stat: [
+                Interval(labels[index], colour, *intervals[index][stat])
+                for colour, index in enumerate(self._shown)
+            ]
+            for stat in AGGREGATES
+        }
+        rows = [["method", *AGGREGATES.values()]] + [
+            [labels[index], *(_interval_text(*one) for one in intervals[index].values())]
+            for index in _best_first(self._results)
+        ]
         text = (
             "IQM is the mean of the middle half of all runs. Mean and median are over the tasks' "
             "means. The optimality gap is the mean shortfall from 1, so less is better."
         )
-        figure = aggregate_figure(by_stat, self._score_label)
+        figure = aggregate_figure(by_stat, self._score_label, self._figure_note)
         self._add_figure("aggregate", figure, "Over all tasks", text, html.text_table(rows, True))
 
     def _aggregate_curve(self) -> None:
-        comparison = self._comparison
-        if not comparison.task:
-            return
-        chart = make_chart(
-            comparison.runs,
-            comparison.name,
-            comparison.by,
-            {},
-            comparison.task,
-            normalize=self._scales,
-            stat="iqm",
-            left_out=[
-                i
-                for task in comparison.tasks
-                if not task.within(self._scored)
-                for i in task.members
-            ],
-            smooth=self._smooth,
-            end=comparison.at,
-        )
-        text = "The IQM over all tasks and runs at each step, as far as the shortest task goes."
-        self._add_figure("aggregate_curve", draw_chart(chart), "Sample efficiency", text)
+        if self._scores.tasks[0].values:
+            figure = self._draw_curves(normalize=self._scales, stat="iqm")
+            text = "The IQM over all tasks and runs at each step, as far as the shortest task goes."
+            self._add_figure("aggregate_curve", figure, "Sample efficiency", text)
 
     def _profile(self) -> None:
-        frame = profile(self._comparison.scores, self._by, self._task, normalize=self._scales)
+        results = [self._results[index] for index in self._shown]
+        thresholds = default_thresholds(results)
         methods = [
-            Interval(label, colour, own["center"], own["low"], own["high"])
-            for label, colour, own in self._by_method(frame)
+            Interval(
+                method.label or "all runs", colour, *profile_interval(own, thresholds, self._band)
+            )
+            for colour, (method, own, _) in enumerate(results)
         ]
-        figure = profile_figure(frame["threshold"].unique(), methods, self._score_label)
+        figure = profile_figure(thresholds, methods, self._score_label, self._figure_note)
         text = "The share of runs that score above each threshold. Each task weighs the same."
         self._add_figure("profile", figure, "Performance profile", text)
 
     def _improvement(self) -> None:
-        scores = self._comparison.scores
-        if self._lower_is_better:
-            scores = scores.assign(score=-scores["score"])
-        methods = [(i, m) for i, m in enumerate(self._comparison.methods) if m.within(self._scored)]
-        pairs = []
-        for (i, first), (j, second) in itertools.combinations(methods, 2):
-            names = (tuple(method.values.values()) for method in (first, second))
-            center, low, high = improvement(scores, next(names), next(names), self._by, self._task)
+        methods, pairs = self._methods, []
+        places = list(itertools.combinations(range(len(methods)), 2))
+        if len(methods) > _MOST_FOR_ALL_PAIRS:
+            best = _best_first([self._results[index] for index in self._shown])[0]
+            places = [(best, other) for other in range(len(methods)) if other != best]
+        for i, j in places:
+            center, low, high = chance_to_beat(self._scores, methods[i], methods[j], self._band)
             if center < 0.5:
-                i, first, second = j, second, first
-                center, low, high = 1 - center, 1 - high, 1 - low
-            pairs.append(Interval(f"{first.label} beats {second.label}", i, center, low, high))
+                i, j, center, low, high = j, i, 1 - center, 1 - high, 1 - low
+            label = f"{methods[i].label} beats {methods[j].label}"
+            pairs.append(Interval(label, i, center, low, high))
         if pairs:
-            rows = [["", "probability"], *([pair.label, _interval_text(pair)] for pair in pairs)]
+            rows = [["", "probability"], *([one.label, _interval_text(*one[2:])] for one in pairs)]
             text = (
                 "The chance that a run of one method beats a run of another on a random task, with "
                 "a tie as half. It does not say by how much."
             )
-            title, table = "Probability of improvement", html.text_table(rows, True)
-            self._add_figure("improvement", improvement_figure(pairs), title, text, table)
+            title, figure = (
+                "Probability of improvement",
+                improvement_figure(pairs, self._figure_note),
+            )
+            self._add_figure("improvement", figure, title, text, html.text_table(rows, True))
 
     def _method(self) -> None:
         text = (
-            f"All intervals are 95% percentile bootstraps with a fixed seed, which resample the "
-            f"runs within each task: {SCORE_RESAMPLES:,} times for the final scores over all "
-            f"tasks, and {RESAMPLES:,} times for the table and the curves. With few runs they are "
-            f"too narrow, most of all those of a single task. The statistics are those of Agarwal "
-            f'et al. 2021, "Deep Reinforcement Learning at the Edge of the Statistical Precipice".'
+            f"{_INTERVALS[self._band]} A bootstrap has {SCORE_RESAMPLES:,} resamples for the final "
+            f"scores over all tasks, and otherwise {RESAMPLES:,}. The statistics are those of "
+            f'Agarwal et al. 2021, "Deep Reinforcement Learning at the Edge of the Statistical '
+            f'Precipice".'
         )
         self._add("Method", text, html.element("p", self._scale_text))
         if self._scales:
@@ -260,29 +301,47 @@ class Report:
             )
 
     def _runs(self) -> None:
-        comparison, keys = self._comparison, {**self._comparison.by, **self._comparison.task}
-        problems = comparison.scores.attrs["problems"]
-        rows = [["run", *keys, "status", "last step", "score", "remarks"]]
-        for index, (run, score) in enumerate(zip(comparison.runs, self._values)):
+        comparison, scores = self._comparison, self._scores
+        remarks = problems_by_run([one for one in scores.problems if one.kind != LEFT_OUT])
+        rows = [["run", *comparison.keys, "status", "last step", "score", "remarks"]]
+        for index in sorted(index for method in scores.methods for index in method.members):
+            run, score = comparison.runs[index], scores.values[index]
             rows.append(
                 [
                     run.name,
-                    *(value_text(values[index]) for values in keys.values()),
+                    *(value_text(values[index]) for values in comparison.keys.values()),
                     run.status,
-                    "".join(f"{step:,}" for step in comparison.steps(index)[-1:]),
+                    f"{run.steps[-1]:,}",
                     "none" if math.isnan(score) else f"{score:.6g}",
-                    problems.get(run.name, ""),
+                    remarks.get(run.name, ""),
                 ]
             )
-        text = (
-            f"{len(self._scored.members):,} of {plural(len(comparison.runs), 'run')} have a score."
-        )
-        self._add("Runs", text, html.text_table(rows))
+        scored = f"{np.isfinite(scores.values).sum():,} of {plural(len(rows) - 1, 'run')}"
+        self._add("Runs", f"{scored} have a score.", html.text_table(rows))
+        if left_out := [[one.run, one.detail] for one in scores.problems if one.kind == LEFT_OUT]:
+            table = html.text_table([["run", "why"], *left_out])
+            self._add("Left out", "These are in no table and no figure.", table)
 
 
-def _interval_text(row: Interval) -> str:
-    bounds = "" if math.isnan(row.low) else f" [{row.low:.3f}, {row.high:.3f}]"
-    return f"{row.center:.3f}{bounds}"
+def _best_first(results: list[Results]) -> list[int]:
+    """The methods' places by their IQM. One that has none comes last."""
+
+    def badness(own: Results) -> float:
+        iqm = aggregate_centers([task[:, None] for task in own.tasks], "iqm").item()
+        return math.inf if math.isnan(iqm) else iqm if own.lower_is_better else -iqm
+
+    return sorted(range(len(results)), key=lambda index: badness(results[index]))
+
+
+def _time_span(run: CountedRun) -> list[float]:
+    """The seconds between its first and its last point, if it has times."""
+    times = run.points.wall_times[np.isfinite(run.points.wall_times)]
+    return [float(np.ptp(times))] if len(times) else []
+
+
+def _interval_text(center: float, low: float, high: float) -> str:
+    bounds = "" if math.isnan(low) else f" [{low:.3f}, {high:.3f}]"
+    return "no value" if math.isnan(center) else f"{center:.3f}{bounds}"
 
 
 def check_free(folder: Path, names: Iterable[str]) -> None:

@@ -1,0 +1,244 @@
+"""The one step from runs to a comparison, on which every curve, score and table is built."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._reading.names import is_bookkeeping, is_task, lower_is_better, rllog_settings
+from .._reading.overview.keys import sort_key
+from .._reading.stored_run import StoredRun
+from .._store.format import Status
+from .._support.messages import describe, plural
+from .._support.nested import flatten
+from ._arguments import check_scalar
+from ._groups import Group, GroupBy, KeyValues, key_values, split
+from ._points import CountedRun, cut
+from ._problems import (
+    DIVERGED,
+    JOINED,
+    LEFT_OUT,
+    NOT_FINITE,
+    RESTARTED,
+    SAME_SEED,
+    STILL_RUNNING,
+    STOPPED_EARLY,
+    Problem,
+)
+from ._settings import Pool, kept_apart, seeds_of, settings_of, subset, with_tasks, without_pooled
+
+At = int | str | None
+"""Where runs are scored: at a step, each at its "end", or by default where it is fair."""
+
+
+class Comparison:
+    """Runs that are being compared on one scalar: which count, and which are seeds of one method.
+
+    Attributes:
+        runs: Those that count. Groups and lists of values refer to them by their place here.
+        methods: The groups of `by`, split further wherever their runs were not seeds.
+        tasks, panels: The groups of `task` and of `panel`.
+        keys: Each run's value for every key of those groups.
+        lower_is_better: Which way is better.
+    """
+
+    def __init__(
+        self,
+        runs: list[StoredRun],
+        name: str,
+        by: GroupBy = None,
+        *,
+        task: GroupBy = None,
+        panel: GroupBy = None,
+        pool: Pool = None,
+        lower: bool | None = None,
+        finds_tasks: bool = False,
+    ) -> None:
+        """With `finds_tasks`, a key such as `env` that keeps runs apart joins `task`, not `by`."""
+        check_scalar(runs, name)
+        self.name = name
+        self.lower_is_better = lower_is_better(name) if lower is None else lower
+        self._remarks: list[Problem] = []
+        every = self._join_folders(runs)
+        roles = key_values([_whole(run) for run in every], by, task, panel)
+        if both := roles[0].keys() & roles[1].keys():
+            raise ValueError(
+                f"{', '.join(sorted(both))} can't name both the method and the task. Give it to "
+                f"only one of --by and --task."
+            )
+        counted = self._choose_runs(every, {k: v for role in roles for k, v in role.items()})
+        self.runs, count = [every[index] for index in counted], len(counted)
+        by_keys, task_keys, panel_keys = (subset(role, counted) for role in roles)
+        known = {key for run in every for key in run.hparams}
+        settings = without_pooled(settings_of([run.hparams for run in self.runs]), pool, known)
+        if finds_tasks:
+            task_keys = with_tasks(by_keys, task_keys, settings, count)
+        given = {**by_keys, **task_keys, **panel_keys}
+        # A pattern's group may have the name of an hparam, and other values.
+        settings = {f"hparams.{k}" if k in given else k: v for k, v in settings.items()}
+        self.methods = kept_apart(by_keys, {**task_keys, **panel_keys}, settings, count)
+        self.tasks, self.panels = split(task_keys, count), split(panel_keys, count)
+        added = {key: settings[key] for key in self.methods[0].values if key not in given}
+        self.keys = {**given, **added}
+        self._task_keys = [key for key in self.keys if key in task_keys or is_task(key)]
+
+    @property
+    def worst(self) -> float:
+        """What a diverged run counts as, so that it ranks last."""
+        return np.inf if self.lower_is_better else -np.inf
+
+    @cached_property
+    def cells(self) -> list[Group]:
+        """The seeds of each method, on each task and in each panel."""
+        return split(self.keys, len(self.runs))
+
+    def scoring_steps(self, at: At) -> list[int | None]:
+        """The step at which each run is scored; None for its own end."""
+        if at is None:
+            return self._common_steps()
+        if isinstance(at, str) and at == "end":
+            return [None] * len(self.runs)
+        if isinstance(at, str) or not isinstance(at, int | float | np.number):
+            raise TypeError(f"at is {describe(at)}. Pass a step, such as 1_000_000, or 'end'.")
+        first = min(run.steps[0] for run in self.runs)
+        if not at >= first:
+            raise ValueError(f"at is {at}, but the first point of any run is at step {first:,}.")
+        return [at] * len(self.runs)
+
+    def problems(self, ends: list[int | None], diverged: list[bool]) -> list[Problem]:
+        """All that must be said, if each run is cut at its end and some count as diverged."""
+        found = list(self._remarks)
+        for cell in self.cells:
+            furthest = max(self.runs[index].reached for index in cell.members)
+            for index in cell.members:
+                found += _problems_of(self.runs[index], ends[index], furthest, diverged[index])
+        return found
+
+    def _join_folders(self, stored: list[StoredRun]) -> list[CountedRun]:
+        """Make one run of the folders that have one id, as after a move or a copy."""
+        runs: list[CountedRun] = []
+        by_id: dict[object, list[CountedRun]] = {}
+        # Runs that were read one by one are named by their last folder, which many may share.
+        uses = Counter(run.name for run in stored)
+        for run in stored:
+            name = run.name if uses[run.name] == 1 else str(run.path)
+            config, same_id = flatten(run.hparams), by_id.setdefault(run._identity, [])
+            # A copy that was resumed with other settings has become a run of its own.
+            if same := next((one for one in same_id if _agree(one.hparams, config)), None):
+                same.folders.append(run)
+                same.folders.sort(key=self._last_time)
+                same.hparams = config | same.hparams
+                if same.folders[-1] is run:
+                    name, same.name = same.name, name
+                self._remarks.append(Problem(name, JOINED, f"with {same.name}"))
+            else:
+                same_id.append(CountedRun(name, [run], config, self.name))
+                runs.append(same_id[-1])
+        return runs
+
+    def _last_time(self, run: StoredRun) -> float:
+        times = run.scalars(self.name).wall_times if self.name in run.names else np.empty(0)
+        return float(np.nan_to_num(times).max(initial=0))
+
+    def _choose_runs(self, runs: list[CountedRun], keys: KeyValues) -> list[int]:
+        """The places of the runs that have values, without the twins that a relaunch leaves."""
+        present = [index for index, run in enumerate(runs) if len(run.steps)]
+        self._remarks += [
+            Problem(run.name, LEFT_OUT, f"no values of {self.name}")
+            for run in runs
+            if not len(run.steps)
+        ]
+        configs = [runs[index].hparams for index in present]
+        columns = [*subset(keys, present).values(), *settings_of(configs).values()]
+        twins: dict[object, list[int]] = {}
+        for place, index in enumerate(present):
+            setting = tuple(sort_key(column[place]) for column in columns)
+            twins.setdefault((seeds_of(configs[place]) or index, setting), []).append(index)
+        kept = {run for same in twins.values() for run in self._of_twins([runs[i] for i in same])}
+        return [index for index in present if runs[index] in kept]
+
+    def _of_twins(self, twins: list[CountedRun]) -> list[CountedRun]:
+        """Of runs with one setting and seed, those that finished, or else that got furthest."""
+        furthest = max(run.reached for run in twins)
+        longest = [run for run in twins if not run.falls_short_of(furthest)]
+        whole = [run for run in longest if not run.was_interrupted] or longest
+        kept: list[CountedRun] = []
+        for run in twins:
+            if run not in whole:
+                detail = f"an unfinished twin of {whole[0].name}"
+            elif same := next((other for other in kept if _have_same_points(run, other)), None):
+                detail = f"a repeat of {same.name}"
+            else:
+                kept.append(run)
+                continue
+            self._remarks.append(Problem(run.name, LEFT_OUT, detail))
+        self._remarks += [Problem(run.name, SAME_SEED, f"as {kept[0].name}") for run in kept[1:]]
+        return kept
+
+    def _common_steps(self) -> list[int | None]:
+        """On each task where one method trained for less than another, the step that it got to."""
+        ends: list[int | None] = [None] * len(self.runs)
+        for task in split({key: self.keys[key] for key in self._task_keys}, len(self.runs)):
+            rivals = [[self.runs[i] for i in method.within(task)] for method in self.methods]
+            # A run that diverged has its result, and must not cut the others short.
+            healthy = ([run for run in runs if not run.ended_diverged] for runs in rivals)
+            longest = [max(runs, key=lambda run: run.reached) for runs in healthy if runs]
+            goal = max((run.reached for run in longest), default=0)
+            if short := [run for run in longest if run.falls_short_of(goal)]:
+                shortest = min(short, key=lambda run: run.reached)
+                _check_overlap(shortest, rivals)
+                for index in task.members:
+                    ends[index] = shortest.reached
+        return ends
+
+
+def _whole(run: CountedRun) -> StoredRun:
+    """The run as `by` is to see it: its latest folder, or else one that has the hparams."""
+    return next((folder for folder in run.folders[::-1] if folder.hparams), run.folders[-1])
+
+
+def _agree(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    keys = (first.keys() & second.keys()) - rllog_settings(first)
+    return all(sort_key(first[k]) == sort_key(second[k]) for k in keys if not is_bookkeeping(k))
+
+
+def _have_same_points(first: CountedRun, second: CountedRun) -> bool:
+    columns = zip(first.points[:2], second.points[:2])
+    return all(np.array_equal(ours, theirs, equal_nan=True) for ours, theirs in columns)
+
+
+def _check_overlap(shortest: CountedRun, rivals: list[list[CountedRun]]) -> None:
+    for runs in filter(None, rivals):
+        if all(run.steps[0] > shortest.reached for run in runs):
+            raise ValueError(
+                f"{shortest.name} ends at step {shortest.reached:,}, before {runs[0].name} has a "
+                f"value, so there is no step to compare them at. To score each run at its own "
+                f"end, pass at='end' or --at end."
+            )
+
+
+def _problems_of(
+    run: CountedRun, end: int | None, furthest: int, diverged: bool
+) -> Iterator[Problem]:
+    """A run should get as far as `end`, or else as the furthest of its seeds."""
+    steps, values, _ = cut(run.points, end)
+    if not len(steps):
+        yield Problem(run.name, LEFT_OUT, f"no values up to step {end:,}")
+        return
+    if run.replaced_points:
+        yield Problem(
+            run.name, RESTARTED, f"{plural(run.replaced_points, 'earlier point')} replaced"
+        )
+    if len(bad := steps[~np.isfinite(values)]):
+        kind = DIVERGED if diverged else NOT_FINITE
+        yield Problem(run.name, kind, f"NaN or infinite at step {bad[0]:,}")
+    goal = furthest if end is None else end
+    is_short = run.falls_short_of(goal)
+    if not diverged and (is_short or (run.was_interrupted and end is None)):
+        detail = f"at step {steps[-1]:,}" + f" of {goal:,}" * is_short
+        if run.status == Status.RUNNING:
+            yield Problem(run.name, STILL_RUNNING, detail)
+        else:
+            yield Problem(run.name, STOPPED_EARLY, f"{run.status} " * run.was_interrupted + detail)

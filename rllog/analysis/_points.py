@@ -1,0 +1,153 @@
+"""Which points of a run count, and how far the run got."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._reading.contents import Series, SeriesBuilder
+from .._reading.stored_run import StoredRun
+from .._store.format import Status
+
+_TOLERANCE = 0.05
+_POINTS_PER_RESTART = 20
+_LONGEST_LAST_EPISODE = 3
+"""As a multiple of the longest among those before it."""
+
+
+def take(points: Series, chosen: NDArray[Any]) -> Series:
+    return Series(points.steps[chosen], points.values[chosen], points.wall_times[chosen])
+
+
+def cut(points: Series, end: float | None) -> Series:
+    return points if end is None else take(points, points.steps <= end)
+
+
+def attempts_of(run: StoredRun, name: str) -> list[Series]:
+    """A scalar's points, parted wherever an attempt or a later event file began."""
+    if name not in run.names:
+        return []
+    points, contents = run.scalars(name), run._contents
+    if not contents.attempt_starts and name not in contents.file_starts:
+        # A table has no mark of an attempt, but that its steps go back. Workers' do all the time.
+        setbacks = np.flatnonzero(np.diff(points.steps) < 0) + 1
+        is_rare = len(setbacks) * _POINTS_PER_RESTART <= len(points.steps)
+        parts = np.split(np.arange(len(points.steps)), setbacks if is_rare else [])
+        return [take(points, part) for part in parts]
+    starts = np.sort([*contents.attempt_starts, *contents.file_starts.get(name, ())])
+    attempts = np.searchsorted(starts, points.wall_times, side="right")
+    return [take(points, attempts == attempt) for attempt in np.unique(attempts)]
+
+
+def latest_points(attempts: Iterable[Series]) -> Series:
+    """Join attempts in the order of steps. One that starts its steps again wins from there on."""
+    points = SeriesBuilder().series()
+    for later in attempts:
+        if len(points.steps) and _starts_again(points.steps, np.unique(later.steps)):
+            points = take(points, points.steps < later.steps.min())
+        points = Series._make(map(np.concatenate, zip(points, later)))
+    return take(points, np.argsort(points.steps, kind="stable"))
+
+
+def _starts_again(earlier: NDArray[Any], later: NDArray[Any]) -> bool:
+    """Whether rising steps repeat earlier ones, and are more than a lone point among them."""
+    if len(later) < 2:
+        return False
+    # A resumed program may log one point at step 0, and then go on from where it was.
+    leaps_over = later[1] > earlier.max() and len(np.unique(earlier[earlier > later[0]])) > 1
+    return not leaps_over
+
+
+def falls_short(steps: NDArray[Any], goal: float, reached: float | None = None) -> bool:
+    """Whether a run stopped well before `goal`, with room for another of its episodes.
+
+    It stopped at `reached`, which by default is the last of its rising `steps`.
+    """
+    start = steps[0] if steps[0] < steps[-1] else min(0, steps[0])
+    missing = goal - (steps[-1] if reached is None else reached)
+    return bool(missing > _TOLERANCE * (goal - start) and goal - steps[-1] >= _widest_gap(steps))
+
+
+def _widest_gap(steps: NDArray[Any]) -> int:
+    return int(np.diff(steps[-11:]).max(initial=0))
+
+
+@dataclass(eq=False)
+class CountedRun:
+    """One run as a comparison sees it, however many folders and attempts it is spread over."""
+
+    name: str
+    folders: list[StoredRun]
+    """The latest is the last."""
+    hparams: dict[str, Any]
+    """By dotted key."""
+    metric: str
+
+    @property
+    def status(self) -> str:
+        return self.folders[-1].status
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether its status says that it did not finish. Any other is judged by its steps."""
+        return self.status in (Status.FAILED, Status.KILLED, Status.RUNNING)
+
+    @property
+    def attempt_starts(self) -> list[float]:
+        return sorted({start for run in self.folders for start in run._contents.attempt_starts})
+
+    def scalar(self, name: str) -> Series:
+        """The points that count, in the order of their steps; none if the run lacks the name.
+
+        NaNs before the first value are left out. They are a mean over no episodes yet, and no
+        fault.
+        """
+        return self._read(name)[0]
+
+    @property
+    def points(self) -> Series:
+        """Those of the metric that is being compared."""
+        return self._metric[0]
+
+    @property
+    def replaced_points(self) -> int:
+        """How many of the metric's points a later attempt has replaced."""
+        return self._metric[1]
+
+    @cached_property
+    def _metric(self) -> tuple[Series, int]:
+        return self._read(self.metric)
+
+    def _read(self, name: str) -> tuple[Series, int]:
+        attempts = [attempts_of(run, name) for run in self.folders]
+        by_folder = list(map(latest_points, attempts))
+        logged = sum(len(one.steps) for own in attempts for one in own)
+        replaced = logged - sum(len(one.steps) for one in by_folder)
+        points = latest_points(by_folder)
+        first = np.argmin(np.isnan(points.values)) if len(points.steps) else 0
+        return take(points, np.arange(first, len(points.steps))), replaced
+
+    @cached_property
+    def steps(self) -> NDArray[np.int64]:
+        return np.unique(self.points.steps)
+
+    @property
+    def ended_diverged(self) -> bool:
+        return not math.isfinite(self.points.values[-1])
+
+    @cached_property
+    def reached(self) -> int:
+        """The step that it trained to. Its last episode may have ended well before that."""
+        last, contents = int(self.steps[-1]), self.folders[-1]._contents
+        total = contents.total_steps if self.status == Status.FINISHED else None
+        if total and 0 <= total - last <= _LONGEST_LAST_EPISODE * _widest_gap(self.steps):
+            return total
+        # A scalar that is much further on counts something else, such as frames.
+        return max([last, *(step for step in contents.last_steps.values() if step < 2 * last)])
+
+    def falls_short_of(self, goal: float) -> bool:
+        return falls_short(self.steps, goal, self.reached)

@@ -1,0 +1,147 @@
+"""Which runs are seeds of one setting. Those that differ in anything else are kept apart."""
+
+import fnmatch
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from .._reading.names import is_bookkeeping, is_seed, is_task, rllog_settings
+from .._reading.overview.keys import sort_key
+from .._support.messages import UnknownName, choices, describe
+from ._groups import Group, KeyValues, plain_value, split
+
+Pool = str | Sequence[str] | None
+"""Keys whose values are merged on purpose. Each may be a section, or a pattern: `optimizer.*`."""
+# A time of day with its date, seconds since 1970, or an object's address.
+_OF_THE_MOMENT = re.compile(
+    r"(?<!\d)(20\d\d([-_./]?[0-3]\d){2}[-_T /]?[0-2]\d([-_:.]?[0-5]\d){1,2}(\.\d+)?"
+    r"|(?<=[-_/])1[5-9]\d{8}(\.\d+)?|(?<= at )0x[0-9a-fA-F]+)(?!\d)"
+)
+
+
+def seeds_of(config: dict[str, Any]) -> tuple[str, ...]:
+    """A run's seeds. None and -1 ask for a random one, and so say nothing."""
+    values = (str(config[key]) for key in sorted(config) if is_seed(key))
+    return tuple(value for value in values if value.isdecimal())
+
+
+def settings_of(configs: list[dict[str, Any]]) -> KeyValues:
+    """The hparams that say what was tried and that differ, with those that name it best first."""
+    ours = {key for config in configs for key in rllog_settings(config)}
+    seeds, settings = list(map(seeds_of, configs)), {}
+    for key in dict.fromkeys(key for config in configs for key in config):
+        if not (key in ours or is_seed(key) or is_bookkeeping(key)):
+            values = [_without_moments(plain_value(config.get(key))) for config in configs]
+            if _differ(values):
+                settings[key] = _without_seeds(values, seeds)
+
+    def obscurity(key: str) -> tuple[bool, ...]:
+        # Two algorithms have dozens of settings of their own, but are named by one that both have.
+        is_common = all(key in config for config in configs if config)
+        is_name = all(isinstance(value, str | None) for value in settings[key])
+        is_made_up = any("*" in str(value) for value in settings[key])
+        return not is_task(key), not is_common, is_made_up, not is_name, "." in key
+
+    return {key: settings[key] for key in sorted(settings, key=obscurity)}
+
+
+def _without_moments(value: Any) -> Any:
+    return _OF_THE_MOMENT.sub("*", value) if isinstance(value, str) else value
+
+
+def _without_seeds(values: list[Any], seeds: list[tuple[str, ...]]) -> list[Any]:
+    """`ppo_s0` and `ppo_s1` as `ppo_s*`, if each run's own seed is in its value."""
+    templates = [_templates(value, own) for value, own in zip(values, seeds)]
+    has_seeds = all(found or value is None for found, value in zip(templates, values))
+    named = {(value, own) for value, own in zip(values, seeds) if value is not None}
+    # `Hopper-v4` is no name for seed 4 if another seed has it too.
+    if not has_seeds or len(named) > len({value for value, _ in named}):
+        return values
+    uses = Counter(template for found in templates for template in found)
+    likeliest = [max(found, key=uses.__getitem__, default="") for found in templates]
+    return [one if uses[one] > 1 else value for one, value in zip(likeliest, values)]
+
+
+def _templates(value: Any, seeds: tuple[str, ...]) -> list[str]:
+    numbers = re.finditer(r"\d+(\.\d+)*", value) if isinstance(value, str) else ()
+    return [
+        f"{value[: number.start()]}*{value[number.end() :]}"
+        for number in numbers
+        if (number[0].lstrip("0") or "0") in seeds
+    ]
+
+
+def without_pooled(settings: KeyValues, pool: Pool, known: Collection[str]) -> KeyValues:
+    """The settings that still keep runs apart. `known` are all keys that could be pooled."""
+    patterns = list(pool) if isinstance(pool, list | tuple | set) else [pool] * (pool is not None)
+    pooled = set()
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise TypeError(f"pool has {describe(pattern)}. Pass an hparam's key, or a list.")
+        found = {
+            key
+            for key in known
+            if f"{key}.".startswith(f"{pattern}.") or fnmatch.fnmatchcase(key, pattern)
+        }
+        if not found and pattern != "*":
+            raise UnknownName(f"There is no key {pattern!r} to pool. {choices(pattern, known)}")
+        pooled |= found
+    return {key: values for key, values in settings.items() if key not in pooled}
+
+
+def telling_keys(groups: Iterable[list[int]], settings: KeyValues) -> KeyValues:
+    """The settings that it takes to leave only seeds in each group of runs.
+
+    One that says no more than those before it is not among them.
+    """
+    telling, cells = {}, list(groups)
+    for key, values in settings.items():
+        parts = [part for cell in cells for part in _parted(cell, values)]
+        if len(parts) > len(cells):
+            telling[key], cells = values, parts
+    return telling
+
+
+def with_tasks(by: KeyValues, task: KeyValues, settings: KeyValues, count: int) -> KeyValues:
+    """`task`, and any key such as `env` that the runs of one method and task still differ in."""
+    cells = (group.members for group in split({**by, **task}, count))
+    return {**task, **telling_keys(cells, {k: v for k, v in settings.items() if is_task(k)})}
+
+
+def kept_apart(by: KeyValues, within: KeyValues, settings: KeyValues, count: int) -> list[Group]:
+    """The groups of `by`, each split until its runs that agree on `within` are seeds.
+
+    So a method may have another learning rate on each task, and still be one method. All groups
+    have the same keys, but each is labelled only by those that split it.
+    """
+    groups, parts = split(by, count), split(within, count)
+    own_keys = [telling_keys(filter(None, map(g.within, parts)), settings) for g in groups]
+    added = [key for key in settings if any(key in own for own in own_keys)]
+    result = []
+    for group, own in zip(groups, own_keys):
+        for setting in split(subset(own, group.members), len(group.members)):
+            members = [group.members[index] for index in setting.members]
+            shared = {key: _shared_value([settings[key][i] for i in members]) for key in added}
+            unlabelled = frozenset(added) - own.keys()
+            result.append(Group({**group.values, **shared}, members, unlabelled))
+    return result
+
+
+def subset(keys: KeyValues, members: list[int]) -> KeyValues:
+    return {key: [values[index] for index in members] for key, values in keys.items()}
+
+
+def _parted(members: list[int], values: list[Any]) -> list[list[int]]:
+    parts: dict[object, list[int]] = {}
+    for index in members:
+        parts.setdefault(sort_key(values[index]), []).append(index)
+    return list(parts.values())
+
+
+def _differ(values: list[Any]) -> bool:
+    return len(set(map(sort_key, values))) > 1
+
+
+def _shared_value(values: list[Any]) -> Any:
+    return None if _differ(values) else values[0]
