@@ -38,7 +38,7 @@ _BOOKKEEPING = re.compile(
     r"|timestamp|(start|launch)_(time|date)|created_at"
     r"|host(_?name)?|node_?(name|list|ip)|pid|port|master_addr|(local|global|node)_rank"
     r"|device|(device|gpu)_?ids?|cuda_visible_devices|resume|verbose"
-    r")$|(^|[._])(wandb|slurm)([._]|$)|^(date|gpu|cuda|node|track)$",
+    r")$|(^|[._])(wandb|slurm)([._]|$)|^(date|gpu|cuda|node)$",
     re.IGNORECASE,
 )
 _TASK = re.compile(

@@ -14,7 +14,7 @@ from ._arguments import Runs, Window, check_window, load_runs, percent, window_t
 from ._comparison import At, Comparison
 from ._groups import Group, GroupBy, KeyValues, plain_value, split
 from ._points import cut
-from ._problems import DIVERGED, JOINED, LEFT_OUT, Problem, sentences, warn_of
+from ._problems import DIVERGED, JOINED, LEFT_OUT, NOT_FINITE, Problem, sentences, warn_of
 from ._settings import Pool, kept_apart, settings_of, with_tasks, without_pooled
 from ._stats.bands import Floats
 
@@ -209,13 +209,14 @@ def _columns(frame: Any, names: ColumnNames) -> KeyValues:
 
 def _problems_in(names: list[str], values: Floats, known: list[Problem]) -> list[Problem]:
     """The problems of the rows that are still there. A user may have dropped or filled some."""
-    present, diverged = set(names), {problem.run for problem in known if problem.kind == DIVERGED}
-    unscored = [name for name, value in zip(names, values) if np.isnan(value)]
-    return [
-        *(
-            problem
-            for problem in known
-            if problem.run in present or problem.kind in (LEFT_OUT, JOINED)
-        ),
-        *(Problem(name, DIVERGED, "no finite score") for name in unscored if name not in diverged),
+    present = set(names)
+    unscored = dict.fromkeys(name for name, value in zip(names, values) if np.isnan(value))
+    problems = [
+        one._replace(kind=NOT_FINITE) if one.kind == DIVERGED and one.run not in unscored else one
+        for one in known
+        if one.run in present or one.kind in (LEFT_OUT, JOINED)
+    ]
+    named = {one.run for one in problems if one.kind == DIVERGED}
+    return problems + [
+        Problem(run, DIVERGED, "no finite score") for run in unscored if run not in named
     ]

@@ -206,4 +206,5 @@ def test_a_score_that_a_user_fills_in_counts():
     make_run("b", [math.nan])
     scores = analysis.scores("logs", "return")
     assert analysis.table(scores, None, None).iloc[0, 0] == "1 of 2 diverged"
-    assert analysis.table(scores.fillna({"score": 0}), None, None).iloc[0, 0].startswith("2.000")
+    filled = analysis.table(scores.fillna({"score": 0}), None, None)
+    assert filled.iloc[0, 0].startswith("2.000") and "ranks last" not in str(filled.attrs["notes"])
