@@ -98,7 +98,8 @@ def test_schedules_group_runs_by_what_they_captured():
         with rllog.set_adapter("csv", "run") as run:
             run.log_hparams({"lr": decay(start), "same": functools.partial(decay, start=1)})
             run.log_scalar("return", start, 0)
-    assert [len(rllog.compare("logs", "return", by=key)) for key in ("lr", "same")] == [2, 1]
+    tables = [rllog.compare("logs", "return", by=key, pool="*") for key in ("lr", "same")]
+    assert list(map(len, tables)) == [2, 1]
 
 
 @pytest.mark.parametrize("background", ["white", "none"])

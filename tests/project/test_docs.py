@@ -80,9 +80,7 @@ def test_the_tutorial_works_from_top_to_bottom():
                 assert job.wait() == KILLED
             else:
                 result = python(*arguments, executable=Path(sys.executable).with_name(program))
-                # So short a job may be over in less time than the first took to start.
-                harmless = "waiting for|the runs .* no range of 'time'"
-                assert not re.search(f"rllog: (?!{harmless})", result.stdout + result.stderr), line
+                assert not re.search("rllog: (?!waiting for)", result.stdout + result.stderr), line
                 printed[arguments[0]] = result.stdout
 
     assert "finished" in printed["ls"] and "killed" in printed["ls"] and "killed" in printed["show"]

@@ -12,9 +12,8 @@ from rllog._store.reading import Glance
 
 def expected(values):
     values = np.array(values)
-    finite = np.isfinite(values)
-    weights = 0.95 ** np.arange(len(values))[::-1]
-    recent = np.average(values[finite], weights=weights[finite])
+    last_few = values[-min(20, math.ceil(len(values) / 5)) :]
+    recent = last_few[np.isfinite(last_few)].mean()
     return pytest.approx([values[-1], np.nanmin(values), np.nanmax(values), recent], nan_ok=True)
 
 

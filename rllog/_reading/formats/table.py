@@ -115,7 +115,8 @@ def _numeric_settings(
             left = _setbacks({**values, **found, name: column}, [*keys, *found, name], steps)
             if left < setbacks and not _counts_rows(list(column.values())):
                 found[name], setbacks = column, left
-    return {} if setbacks else found
+    has_results = any(not is_counter(name, None) for name in uses.keys() - {*values, *found})
+    return found if has_results and not setbacks else {}
 
 
 def _is_time(name: str) -> bool:
@@ -266,6 +267,8 @@ def read_cells(
         for row_set in row_sets
     }
     places = _places(grid, row_sets, steps, damaged)
+    for number, contents in enumerate(runs.values()):  # The same, whichever columns are read.
+        contents.last_steps[column] = int(places.steps[places.runs == number].max(initial=0))
     _name_download(grid)
     for name in grid.columns:
         if name not in (column, *row_sets[0].columns) and name not in _NEVER_SCALARS:
