@@ -178,8 +178,11 @@ class Contents:
         return {name for name, builder in self.scalars.items() if builder.steps} | self.unread
 
     def rename(self, new_names: dict[str, str]) -> None:
-        self.scalars = {new_names.get(name, name): one for name, one in self.scalars.items()}
-        self.stepless = {new_names.get(name, name): one for name, one in self.stepless.items()}
+        def renamed(by_name: dict[str, Any]) -> dict[str, Any]:
+            return {new_names.get(name, name): one for name, one in by_name.items()}
+
+        self.scalars, self.stepless = renamed(self.scalars), renamed(self.stepless)
+        self.last_steps, self.file_starts = renamed(self.last_steps), renamed(self.file_starts)
         self.unread = {new_names.get(name, name) for name in self.unread}
 
     def builder(self, name: str) -> SeriesBuilder:

@@ -62,12 +62,8 @@ class Resumer:
     def __init__(
         self, folder: RunFolder, file: RunFile, fanout: Fanout, disk_thread: Background
     ) -> None:
-        self._folder, self._file, self._fanout, self._disk_thread = (
-            folder,
-            file,
-            fanout,
-            disk_thread,
-        )
+        self._folder, self._file = folder, file
+        self._fanout, self._disk_thread = fanout, disk_thread
         self._inherited: Counter[SeriesKey] | None = None
         """What earlier attempts wrote, until this one saves a checkpoint or rewinds."""
         self._side_series = set(file.description.side_series)
@@ -218,7 +214,7 @@ class Resumer:
 
     def _plan_for(self, loaded: Loaded | None, rewind: bool | None) -> RewindPlan | None:
         if loaded is None:
-            if not self._inherited:
+            if not self._inherited or all(map(is_sample, self._inherited)):
                 return None
             if rewind is None and self._file.previous.status is Status.FINISHED:
                 raise FileNotFoundError(

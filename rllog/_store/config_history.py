@@ -52,6 +52,8 @@ def with_change(
 
 def after_rewinds(history: ConfigHistory, cuts: Sequence[Cut], points: int) -> ConfigHistory:
     """The history, once it has followed the store's rewinds. `points` is what the store has now."""
+    if len(cuts) == history.rewinds_followed and not history.former:
+        return history
     former = history.former
     for cut in cuts[history.rewinds_followed :]:
         first, removed = cut.points_before, count_points(cut.removed)

@@ -47,7 +47,7 @@ def test_cells_can_be_run_again_and_runs_show_as_tables():
     info = rllog.read_run("logs/ppo").info
     assert [attempt["status"] for attempt in info["attempts"]] == ["finished"] * 2
     assert info["rerun"] is None
-    assert read_json("logs/sac")["status"] == "finished"  # The kernel's exit has closed it.
+    assert read_json("logs/sac")["status"] == "exited"  # The kernel's exit has closed it.
     assert "raise ValueError('a typo')" in rllog.read_run("logs/broken").info["traceback"]
 
     one, many = (outputs[0].data["text/html"] for outputs in (one, many))

@@ -105,9 +105,9 @@ def test_checkpoints_restore_the_model_and_the_log():
         assert len(both_scalars(run.log_dir)["by episode"]) == 4
         with pytest.raises(FileNotFoundError, match=r"only at \[20, 30\]"):
             run.load_model(loaded, 10)
-        assert run.load_model(loaded) == 30
+        assert run.load_model(loaded, rewind=True) == 30
         assert both_scalars(run.log_dir) == {"by episode": [(0, 10), (1, 20), (2, 30)]}
-        assert [run.load_model(loaded, 20), run.load_model(loaded)] == [20, 20]
+        assert [run.load_model(loaded, 20, rewind=True), run.load_model(loaded)] == [20, 20]
 
 
 def test_a_checkpoint_that_could_not_be_loaded_is_not_saved():
@@ -139,7 +139,8 @@ def test_torch_multiprocessing():
 
 def test_torchrun():
     source = """
-        import os, rllog
+        import os, rllog, torch.distributed
+        torch.distributed.init_process_group("gloo")
         for ranks in ("zero", "all"):
             with rllog.set_adapter("tensorboard", ranks, ranks=ranks) as run:
                 run.log_scalar("rank", int(os.environ["RANK"]))
@@ -171,7 +172,7 @@ def test_without_a_checkpoint_only_earlier_attempts_are_taken_back():
     for attempt in (1, 2):
         with rllog.set_adapter("tensorboard", "run", resume=True) as run:
             run.log_scalar("setup", attempt, 0)
-            assert run.load_model(agent()) is None
+            assert run.load_model(agent(), rewind=True) is None
             run.log_scalar("loss", attempt)
     assert both_scalars(run.log_dir) == {"setup": [(0, 2)], "loss": [(0, 2)]}
 

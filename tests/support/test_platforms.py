@@ -293,7 +293,7 @@ def test_a_run_resumes_after_git_on_windows_and_tar_on_macos_have_copied_it(warn
     resume_and_rewind(run.log_dir)
     assert read_json(run.log_dir)["earlier"][0]["hparams"] == {"lr": 1}
     assert {path: path.read_bytes() for path in attributes} == attributes
-    assert warned == []
+    assert warned and all("abandoned" in text for text in warned)  # The originals are kept there.
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

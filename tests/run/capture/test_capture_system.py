@@ -92,7 +92,9 @@ def test_resuming_from_a_checkpoint(how, warned):
         hang(run)
         train(run, 25, 35)
     assert_consistent([10, 20, 25, 35])
-    assert not warned
+    assert ["goes on from its checkpoint" in text for text in warned] == [True] * (
+        how == "load_model"
+    )
 
 
 def test_starting_over_takes_out_the_samples_from_before_load_model(warned):
@@ -100,7 +102,7 @@ def test_starting_over_takes_out_the_samples_from_before_load_model(warned):
         train(run, 30, 40)
     with opened(resume=True) as run:
         hang(run)
-        assert run.load_model(torch.nn.Linear(1, 1)) is None
+        assert run.load_model(torch.nn.Linear(1, 1), rewind=True) is None
         train(run, 5)
     assert_consistent([5])
     assert not warned
