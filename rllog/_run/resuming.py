@@ -1,8 +1,8 @@
 """The rules of resuming: whether an attempt trains or only visits, and how far the log goes back.
 
 An attempt trains once it saves a checkpoint, or logs a name that training has logged before. One
-that logs no point, or that loads a model and does not train, is a visit: the run keeps its points,
-its status and its config. So what would change those waits here until the attempt trains.
+that logs nothing but a config, or that loads a model and does not train, is a visit: the run keeps
+its points, status and config. So what would change those waits here until the attempt trains.
 """
 
 from collections import Counter
@@ -71,7 +71,7 @@ class Resumer:
         self._untrained: set[SeriesKey] = set()
         """Those that this attempt has logged since it was last seen to train."""
         self._is_training = self._has_trained = not file.is_visit
-        self._has_loaded = self._has_points = False
+        self._has_loaded = self._has_logged = False
         self._held_config: Hparams | None = None
         self._pending: RewindPlan | None = None
         """The rewind that is due if training goes on."""
@@ -91,7 +91,7 @@ class Resumer:
 
     @property
     def is_visit(self) -> bool:
-        return not self._has_trained and (self._has_loaded or not self._has_points)
+        return not self._has_trained and (self._has_loaded or not self._has_logged)
 
     # What the attempt logs
 
@@ -106,7 +106,7 @@ class Resumer:
             # Where there is no curve to go on with, any point starts one.
             if not trained or not trained.isdisjoint(series):
                 self._go_on_training(in_call=False)
-        self._has_points = True
+        self._has_logged = True
         if self._is_training:
             self._side_series -= series
         else:
