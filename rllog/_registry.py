@@ -1,6 +1,7 @@
 """Finding backends by name."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint
@@ -26,8 +27,10 @@ class Choice:
 
     @classmethod
     def named(cls, name: str, options: Mapping[str, Any] | None = None) -> "Choice":
-        """The adapter that is registered or installed under `name`."""
-        return cls(ALIASES.get(name, name), find_adapter(name), options or {})
+        """The adapter that is registered or installed under `name`, or is at `module:Class`."""
+        source = find_adapter(name)
+        label = source.__name__ if is_class_path(name) else ALIASES.get(name, name)
+        return cls(label, source, options or {})
 
     @property
     def by_name(self) -> bool:
@@ -105,20 +108,30 @@ def find_adapter(name: str) -> type[Logger]:
     """Import an adapter's class. An unknown name is a `KeyError`, a broken one an `ImportError`."""
     if name in _registered:
         return _registered[name]
+    if is_class_path(name):
+        return _load(EntryPoint(name, name, _GROUP), repr(name))
     if not (points := _entry_points_named(name) or _entry_points_named(name, afresh=True)):
-        raise UnknownName(f"There is no adapter {name!r}. {choices(name, adapter_names())}")
+        hint = "Write a class as module:Class." if "." in name else choices(name, adapter_names())
+        raise UnknownName(f"There is no adapter {name!r}. {hint}")
     if len({point.value for point in points}) > 1:
         rivals = " and ".join(sorted(map(_origin, points)))
         raise ImportError(
             f"The adapter name {name!r} is claimed by {rivals}. Uninstall one, or pass the class."
         )
+    return _load(points[0], f"{name!r} of {_origin(points[0])}")
+
+
+def is_class_path(name: str) -> bool:
+    """Whether an adapter is given as `module:Class`, and not by a name."""
+    return name not in _registered and bool(re.fullmatch(r"[\w.]+:[\w.]+", name))
+
+
+def _load(point: EntryPoint, title: str) -> type[Logger]:
     try:
         with importing:
-            return check_class(points[0].load())
+            return check_class(point.load())
     except (Exception, SystemExit) as error:
-        raise ImportError(
-            f"The adapter {name!r} of {_origin(points[0])} can't be loaded: {explain(error)}"
-        ) from error
+        raise ImportError(f"The adapter {title} can't be loaded: {explain(error)}") from error
 
 
 def _entry_points_named(name: str, afresh: bool = False) -> list[EntryPoint]:

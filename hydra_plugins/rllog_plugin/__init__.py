@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import omegaconf
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from omegaconf import OmegaConf
 
@@ -38,6 +39,34 @@ def _offer_groups() -> None:
     setattr(ConfigLoaderImpl, _MAKES_REPOSITORY, with_rllog)
 
 
+def _add_callback() -> None:
+    """Have the jobs of an app that has one of our entries close their runs.
+
+    It is not listed in `hydra.callbacks`, as from Hydra 1.4 each app would have to whitelist it.
+    """
+    original = Callbacks.__init__
+    if original.__code__.co_filename == __file__:
+        return
+
+    @functools.wraps(original)
+    def with_rllog(self: Any, config: Any = None, *args: Any, **kwargs: Any) -> None:
+        original(self, config, *args, **kwargs)
+        if config is not None and _has_entry(OmegaConf.to_container(config, resolve=False)):
+            from rllog._hydra import CloseRuns
+
+            if not any(isinstance(callback, CloseRuns) for callback in self.callbacks):
+                self.callbacks.append(CloseRuns())
+
+    setattr(Callbacks, "__init__", with_rllog)  # noqa: B010
+
+
+def _has_entry(node: Any) -> bool:
+    """Whether a config has one of our entries, at any depth."""
+    if not isinstance(node, dict):
+        return False
+    return node.get("_target_") == "rllog.set_adapter" or any(map(_has_entry, node.values()))
+
+
 def _register_resolver() -> None:
     """Give every app `${rllog_job_name:}`, since a saved config names it without any group."""
     # OmegaConf 2.4 warns of the older method, and Hydra would print that in every app.
@@ -48,4 +77,5 @@ def _register_resolver() -> None:
 
 
 _offer_groups()
+_add_callback()
 _register_resolver()

@@ -5,6 +5,8 @@ import posixpath
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -150,15 +152,23 @@ class RepositoryWithRllog:
         return False
 
 
-# rllog's own config files. Each file in conf/logger is an entry of both groups.
+# The entries of both groups: each file in conf/logger, and each adapter of an installed plugin.
 
 
 def _entry_names() -> list[str]:
-    return sorted(file.stem for file in (_CONF_FOLDER / "logger").glob("*.yaml"))
+    files = (file.stem for file in (_CONF_FOLDER / "logger").glob("*.yaml"))
+    return sorted({*files, *_plugin_names(tuple(sys.path))})
+
+
+@lru_cache(maxsize=1)
+def _plugin_names(search_path: tuple[str, ...]) -> list[str]:
+    """Kept for as long as `sys.path` stays the same, since a scan opens a file of each package."""
+    points = entry_points(group="rllog.adapters")
+    return [point.name for point in points if not point.value.startswith("rllog.adapters.")]
 
 
 def _find_entry(config_path: str) -> str | None:
-    """Which of our files answers to a path such as `rllog/csv`, if any."""
+    """Which of our configs answers to a path such as `rllog/csv`, if any."""
     group, _, name = config_path.removesuffix(".yaml").partition("/")
     if group not in _GROUPS:
         return None
@@ -170,4 +180,10 @@ def _find_entry(config_path: str) -> str | None:
 def _load_entry(config_path: str) -> Any:
     search_path = ConfigSearchPathImpl()
     search_path.append("rllog", f"file://{_CONF_FOLDER}")
-    return ConfigRepository(search_path).load_config(config_path)
+    repository = ConfigRepository(search_path)
+    if repository.config_exists(config_path):
+        return repository.load_config(config_path)
+    # A plugin's entry is that of an adapter without options, under the plugin's name.
+    entry: Any = repository.load_config("logger/csv")
+    entry.config.adapter = config_path.removeprefix("logger/")
+    return entry

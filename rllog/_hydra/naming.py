@@ -59,7 +59,7 @@ def _job_name(hydra: Any) -> str:
         return str(hydra.job.name)
     if _JOB_NAME_VARIABLE in os.environ:
         return os.environ[_JOB_NAME_VARIABLE]
-    # A saved config has no callback to set the variable, and no `hydra` section either.
+    # Without an entry of ours, no callback has set the variable.
     pairs = (override.lstrip("+").partition("=") for override in hydra.overrides.hydra)
     given = [value for key, _, value in pairs if key == "hydra.job.name"]
     return str(given[-2] if len(given) > 1 else JobRuntime().get("name"))

@@ -7,7 +7,7 @@ call's own arguments.
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,17 @@ class RecordHeader(NamedTuple):
 def summary_record(header: RecordHeader, data: bytes, name: str | None = None) -> Summary:
     """The record for a serialized TensorBoard summary, by default under the call's name."""
     return Summary(to_name(name or header.name), header.step, header.wall_time, data)
+
+
+def from_text(value: Any) -> Any:
+    """The number that a text spells, as torch takes it; also in a dict. All else stays as it is."""
+    if isinstance(value, dict):
+        return {key: from_text(item) for key, item in value.items()}
+    if isinstance(value, str | bytes):
+        for number in (int, float):  # A step may have more digits than a float holds.
+            with suppress(ValueError):
+                return number(value)
+    return value
 
 
 # Errors that code written for torch or tensorboardX catches, and code written for rllog too.

@@ -1,14 +1,13 @@
 """A writer's `file_writer`, which takes TensorBoard's own messages."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 from .._inputs import calls
 from .._inputs.drafts import Draft
 from .._inputs.pixels import Notice
-from .._record_logger import RecordLogger
 from .._records.gif import is_gif, pillow
 from .._records.kinds import Graph, Image, Video
 from .._records.media import dimensions
@@ -16,20 +15,17 @@ from .._support.messages import describe
 from .._support.process import load
 from .._tfevents import layouts, summaries, values
 from .arguments import RecordHeader, UnusableValue, binned_histogram, summary_record
+from .channel import Channel
 
 
 class _Writer(Protocol):
     """What a `FileWriter` uses of the `SummaryMethods` that made it."""
 
-    _logger: Callable[[], RecordLogger]
+    _rllog: Channel
 
-    def get_logdir(self) -> str: ...
     def flush(self) -> None: ...
     def close(self) -> None: ...
     def use_metadata(self, *, global_step: Any, walltime: float | None) -> Any: ...
-    def _time_of_call(self, walltime: float | None) -> float: ...
-    def _add(self, make: Any, *given: Any) -> None: ...
-    def _add_all(self, method: str, call: Any, make: Any, *given: Any) -> None: ...
 
 
 class FileWriter:
@@ -45,7 +41,7 @@ class FileWriter:
 
     def get_logdir(self) -> str:
         """The folder that is written to."""
-        return self._writer.get_logdir()
+        return self._writer._rllog.folder
 
     def add_summary(
         self, summary: Any, global_step: Any = None, walltime: float | None = None
@@ -59,7 +55,7 @@ class FileWriter:
         """
         for value in _parse(summaries.summary_class(), summary).value:
             call = value.tag or value.node_name, global_step, walltime
-            self._writer._add_all("add_summary", call, _drafts, value)
+            self._writer._rllog.add_all("add_summary", call, _drafts, value)
 
     def add_event(self, event: Any, step: Any = None, walltime: float | None = None) -> None:
         """Log the summary or the graph in an event.
@@ -76,10 +72,10 @@ class FileWriter:
                 event.summary, (event.step or None) if step is None else step, walltime
             )
         elif content == "graph_def":
-            self._writer._add(Graph, event.graph_def, self._writer._time_of_call(walltime))
+            self._writer._rllog.add(Graph, event.graph_def, self._writer._rllog.time(walltime))
         elif content not in (None, "file_version"):
             hint = ". To hide later steps, pass purge_step" if content == "session_log" else ""
-            notice = self._writer._logger()._notice("add_event", content)
+            notice = self._writer._rllog.logger()._notice("add_event", content)
             notice(f"skipped, as only summaries and graphs are kept{hint}")
 
     def add_graph(self, graph_profile: Any, walltime: float | None = None) -> None:
@@ -88,7 +84,9 @@ class FileWriter:
 
     def add_onnx_graph(self, graph: Any, walltime: float | None = None) -> None:
         """Log a `GraphDef` message, whatever it was made from."""
-        self._writer._add(Graph, graph.SerializeToString(), self._writer._time_of_call(walltime))
+        self._writer._rllog.add(
+            Graph, graph.SerializeToString(), self._writer._rllog.time(walltime)
+        )
 
     add_openvino_graph = add_onnx_graph
 
@@ -110,7 +108,7 @@ class FileWriter:
 
     def reopen(self) -> None:
         """Open the writer again, as any later call would."""
-        self._writer._logger()
+        self._writer._rllog.logger()
 
 
 def _parse(message_class: Any, message: Any) -> Any:

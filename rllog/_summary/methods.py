@@ -2,8 +2,7 @@
 
 import json
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -11,18 +10,17 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 
 from .._inputs import calls
-from .._inputs.drafts import Draft
-from .._inputs.pixels import Notice, draw_figure
-from .._inputs.scalars import to_name, to_step, to_wall_time
+from .._inputs.pixels import draw_figure
+from .._inputs.scalars import to_step, to_wall_time
 from .._logger import Logger
 from .._record_logger import RecordLogger
 from .._records.histogram import tensorflow_edges
 from .._records.kinds import Graph
 from .._tfevents.values import LAYOUT_TAG
 from . import arguments
-from .arguments import RecordHeader, Untraceable, naming_the_call, raising_as_torch_does
+from .arguments import Untraceable, from_text, raising_as_torch_does
+from .channel import Channel
 from .file_writer import FileWriter
-from .scalar_groups import ScalarGroups
 from .trials import THE_RUN, choose_trial, write_trial
 
 _Self = TypeVar("_Self", bound="SummaryMethods")
@@ -48,26 +46,13 @@ class SummaryMethods:
     since 1970 (now without one).
     """
 
-    # Users subclass the writer, so no private name is one that they might choose, as `_step` is.
-    # Defaults live here, since a writer out of an old pickle has only `_logger` and `_folder`.
-    _quick_logger: RecordLogger | None = None
-    """Where `add_scalar` can go without asking `_logger`."""
-    _default_step: Any = None
-    _default_time: float | None = None
-    _keeps_logger = True
-    """Whether `_logger` gives the same one for as long as that is open."""
-    _owns_config = False
-    """Whether all of the run's config came through `add_hparams`."""
-    _scalar_groups: ScalarGroups | None = None
-    _own_default_bins: Any = None
-
-    def __init__(self, logger: Callable[[], RecordLogger], folder: str | Path) -> None:
-        self._logger = logger
-        self._folder = folder
+    def __init__(self, channel: Channel) -> None:
+        # Users subclass the writer, so no private name is one that they might choose.
+        self._rllog = channel
 
     def get_logdir(self) -> str:
         """The folder that is written to."""
-        return os.fspath(self._folder)
+        return self._rllog.folder
 
     @contextmanager
     def use_metadata(
@@ -82,18 +67,19 @@ class SummaryMethods:
         Returns:
             A context manager that gives the writer.
         """
-        before = self._default_step, self._default_time
-        step = before[0] if global_step is None else to_step(self._step_of_call(global_step))
+        channel = self._rllog
+        before = channel.default_step, channel.default_time
+        step = before[0] if global_step is None else to_step(channel.step(global_step))
         moment = before[1] if walltime is None else to_wall_time(walltime)
-        self._default_step, self._default_time, self._quick_logger = step, moment, None
+        channel.default_step, channel.default_time, channel.quick_logger = step, moment, None
         try:
             yield self
         finally:
-            self._default_step, self._default_time = before
+            channel.default_step, channel.default_time = before
 
     def flush(self) -> None:
         """Wait until all that was added has been written."""
-        self._logger().flush()
+        self._rllog.logger().flush()
 
     def close(self) -> None:
         """Only flushes: the logger belongs to whoever made it."""
@@ -105,29 +91,35 @@ class SummaryMethods:
     def __exit__(self, *exception: Any) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key != "_quick_logger"}
-        return state | {"_scalar_groups": None}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_rllog" not in state:  # As 0.2 and before pickled it.
+            self._rllog = Channel(
+                state["_logger"],
+                state["_folder"],
+                keeps_logger=False,
+                default_bins=state.get("_own_default_bins"),
+            )
 
     @_assignable
     def file_writer(self) -> FileWriter | None:
         """Takes TensorBoard's own messages, as in `add_summary`. None after `close`."""
-        return FileWriter(self) if self._run_is_open() else None
+        return FileWriter(self) if _is_open(self._rllog) else None
 
     @_assignable
     def all_writers(self) -> dict[str, FileWriter] | None:
         """`file_writer`, under the folder's path. None after `close`."""
-        return {self.get_logdir(): FileWriter(self)} if self._run_is_open() else None
+        return {self._rllog.folder: FileWriter(self)} if _is_open(self._rllog) else None
 
     @property
     def scalar_dict(self) -> dict[str, list[list[Any]]]:
         """What `export_scalars_to_json` would write now."""
-        return self._get_scalar_groups().collect()
+        return self._rllog.groups.collect()
 
     @scalar_dict.setter
     def scalar_dict(self, points: dict[str, list[list[Any]]]) -> None:
-        self._get_scalar_groups().collect()
-        self._get_scalar_groups().exported = points
+        self._rllog.groups.collect()
+        self._rllog.groups.exported = points
 
     # Scalars and hparams.
 
@@ -145,29 +137,22 @@ class SummaryMethods:
         """Log a number.
 
         Args:
-            scalar_value: A number, or an array or tensor of one element.
+            scalar_value: A number, a text that spells one, or an array or tensor of one element.
             new_style: Unused, as are the arguments after it.
         """
-        logger = self._quick_logger
+        logger = self._rllog.quick_logger
         if logger is not None and walltime is None:
             try:
                 if type(global_step) is int:
                     return logger.log_scalar(tag, scalar_value, global_step)
-                step = 0 if global_step is None else self._step_of_call(global_step)
+                step = 0 if global_step is None else self._rllog.step(global_step)
                 return logger.log_scalar(tag, scalar_value, step)
             except (TypeError, ValueError):
-                pass  # The run has been closed, or else the error comes again below.
-        self._add_scalar_slowly(tag, scalar_value, self._step_of_call(global_step), walltime)
-
-    def _add_scalar_slowly(self, tag: str, value: Any, step: Any, walltime: float | None) -> None:
-        if walltime is not None or self._default_time is not None:
-            self._add(calls.scalar, tag, value, step, self._time_of_call(walltime))
-            return
-        logger = self._logger()
-        if self._keeps_logger and self._default_step is None:
-            self._quick_logger = logger
-        with raising_as_torch_does():
-            logger.log_scalar(tag, value, step)
+                pass  # The value is text or the run is closed, or else the error comes again below.
+        channel = self._rllog
+        _add_scalar_slowly(
+            channel, tag, from_text(scalar_value), channel.step(global_step), walltime
+        )
 
     def add_scalars(
         self,
@@ -181,13 +166,13 @@ class SummaryMethods:
         Args:
             tag_scalar_dict: A number for each key.
         """
-        logger, groups = self._logger(), self._get_scalar_groups()
+        logger, groups = self._rllog.logger(), self._rllog.groups
         if not logger._enabled():
             return
-        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
+        step, now = self._rllog.step(global_step), self._rllog.time(walltime)
         with raising_as_torch_does():
-            points = calls.metrics({main_tag: tag_scalar_dict}, step, now)
-        groups.keep(points, global_step is not None or self._default_step is not None)
+            points = calls.metrics(from_text({main_tag: tag_scalar_dict}), step, now)
+        groups.keep(points, self._rllog.has_step(global_step))
         chart = groups.new_chart(str(main_tag), points) if points._count else None
         logger._submit(points)
         if chart and _may_show_charts(logger):
@@ -199,8 +184,8 @@ class SummaryMethods:
         Args:
             path: The file. It gets `{"<logdir>/<main_tag>/<key>": [[time, step, value], ...]}`.
         """
-        Path(path).write_text(json.dumps(self.scalar_dict), encoding="utf-8")
-        self._get_scalar_groups().exported = {}
+        Path(path).write_text(json.dumps(self._rllog.groups.collect()), encoding="utf-8")
+        self._rllog.groups.exported = {}
 
     def add_hparams(
         self,
@@ -228,17 +213,18 @@ class SummaryMethods:
             name = hparam_domain_discrete
         if not isinstance(run_name, str | os.PathLike | None) and global_step is None:
             run_name, global_step = None, run_name  # and then the step.
-        logger = self._logger()
+        logger = self._rllog.logger()
         if not logger._enabled():
             return
         # At step 0 they would make TensorBoard hide a curve of the same name.
-        has_step = global_step is not None or self._default_step is not None
-        step, now = self._step_of_call(global_step) if has_step else None, self._time_of_call(None)
+        has_step = self._rllog.has_step(global_step)
+        step, now = self._rllog.step(global_step) if has_step else None, self._rllog.time(None)
         with raising_as_torch_does():
-            config, results = calls.hparams(hparam_dict, now), calls.metrics(metric_dict, step, now)
+            config = calls.hparams(hparam_dict, now)
+            results = calls.metrics(from_text(metric_dict), step, now)
         folder, label = Path(logger.log_dir), str(run_name or name or "") or None
         if _writes_here(logger):
-            trial = choose_trial(folder, config._config, label, self._owns_config)
+            trial = choose_trial(folder, config._config, label, self._rllog.owns_config)
             if trial != THE_RUN:
                 write_trial(folder, trial, [config, results])
                 return _warn_of_remote_backends(logger)
@@ -250,15 +236,12 @@ class SummaryMethods:
     @property
     def default_bins(self) -> Any:
         """The edges that `bins="tensorflow"` stands for. They can be set."""
-        return (
-            tensorflow_edges().tolist()
-            if self._own_default_bins is None
-            else self._own_default_bins
-        )
+        edges = self._rllog.default_bins
+        return tensorflow_edges().tolist() if edges is None else edges
 
     @default_bins.setter
     def default_bins(self, edges: Any) -> None:
-        self._own_default_bins = edges
+        self._rllog.default_bins = edges
 
     def add_histogram(
         self,
@@ -275,16 +258,18 @@ class SummaryMethods:
             bins: A count, rising edges, the name of one of NumPy's rules, or `"tensorflow"`.
             max_bins: The most bins. Unless `bins` is a smaller count, there are so many even ones.
         """
-        if self._own_default_bins is not None and isinstance(bins, str) and bins == "tensorflow":
-            bins = self._own_default_bins
+        if self._rllog.default_bins is not None and isinstance(bins, str) and bins == "tensorflow":
+            bins = self._rllog.default_bins
         if max_bins is not None and (isinstance(bins, str) or np.ndim(bins) or bins > max_bins):
             bins = max_bins
         options: dict[str, Any] = {
             "bins": bins,
-            "walltime": self._default_time if walltime is None else walltime,
+            "walltime": self._rllog.default_time if walltime is None else walltime,
         }
         with raising_as_torch_does():
-            self._logger().log_histogram(tag, values, self._step_of_call(global_step), **options)
+            self._rllog.logger().log_histogram(
+                tag, values, self._rllog.step(global_step), **options
+            )
 
     def add_histogram_raw(
         self,
@@ -309,7 +294,7 @@ class SummaryMethods:
         """
         call, moments = (tag, global_step, walltime), (min, max, sum, sum_squares)
         given = moments, bucket_limits, bucket_counts
-        self._add_all("add_histogram_raw", call, arguments.histogram_raw, *given)
+        self._rllog.add_all("add_histogram_raw", call, arguments.histogram_raw, *given)
 
     def add_image(
         self,
@@ -325,9 +310,7 @@ class SummaryMethods:
             img_tensor: Floats from 0 to 1, or `uint8`.
             dataformats: A letter for each axis, from N, C, H and W.
         """
-        notice = self._logger()._notice("image", tag)
-        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
-        self._add(calls.image, tag, img_tensor, step, now, notice, dataformats)
+        _add_image(self._rllog, tag, img_tensor, global_step, walltime, dataformats)
 
     def add_images(
         self,
@@ -340,7 +323,7 @@ class SummaryMethods:
         """Log a batch or a list of pictures, tiled into one. The arguments are `add_image`'s."""
         if isinstance(img_tensor, list) and "N" not in dataformats.upper():  # tensorboardX's way
             dataformats = "N" + dataformats
-        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+        _add_image(self._rllog, tag, img_tensor, global_step, walltime, dataformats)
 
     def add_image_with_boxes(
         self,
@@ -366,7 +349,7 @@ class SummaryMethods:
             rescale, dataformats, labels = 1, rescale, dataformats if by_position else labels
         call = tag, global_step, walltime
         given = img_tensor, dataformats, box_tensor, labels, rescale
-        self._add_all("add_image_with_boxes", call, arguments.image_with_boxes, *given)
+        self._rllog.add_all("add_image_with_boxes", call, arguments.image_with_boxes, *given)
 
     def add_figure(
         self,
@@ -381,9 +364,11 @@ class SummaryMethods:
         Args:
             close: Whether to close the figures afterwards.
         """
+        # It goes through `add_image` in torch's layouts, which a subclass may rely on.
         figures = figure if isinstance(figure, list) else [figure]
-        pictures = [draw_figure(one, close) for one in figures]
-        self.add_image(tag, pictures, global_step, walltime, "NHWC")
+        pictures = [np.moveaxis(draw_figure(one, close)[..., :3], -1, 0) for one in figures]
+        given, layout = (pictures, "NCHW") if figures is figure else (pictures[0], "CHW")
+        self.add_image(tag, given, global_step, walltime, dataformats=layout)
 
     def add_video(
         self,
@@ -401,17 +386,19 @@ class SummaryMethods:
             fps: Frames a second.
             dataformats: A letter for each axis, from N, T, C, H and W.
         """
-        walltime = self._default_time if walltime is None else walltime
+        walltime = self._rllog.default_time if walltime is None else walltime
         options: dict[str, Any] = {"fps": fps, "walltime": walltime, "layout": dataformats}
         with raising_as_torch_does():
-            self._logger().log_video(tag, vid_tensor, self._step_of_call(global_step), **options)
+            self._rllog.logger().log_video(
+                tag, vid_tensor, self._rllog.step(global_step), **options
+            )
 
     def add_text(
         self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None
     ) -> None:
         """Log Markdown, under the name `tag/text_summary`."""
-        step, now = self._step_of_call(global_step), self._time_of_call(walltime)
-        self._add(calls.text, f"{tag}/text_summary", text_string, step, now, True)
+        step, now = self._rllog.step(global_step), self._rllog.time(walltime)
+        self._rllog.add(calls.text, f"{tag}/text_summary", text_string, step, now, True)
 
     def add_graph(
         self,
@@ -427,7 +414,7 @@ class SummaryMethods:
             verbose: Unused.
             use_strict_trace: False lets the module return lists and dicts.
         """
-        self._add(_graph, model, input_to_model, self._time_of_call(None), use_strict_trace)
+        self._rllog.add(_graph, model, input_to_model, self._rllog.time(None), use_strict_trace)
 
     # What only TensorBoard shows. The store keeps it too.
 
@@ -447,7 +434,7 @@ class SummaryMethods:
             sample_rate: Samples a second.
         """
         call = tag, global_step, walltime
-        self._add_all("add_audio", call, arguments.audio, snd_tensor, sample_rate)
+        self._rllog.add_all("add_audio", call, arguments.audio, snd_tensor, sample_rate)
 
     def add_embedding(
         self,
@@ -467,7 +454,7 @@ class SummaryMethods:
             metadata_header: The names of `metadata`'s columns.
         """
         call = tag, global_step, None
-        self._add_all(
+        self._rllog.add_all(
             "add_embedding", call, arguments.embedding, mat, metadata, metadata_header, label_img
         )
 
@@ -490,7 +477,9 @@ class SummaryMethods:
             weights: One number, or N.
         """
         given = labels, predictions, num_thresholds, weights
-        self._add_all("add_pr_curve", (tag, global_step, walltime), arguments.pr_curve, *given)
+        self._rllog.add_all(
+            "add_pr_curve", (tag, global_step, walltime), arguments.pr_curve, *given
+        )
 
     def add_pr_curve_raw(
         self,
@@ -515,7 +504,7 @@ class SummaryMethods:
         """
         rows = [true_positive_counts, false_positive_counts, true_negative_counts]
         rows += [false_negative_counts, precision, recall]
-        self._add_all(
+        self._rllog.add_all(
             "add_pr_curve_raw", (tag, global_step, walltime), arguments.pr_curve_raw, rows
         )
 
@@ -538,7 +527,7 @@ class SummaryMethods:
             config_dict: Settings of three.js, for the camera, the lights and the material.
         """
         given = vertices, colors, faces, config_dict
-        self._add_all("add_mesh", (tag, global_step, walltime), arguments.mesh, *given)
+        self._rllog.add_all("add_mesh", (tag, global_step, walltime), arguments.mesh, *given)
 
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
@@ -548,7 +537,7 @@ class SummaryMethods:
         Args:
             tensor: Real or complex numbers, or booleans.
         """
-        self._add_all("add_tensor", (tag, global_step, walltime), arguments.tensor, tensor)
+        self._rllog.add_all("add_tensor", (tag, global_step, walltime), arguments.tensor, tensor)
 
     def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
         """Add charts of several scalars to the Custom Scalars tab. Earlier charts stay.
@@ -557,7 +546,9 @@ class SummaryMethods:
             layout: `{category: {title: chart}}`. A chart is `["Multiline", tags]`, whose tags are
                 regular expressions, or `["Margin", [value, lower, upper]]`.
         """
-        self._add_all("add_custom_scalars", (LAYOUT_TAG, 0, None), arguments.custom_scalars, layout)
+        self._rllog.add_all(
+            "add_custom_scalars", (LAYOUT_TAG, 0, None), arguments.custom_scalars, layout
+        )
 
     def add_custom_scalars_multilinechart(
         self, tags: Sequence[str], category: str = "default", title: str = "untitled"
@@ -585,57 +576,36 @@ class SummaryMethods:
             "same folder."
         )
 
-    # What the methods share.
-
-    def _step_of_call(self, global_step: Any) -> Any:
-        if global_step is None:
-            return self._default_step or 0
-        if isinstance(global_step, float | np.floating) and np.isfinite(global_step):
-            return int(global_step)
-        return global_step
-
-    def _time_of_call(self, walltime: float | None) -> float:
-        if walltime is not None:
-            return to_wall_time(walltime)
-        return time.time() if self._default_time is None else self._default_time
-
-    def _add(self, make: Callable[..., Draft], *given: Any) -> None:
-        logger = self._logger()
-        if logger._enabled():
-            with raising_as_torch_does():
-                draft = make(*given)
-            logger._submit(draft)
-
-    def _add_all(
-        self,
-        method: str,
-        call: tuple[object, Any, float | None],
-        make: Callable[..., Iterable[Draft]],
-        *given: Any,
-    ) -> None:
-        """Log what `make(header, notice, *given)` gives. `call` is the tag, step and time."""
-        logger, (tag, step, walltime) = self._logger(), call
-        if logger._enabled():
-            with raising_as_torch_does(), naming_the_call(method, tag):
-                name, step = to_name(tag), to_step(self._step_of_call(step))
-                header = RecordHeader(name, step, self._time_of_call(walltime))
-                notice: Notice = logger._notice(method, name)
-                drafts = list(make(header, notice, *given))
-            for draft in drafts:
-                logger._submit(draft)
-
     def _get_file_writer(self) -> FileWriter:
         """An open `file_writer`. Subclasses of torch's and tensorboardX's writers call this."""
-        self._logger()
+        self._rllog.logger()
         return FileWriter(self)
 
-    def _run_is_open(self) -> bool:
-        return True
 
-    def _get_scalar_groups(self) -> ScalarGroups:
-        if self._scalar_groups is None:
-            self._scalar_groups = ScalarGroups(self.get_logdir())
-        return self._scalar_groups
+def _is_open(channel: Channel) -> bool:
+    return channel.is_open is None or channel.is_open()
+
+
+def _add_scalar_slowly(
+    channel: Channel, tag: str, value: Any, step: Any, walltime: float | None
+) -> None:
+    if walltime is not None or channel.default_time is not None:
+        channel.add(calls.scalar, tag, value, step, channel.time(walltime))
+        return
+    logger = channel.logger()
+    if channel.keeps_logger and channel.default_step is None:
+        channel.quick_logger = logger
+    with raising_as_torch_does():
+        logger.log_scalar(tag, value, step)
+
+
+def _add_image(
+    channel: Channel, tag: str, pixels: Any, step: Any, walltime: float | None, layout: str
+) -> None:
+    notice = channel.logger()._notice("image", tag)
+    channel.add(
+        calls.image, tag, pixels, channel.step(step), channel.time(walltime), notice, layout
+    )
 
 
 def _graph(model: Any, inputs: Any, now: float, strict: bool) -> Graph:

@@ -26,6 +26,9 @@ MIRROR = b"rllog, with the CSV record"
 
 _TIME_FIELD = struct.Struct("<cd")
 _FENCED = re.compile(r"(`{3,})\n(.*)\n\1", re.DOTALL)
+_NO_NUMBER = None, "nan", "inf", "-inf"  # A config holds floats that are not finite as text.
+# The HParams tab offers each text as JSON escapes it, and then finds no row that has this.
+_FILTERABLE = str.maketrans({'"': "'", "\\": "/", **dict.fromkeys(map(chr, range(32)), " ")})
 
 
 @cache
@@ -98,13 +101,16 @@ def hparams_fields(config: dict[str, Any], wall_time: float) -> dict[str, Any]:
     data = hparams_plugin_data()(version=0)
     data.session_start_info.start_time_secs = wall_time
     for key, value in flatten(config).items():
+        # TensorBoard can't sort a column of numbers and text, but it can sort one with gaps.
+        if value in _NO_NUMBER:
+            continue
         cell = data.session_start_info.hparams[key]
         if isinstance(value, bool):
             cell.bool_value = value
         elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
             cell.number_value = value
-        else:  # Lists and nulls get a column only as text.
-            cell.string_value = as_text(value)
+        else:  # Lists get a column only as text.
+            cell.string_value = as_text(value).translate(_FILTERABLE)
     plugin = {"plugin_name": "hparams", "content": data.SerializeToString()}
     return {"metadata": {"plugin_data": plugin}}
 

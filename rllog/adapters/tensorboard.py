@@ -6,6 +6,7 @@ from typing import Any
 
 from .._backend import BatchLogger, RunInfo
 from .._records.tally import SeriesKey
+from .._summary.channel import Channel
 from .._summary.methods import SummaryMethods
 from .._tfevents.values import name_of
 from .._tfevents.writer import EventWriter
@@ -81,7 +82,7 @@ class TensorboardLogger(BatchLogger):
         self._writer.file.index.save()
 
     def _create_experiment(self) -> SummaryMethods:
-        return SummaryMethods(lambda: self._run_logger, self.log_dir)
+        return SummaryMethods(Channel(lambda: self._run_logger, str(self.log_dir)))
 
     def _warn_of_lower_step(self, name: str, before: int, step: int) -> None:
         self._warn_once(

@@ -10,6 +10,7 @@ from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
 from .._run.roles import Worker
 from .._run.run import Run
+from .._summary.channel import Channel
 from .._summary.methods import SummaryMethods
 
 
@@ -68,15 +69,15 @@ class Experiment:
 class _RankedWriter(SummaryMethods):
     """Writes on rank 0, and on a rank that has opened a run of its own."""
 
-    _keeps_logger = False  # A forked process learns its rank later.
-
     def __init__(self, logger: Logger, is_rank_zero: Callable[[], bool]) -> None:
         while isinstance(logger, Prefixed):  # A view's `experiment` has no prefix either.
             logger = logger._logger
         self.is_rank_zero = is_rank_zero
-        self._target = logger if isinstance(logger, RecordLogger) else _Relay(logger)
+        self._target = taking_records(logger)
         self._nowhere = _Relay(None)
-        super().__init__(self._logger_of_rank, getattr(logger, "log_dir", ""))
+        folder = str(getattr(logger, "log_dir", ""))
+        # A forked process learns its rank later, so the logger is asked for at each call.
+        super().__init__(Channel(self._logger_of_rank, folder, keeps_logger=False))
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
         """As the writer's. A rank that does not write would only empty rank 0's file."""
@@ -87,6 +88,11 @@ class _RankedWriter(SummaryMethods):
         target = self._target
         writes = self.is_rank_zero() or (isinstance(target, Run) and target._owner)
         return target if writes else self._nowhere
+
+
+def taking_records(logger: Logger) -> RecordLogger:
+    """The logger in the form that a writer's methods need."""
+    return logger if isinstance(logger, RecordLogger) else _Relay(logger)
 
 
 class _Relay(RecordLogger):

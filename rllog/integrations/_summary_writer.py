@@ -30,6 +30,7 @@ from .._run.sync import send_to
 from .._store.claim import status_of
 from .._store.format import Status, read_description
 from .._store.tables import TABLES
+from .._summary.channel import Channel
 from .._summary.methods import SummaryMethods
 from .._support.files import locked
 from .._support.messages import explain, warn
@@ -61,8 +62,6 @@ class SummaryWriter(SummaryMethods):
         adapter: The backends, as in `set_adapter`.
     """
 
-    _owns_config = True
-
     def __init__(
         self,
         log_dir: str | os.PathLike[str] | None = None,
@@ -89,35 +88,58 @@ class SummaryWriter(SummaryMethods):
             raise ValueError(f"SummaryWriter: {folder} is a URL. rllog writes to local folders.")
         if filename_suffix and (fault := name_fault("x" + filename_suffix)):
             raise ValueError(f"SummaryWriter: filename_suffix can't end a file's name: {fault}.")
-        self.log_dir = self.logdir = os.fspath(folder)
+        # As in torch, a path stays a path, and a relative one stays relative.
+        expanded = os.path.expanduser(folder)
+        self.log_dir: Any = Path(expanded) if isinstance(folder, os.PathLike) else expanded
+        self.logdir = self.log_dir
         self.purge_step, self.filename_suffix = purge_step, filename_suffix
         self.max_queue, self.flush_secs = max_queue, flush_secs
         self.kwargs: dict[str, Any] = {}
-        self._opener = _Opener(
-            windows_safe_root(absolute(folder)), adapter, filename_suffix or "", write_to_disk
+        # The system follows a link before it applies `..`, and `absolute` does not.
+        place = os.path.realpath(expanded) if os.pardir in Path(expanded).parts else expanded
+        opener = self._rllog_opener = _Opener(
+            windows_safe_root(absolute(place)), adapter, filename_suffix or "", write_to_disk
         )
-        super().__init__(self._opener.open_run, self.log_dir)
+        super().__init__(
+            Channel(opener.open_run, expanded, owns_config=True, is_open=opener.is_open)
+        )
         if purge_step is not None:
-            self._opener.purge(to_step(purge_step, "purge_step"))
-        weakref.finalize(self, self._opener.close_later).atexit = False
+            opener.purge(to_step(purge_step, "purge_step"))
+        weakref.finalize(self, opener.close_later).atexit = False
+
+    def get_logdir(self) -> Any:
+        """The folder that is written to, which is `log_dir`."""
+        return self.log_dir
 
     def flush(self) -> None:
         """Wait until all that was added has been written."""
-        self._opener.run.flush()
+        self._rllog_opener.run.flush()
 
     def close(self) -> None:
         """Write what is left and end the run. A later `add_*` opens the folder again."""
-        self._opener.run.close()
+        opener = self._rllog_opener
+        opener.run.__exit__(None, opener.error, None)
 
-    def __exit__(self, *exception: Any) -> None:
-        self._opener.run.__exit__(*exception)
+    def __exit__(self, kind: Any = None, error: Any = None, *traceback: Any) -> None:
+        # It ends through `close`, which a subclass may override to log its last values.
+        self._rllog_opener.error = error
+        try:
+            self.close()
+        finally:
+            self._rllog_opener.error = None
 
-    def _run_is_open(self) -> bool:
-        return not self._opener.run._is_closed
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_rllog" not in state:  # As 0.2 and before pickled it.
+            self._rllog_opener = state["_opener"]
+            self._rllog.owns_config, self._rllog.is_open = True, self._rllog_opener.is_open
 
 
 class _Opener:
     """Holds the run, and nothing that would keep a forgotten writer alive."""
+
+    error: BaseException | None = None
+    """What is ending the writer's `with` block."""
 
     def __init__(self, folder: Path, adapter: Any, suffix: str, writes: bool) -> None:
         self._folder, self._suffix, self._writes = folder, suffix, writes
@@ -146,6 +168,9 @@ class _Opener:
             with _reopening:
                 return self._open() if self.run._is_closed else self.run
         return self.run
+
+    def is_open(self) -> bool:
+        return not self.run._is_closed
 
     def purge(self, step: int) -> None:
         try:

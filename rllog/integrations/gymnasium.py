@@ -51,7 +51,9 @@ def log_episodes(env: Any, logger: Logger, video_every: int | None = None) -> An
     What can't be logged gets one warning, and never makes `step` or `reset` raise.
 
     Args:
-        env: A single or a vector environment.
+        env: A single or a vector environment. Or a simulator that steps a batch as one `Env`: it
+            has `num_envs`, and resets each member in the step that ends its episode, unless its
+            `metadata` has another `autoreset_mode`.
         logger: A run from `set_adapter`, or a view of one such as `run.with_prefix("eval")`.
         video_every: Also log episodes 0, n, 2n and so on as `episode/video`. The environment needs
             `render_mode="rgb_array"`. In a vector environment, only the first one is filmed.
@@ -64,7 +66,10 @@ def log_episodes(env: Any, logger: Logger, video_every: int | None = None) -> An
     if video_every and env.render_mode != "rgb_array":
         raise ValueError('video_every needs an environment made with render_mode="rgb_array".')
     recorder = _Recorder(logger, video_every, env.metadata.get("render_fps"))
-    return (_Vector if isinstance(env, _gym.vector.VectorEnv) else _Single)(env, recorder)
+    if isinstance(env, _gym.vector.VectorEnv):
+        return _Vector(env, recorder)
+    is_batch = getattr(env.unwrapped, "num_envs", 1) > 1
+    return (_Batch if is_batch else _Single)(env, recorder)
 
 
 class _Recorder:
@@ -228,27 +233,28 @@ def _find_autoreset(env: Any) -> Any:
     return None
 
 
-class _Vector(_VectorWrapper):  # type: ignore[misc]
-    """Counts the episodes of a vector environment.
+class _CountsMany:
+    """The part of a wrapper that counts the episodes of several environments.
 
     Gymnasium's own wrapper for that zeroes every episode on a partial reset.
     """
 
-    def __init__(self, env: Any, recorder: _Recorder) -> None:
-        super().__init__(env)
+    env: Any
+
+    def _start_counting(self, recorder: _Recorder, count: int, usual_mode: str) -> None:
         self._recorder = recorder
-        mode = _autoreset_mode(env)
+        mode = _autoreset_mode(self.env, usual_mode)
         self._resets_at_once, self._resets_next = mode == "SameStep", mode == "NextStep"
-        self._returns: _Floats = np.zeros((env.num_envs, 1))
-        self._lengths = np.zeros(env.num_envs, int)
-        self._resetting = np.zeros(env.num_envs, bool)
+        self._returns: _Floats = np.zeros((count, 1))
+        self._lengths = np.zeros(count, int)
+        self._resetting = np.zeros(count, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        # Read first, as Gymnasium takes it out of `options`.
-        mask = options.get("reset_mask") if isinstance(options, dict) else None
+        # Read first, as Gymnasium takes the mask out of `options`.
+        chosen = dict(options) if isinstance(options, dict) else {}
         result = self.env.reset(seed=seed, options=options)
         try:
-            which = np.ones_like(self._resetting) if mask is None else self._flags(mask)
+            which = self._those_reset(chosen)
         except Exception as error:
             self._returns[:] = np.nan
             self._recorder.warn("a reset_mask can't be read, so the open returns are NaN", error)
@@ -257,6 +263,15 @@ class _Vector(_VectorWrapper):  # type: ignore[misc]
         if which[0]:
             self._recorder.start_video(self._render_first)
         return result
+
+    def _those_reset(self, options: dict[str, Any]) -> NDArray[np.bool_]:
+        if (mask := options.get("reset_mask")) is not None:
+            return self._flags(mask)
+        if (indices := options.get("env_idx")) is None:  # ManiSkill's partial reset.
+            return np.ones_like(self._resetting)
+        which = np.zeros_like(self._resetting)
+        which[to_array(indices, "It should hold the numbers of environments.")] = True
+        return which
 
     def step(self, actions: Any) -> Any:
         result = self.env.step(actions)
@@ -288,12 +303,32 @@ class _Vector(_VectorWrapper):  # type: ignore[misc]
         return array.astype(bool, copy=False).reshape(len(self._lengths))
 
     def _render_first(self) -> Any:
-        return self.env.render()[0]
+        shown = self.env.render()
+        # A simulator may draw its whole scene as one picture.
+        return shown if getattr(shown, "ndim", 0) == 3 and shown.shape[-1] <= 4 else shown[0]
 
 
-def _autoreset_mode(env: Any) -> str:
+class _Vector(_CountsMany, _VectorWrapper):  # type: ignore[misc]
+    """Counts the episodes of a vector environment."""
+
+    def __init__(self, env: Any, recorder: _Recorder) -> None:
+        _VectorWrapper.__init__(self, env)
+        self._start_counting(recorder, env.num_envs, "NextStep")
+
+
+class _Batch(_CountsMany, _Wrapper, _RecordsArguments):  # type: ignore[misc]
+    """Counts the episodes of a simulator that steps a batch as one `Env`, as Isaac Lab does."""
+
+    def __init__(self, env: Any, recorder: _Recorder) -> None:
+        _gym.utils.RecordConstructorArgs.__init__(self, recorder=recorder)
+        _Wrapper.__init__(self, env)
+        self.num_envs = env.unwrapped.num_envs
+        self._start_counting(copy.deepcopy(recorder), self.num_envs, "SameStep")
+
+
+def _autoreset_mode(env: Any, usual: str) -> str:
     """`NextStep`, which is all that Gymnasium 1.0 has, `SameStep` or `Disabled`."""
     # The attribute goes first: vector environments of one class can share their `metadata`.
-    stated = env.metadata.get("autoreset_mode", "NextStep")
+    stated = env.metadata.get("autoreset_mode", usual)
     mode = getattr(env.unwrapped, "autoreset_mode", stated)
     return str(getattr(mode, "value", mode))

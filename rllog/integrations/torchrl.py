@@ -2,17 +2,20 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._disk.layout import absolute, holds_run
-from .._logger import Logger
+from .._disk.layout import absolute, check_exp_name, holds_run, windows_safe_root
+from .._inputs import calls
+from .._inputs.scalars import to_optional_step
+from .._logger import Logger as _Logger
 from .._registry import Choice
-from .._run.opening import set_adapter
 from .._run.run import Run
+from .._store.provenance import launch_folder
 from .._support.messages import message_of, warn
 from .._support.process import require
+from ._torchrl_jobs import Request, job_of, join_or_open
 
 _loggers = require("torchrl.record.loggers", "rllog.integrations.torchrl")
 if TYPE_CHECKING:
@@ -20,10 +23,12 @@ if TYPE_CHECKING:
 else:
     _Base = _loggers.Logger
 
-__all__ = ["TorchRLLogger", "generate_exp_name", "get_logger"]
+__all__ = ["Logger", "TorchRLLogger", "generate_exp_name", "get_logger"]
 
 generate_exp_name = _loggers.generate_exp_name
 """TorchRL's own, since its scripts import it on one line with `get_logger`."""
+Logger = _loggers.Logger
+"""TorchRL's own base class, for the same reason."""
 
 
 class TorchRLLogger(_Base):  # type: ignore[misc]
@@ -33,7 +38,7 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
         logger: A run, or any other `Logger`. Closing this wrapper only flushes it.
     """
 
-    def __init__(self, logger: Logger) -> None:
+    def __init__(self, logger: _Logger) -> None:
         self._logger = logger
         super().__init__(logger.exp_name, str(logger.log_dir))
 
@@ -97,28 +102,87 @@ class TorchRLLogger(_Base):  # type: ignore[misc]
 
 
 class _ScriptLogger(TorchRLLogger):
-    """What `get_logger` gives. It owns its run, and takes what TorchRL's scripts pass."""
+    """What `get_logger` gives: one of a job's loggers, which takes what TorchRL's scripts pass."""
 
     _logger: Run
+    _logger_type = ""
+
+    def __init__(self, logger_type: str, request: Request, configs: list[Any]) -> None:
+        self._logger_type = logger_type
+        super().__init__(join_or_open(request, configs))
+        if (job := job_of(self._logger)).has_logged and not request.resumes:
+            job.newcomers[self] = request
+
+    @property
+    def experiment(self) -> Any:
+        """The client or writer of the backend that this logger was asked for."""
+        run = self._logger
+        if run._owner and self._logger_type in list(run.adapters)[1:]:
+            return run._owner.experiment(self._logger_type)
+        return run.experiment
+
+    @experiment.setter
+    def experiment(self, handle: None) -> None:
+        """TorchRL's constructor sets it."""
 
     def log_scalar(self, name: str, value: Any, step: Any = None, **wandb_only: Any) -> None:
         # Scripts that were written for W&B also pass None, strings and vectors.
         try:
-            self._logger.log_scalar(name, value, step)
+            points = calls.scalar(name, value, step, 0.0)
         except (TypeError, ValueError) as error:
             self._logger._check_open()
             self._logger._warn_once(
                 ("skipped", str(name)), f"rllog: a value is skipped. {message_of(error)}"
             )
+            return
+        if self._is_new("scalar", name, step, repr(number := points.values[0])):
+            super().log_scalar(name, number, step)
 
     def log_metrics(
         self, metrics: Any, step: Any = None, *, keys_sep: str = "/", **wandb_only: Any
     ) -> Any:
         return super().log_metrics(metrics, step, keys_sep=keys_sep)
 
+    def log_video(self, name: str, video: Any, step: Any = None, **kwargs: Any) -> None:
+        if self._is_new("video", name, step):
+            super().log_video(name, video, step, **kwargs)
+
+    def log_histogram(self, name: str, data: Any, step: Any = None, **kwargs: Any) -> None:
+        if self._is_new("histogram", name, step):
+            super().log_histogram(name, data, step, **kwargs)
+
+    def log_str(self, name: str, value: str, step: Any = None) -> None:
+        if self._is_new("text", name, step, hash(str(value))):
+            super().log_str(name, value, step)
+
+    def log_hparams(self, cfg: Any) -> None:
+        job = job_of(self._logger)
+        if self in job.newcomers and job.contradicts(cfg):  # As in a loop over seeds.
+            run = join_or_open(job.newcomers.pop(self), [cfg])
+            self._leave_job()
+            super().__init__(run)
+        super().log_hparams(cfg)
+        job_of(self._logger).note_config(cfg)
+
     def shutdown(self, timeout: float | None = None) -> None:
-        super().shutdown(timeout)
-        self._logger.close(timeout)
+        if not self._service_shutdown:
+            super().shutdown(timeout)
+            self._leave_job(timeout)
+
+    def _leave_job(self, timeout: float | None = None) -> None:
+        (job := job_of(self._logger)).open_loggers -= 1
+        if job.open_loggers <= 0:
+            self._logger.close(timeout)
+
+    def _load_checkpoint_state(self, state_dict: Mapping[str, Any]) -> None:
+        super()._load_checkpoint_state(state_dict)
+        job_of(self._logger).forget_calls()
+
+    def _is_new(self, kind: str, name: str, step: Any, content: Hashable = None) -> bool:
+        """Whether the run lacks this record. A script sends each to all of its loggers."""
+        self._logger._check_open()
+        (job := job_of(self._logger)).newcomers.pop(self, None)
+        return job.is_new((kind, name, to_optional_step(step), content), self._logger_type)
 
 
 def get_logger(
@@ -131,6 +195,9 @@ def get_logger(
 ) -> TorchRLLogger | None:
     """Open a run, with the arguments of TorchRL's function of this name.
 
+    A job that asks again for the same folder and name gets the same run, with one more backend if
+    `logger_type` is another. What it sends to each of its loggers is logged once.
+
     Args:
         logger_type: An adapter's name, such as "tensorboard", "csv" or "wandb".
         logger_name: The folder that holds runs.
@@ -141,7 +208,8 @@ def get_logger(
             `service_backend` are unused, since the logger can be passed to workers as it is.
 
     Returns:
-        A logger whose `close()` ends the run, or None if `logger_type` is None or empty.
+        A logger, or None if `logger_type` is None or empty. The run ends when the last of its
+        loggers is closed.
     """
     if not logger_type:
         return None
@@ -157,14 +225,16 @@ def get_logger(
             given.setdefault("id", state_dict.get("local", {}).get("id"))
     if choice.label in ("mlflow", "trackio"):  # Where TorchRL puts their runs.
         given.setdefault("project", experiment_name if choice.label == "mlflow" else "torchrl")
-    adapter = "csv" if given.get("mode") == "disabled" else {logger_type: _options(choice, given)}
-    run = set_adapter(adapter, experiment_name, log_dir=log_dir, resume=state_dict is not None)
-    logger = _ScriptLogger(run)
+    is_disabled = given.get("mode") == "disabled"
+    adapter, options = ("csv", {}) if is_disabled else (logger_type, _options(choice, given))
+    root = windows_safe_root(absolute(log_dir, launch_folder()), check_exp_name(experiment_name))
+    request = Request(root, experiment_name, adapter, options, resumes=state_dict is not None)
+    configs = [config for config in configs if config is not None]
+    logger = _ScriptLogger(choice.label, request, configs)
     if state_dict is not None:
         logger.load_state_dict(state_dict)
     for config in configs:
-        if config is not None:
-            run.log_hparams(config)
+        logger.log_hparams(config)
     return logger
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import Batches, FourMethods, both_scalars
+from helpers import Batches, FourMethods, both_scalars, csv_scalars, python, script
 from omegaconf import OmegaConf
 from torchrl.record import loggers as torchrl_loggers
 
@@ -150,3 +150,111 @@ def test_tags_from_a_hydra_config(tracker, tags, expected):
     rllog.register_adapter(tracker, Tracker)
     get_logger(tracker, "logs", "run", **{f"{tracker}_kwargs": OmegaConf.create({"tags": tags})})
     assert built == [expected]
+
+
+def runs_in(folder):
+    return {run.name: (run.hparams, csv_scalars(run.path)) for run in rllog.read_runs(folder)}
+
+
+@pytest.mark.parametrize("kinds", [("csv", "tensorboard"), ("tensorboard", "csv")])
+def test_a_job_with_a_logger_for_each_backend_is_one_run(kinds, warned):
+    loggers = {}
+    for kind in kinds:
+        loggers[kind] = get_logger(kind, "out", "job")
+        loggers[kind].log_hparams({"seed": 0})
+        loggers[kind].log_scalar("early", float("inf"), 0)
+    for logger in loggers.values():
+        for _ in range(2):
+            logger.log_metrics({"twice": torch.tensor(1.0)})
+        logger.log_video("clip", torch.zeros(1, 2, 3, 4, 4), step=1)
+        logger.log_histogram("weights", [1, 2], step=1)
+        logger.log_str("note", "hello", 1)
+    loggers["tensorboard"].experiment.add_scalar("direct", 3, 1)
+    for value, logger in enumerate(loggers.values()):
+        logger.log_scalar("own", value, value)
+        logger.close()
+        logger.close()
+    (run,) = rllog.read_runs("out")
+    assert both_scalars(run.path) == {
+        "early": [(0, float("inf"))],
+        "twice": [(0, 1), (1, 1)],
+        "direct": [(1, 3)],
+        "own": [(0, 0), (1, 1)],
+    }
+    assert (len(run.media()), len(run.histograms()), run.status, warned) == (2, 1, "finished", [])
+
+
+def test_a_job_that_asks_for_its_logger_at_every_step_is_one_run():
+    for step in range(3):
+        get_logger("csv", "out", "job", wandb_kwargs={"config": {"a": 1}}).log_scalar("x", 1, step)
+    rllog.current().close()
+    assert runs_in("out") == {"job": ({"a": 1}, {"x": [(0, 1), (1, 1), (2, 1)]})}
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_seeds_that_leave_their_loggers_open_stay_apart(at_once):
+    every = []
+    for seed in range(2):
+        given = {"config": {"seed": seed}} if at_once else {}
+        loggers = [get_logger(k, "out", "job", wandb_kwargs=given) for k in ("csv", "tensorboard")]
+        for logger in loggers:
+            logger.log_hparams({"seed": seed})
+            logger.log_scalar("x", 1, 0)
+        every += loggers
+    for logger in every:
+        logger.close()
+    assert runs_in("out") == {
+        "job": ({"seed": 0}, {"x": [(0, 1)]}),
+        "job_2": ({"seed": 1}, {"x": [(0, 1)]}),
+    }
+    assert both_scalars("out/job_2") == {"x": [(0, 1)]}
+
+
+def test_a_job_that_kept_its_generated_name_goes_on_in_its_run():
+    name = generate_exp_name("mappo", "")
+    for step in range(2):
+        logger = get_logger("csv", "out", name)
+        logger.log_scalar("x", 1, step)
+        logger.close()
+    assert runs_in("out") == {name: ({}, {"x": [(0, 1), (1, 1)]})}
+
+
+RECIPE = """
+    import hydra
+    from hydra.utils import to_absolute_path
+    from omegaconf import OmegaConf
+    from torchrl.checkpoint import Checkpoint, RunCheckpointer
+    from torchrl.checkpoint import resolve_checkpoint_path, resume_config
+    from rllog.integrations.torchrl import Logger, get_logger
+
+    @hydra.main(config_path=".", config_name="config", version_base="1.3")
+    def main(cfg):
+        path = state = None
+        if cfg.resume:
+            path = resolve_checkpoint_path(to_absolute_path(cfg.resume))
+            cfg, state = resume_config(cfg, path), Checkpoint.read_component(path, "logger")
+        logger = get_logger("tensorboard", "out", "sac", state_dict=state)
+        assert isinstance(logger, Logger)
+        progress = {"step": 0}
+        config = OmegaConf.to_container(cfg)
+        checkpoint = Checkpoint(logger=logger, progress=progress, config=config)
+        folder = to_absolute_path(f"saved{cfg.seed}")
+        saver = RunCheckpointer(checkpoint, directory=folder, interval=2, resume_path=path)
+        saver.restore()
+        for step in range(progress["step"] + 1, 5 if path else 4):
+            logger.with_prefix("train").log_metrics({"x": cfg.seed + 10 * bool(path)}, step)
+            progress["step"] = step
+            saver.save(step)
+
+    main()
+"""
+
+
+def test_one_job_of_a_sweep_is_resumed_from_torchrls_checkpoint():
+    Path("config.yaml").write_text("seed: 0\nresume: null\nhydra: {job: {chdir: true}}")
+    python(script(RECIPE), "--multirun", "seed=0,1")
+    assert "rllog:" not in python(script(RECIPE), "resume=saved0").stderr
+    assert {run.name: both_scalars(run.path)["train/x"] for run in rllog.read_runs("out")} == {
+        "sac": [(1, 0), (2, 0), (3, 10), (4, 10)],
+        "sac_2": [(1, 1), (2, 1), (3, 1)],
+    }

@@ -208,3 +208,35 @@ def test_an_sb3_model_can_move_on_to_another_run():
             attach(model, run)
             model.learn(64, reset_num_timesteps=False)
     assert [step for step, _ in csv_scalars("logs/b")["time/fps"]] == [128]
+
+
+def test_sb3_callbacks_find_their_writer_and_the_runs_folder():
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.logger import TensorBoardOutputFormat
+
+    from rllog.integrations.sb3 import attach
+
+    class Direct(BaseCallback):
+        def _on_step(self):
+            return True
+
+        def _on_training_end(self):
+            formats = self.logger.output_formats
+            (found,) = [one for one in formats if isinstance(one, TensorBoardOutputFormat)]
+            found.writer.add_scalar("direct", 2.5, 7)
+            found.write({"raw": 1}, {"raw": None}, 8)
+            found.writer.flush()
+            Path(self.logger.get_dir(), "policy.bin").touch()
+
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1)
+    for name, prefix in (("plain", ""), ("prefixed", "ppo/")):
+        with rllog.set_adapter("csv", name) as run:
+            attach(model, run.with_prefix("ppo") if prefix else run)
+            model.learn(64, Direct())
+        logged = csv_scalars(run.log_dir)
+        assert (logged[prefix + "direct"], logged[prefix + "raw"]) == ([(7, 2.5)], [(8, 1)])
+        assert (run.log_dir / "policy.bin").exists()
+    model = PPO("MlpPolicy", "CartPole-v1", tensorboard_log="own")
+    attach(model, MemoryLogger())
+    assert Path(model.logger.get_dir()) == Path("own/PPO_1")

@@ -3,6 +3,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.vector import AutoresetMode
 from helpers import both_scalars, python
 
@@ -230,3 +231,47 @@ def test_an_old_gymnasium_gets_a_message():
     assert (
         "needs Gymnasium 1.0 or later, and this is 0.29.1" in python("-c", source, status=1).stderr
     )
+
+
+class Simulator(gym.Env):
+    """Two members with episodes of 3 and 5 steps, in tensors that are changed in place."""
+
+    num_envs, render_mode = 2, "rgb_array"
+
+    def __init__(self, picture=FRAME):
+        self.age, self.picture = torch.zeros(2), picture
+
+    def reset(self, *, seed=None, options=None):
+        self.age[(options or {}).get("env_idx", slice(None))] = 0
+        return self.age, {}
+
+    def step(self, action):
+        self.age += 1
+        ended = self.age >= torch.tensor([3, 5])
+        self.age[ended] = 0
+        return self.age, torch.tensor([1.0, 2.0]), ended, torch.zeros(2, dtype=bool), {}
+
+    def render(self):
+        return self.picture
+
+
+@pytest.mark.parametrize("picture", [FRAME, torch.tensor(np.stack([FRAME, 0 * FRAME]))])
+def test_a_simulator_that_steps_a_batch_as_one_env(picture, warned):
+    env = log_episodes(gym.Wrapper(Simulator(picture)), memory := MemoryLogger(), video_every=2)
+    env.reset()
+    for _ in range(10):
+        env.step(None)
+    assert isinstance(env, gym.Env) and env.num_envs == 2
+    assert memory.scalars["episode/return"] == [(2, 3), (7, 10), (10, 3), (13, 3), (18, 10)]
+    assert [clip.shape for _, clip in memory.videos["episode/video"]] == [(3, 6, 8, 3)] * 2
+    assert (memory.videos["episode/video"][0][1].min(), warned) == (200, [])
+
+
+def test_a_simulator_that_resets_some_of_its_members():
+    env = log_episodes(Simulator(), memory := MemoryLogger())
+    env.reset()
+    env.step(None)
+    env.reset(options={"env_idx": torch.tensor([0])})
+    for _ in range(4):
+        env.step(None)
+    assert [length for _, length in memory.scalars["episode/length"]] == [3, 5]

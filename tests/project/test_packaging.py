@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,24 @@ def test_a_git_url(source):
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "All"]):
         subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
     check(install(f"git+{source.as_uri()}"))
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="Those versions have no wheels for it")
+def test_beside_the_versions_that_cleanrl_locks(source):
+    """Those of them that we depend on. CleanRL itself allows no rich after 11."""
+    locked = "click==8.1.3 numpy==1.24.4 pillow==9.5.0 protobuf==3.20.3 pyyaml==6.0.1"
+    locked += " requests==2.30.0 rich==11.2.0 setuptools==67.7.2 tensorboard==2.11.2"
+    environment = install(*locked.split())
+    # pip forgets the pins of what is installed. Where CleanRL runs, it must still change none.
+    pip(environment, source, *(locked.split() if sys.version_info >= (3, 11) else []))
+    frozen = python("-m", "pip", "--python", environment, "freeze", "--all").stdout
+    assert set(locked.split()) <= set(frozen.lower().split())
+    check(environment)
+    for command, shown in {
+        "ls logs": "finished",
+        "show logs/run": "finished",
+        "plot logs a": "run",
+        "replay logs --to tensorboard": "replays",
+        "sync logs": "up to date",
+    }.items():
+        assert shown in python("-m", "rllog", *command.split(), executable=environment).stdout

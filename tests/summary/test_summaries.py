@@ -12,7 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import KILLED, ROOT, Batches, FourMethods, both_scalars, csv_rows, python, script
+from helpers import (
+    KILLED,
+    ROOT,
+    Batches,
+    FourMethods,
+    both_scalars,
+    csv_rows,
+    events,
+    python,
+    script,
+)
 from PIL import Image
 from summaries import (
     CORNERS,
@@ -101,13 +111,14 @@ def test_a_rewind_reaches_the_files_of_an_earlier_attempt():
     assert steps_of_each_kind("run") == [0]
 
 
-def test_a_rewind_reaches_events_that_the_store_never_had():
+def test_a_rewind_hides_events_that_the_store_never_had():
     with rllog.TensorboardLogger("run", ".") as logger:
         for step in range(3):
             add_each_kind(logger.experiment, step)
     with rllog.set_adapter("csv", "run", log_dir=".", resume=True) as run:
         run.rewind(1)
-    assert steps_of_each_kind("run") == [0, 1]
+    assert steps_of_each_kind("run") == [0, 1, 2]
+    assert [event.step for event in events("run") if event.HasField("session_log")] == [2, 2]
 
 
 def test_sync_and_replay_make_the_same_from_the_store_or_from_events():
@@ -313,7 +324,7 @@ def test_names_of_trials(warned):
         writer.add_hparams({"lr": 2}, {"best": 6}, "two", 40)
         writer.add_hparams({"lr": 3}, {"best": 7}, run_name=".")
     assert trials(".") == {
-        "run": ({"lr": 3}, {"best": [0, 2, 7]}),
+        "run": ({"lr": "1→3"}, {"best": [0, 2, 7]}),
         "two": ({"lr": 1}, {"best": [1, 3]}),
         "out": ({"lr": 1}, {"best": [4]}),
         "media_2": ({"lr": 1}, {"best": [5]}),

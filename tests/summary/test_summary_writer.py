@@ -142,7 +142,7 @@ def test_purge_step():
 def test_a_forgotten_writer_is_closed():
     SummaryWriter("run").add_scalar("a", 1)
     gc.collect()
-    wait_until(lambda: read_json("run")["status"] == "finished")
+    wait_until(lambda: read_json("run")["status"] == "exited")
     assert both_scalars("run") == {"a": [(0, 1)]}
 
 
@@ -187,3 +187,69 @@ def test_reading_torchs_purges_and_hparams():
     (run,) = rllog.read_runs("runs")
     assert (run.hparams, run.names) == ({"lr": 0.5}, ["best", "return"])
     assert run.scalars("return").values.tolist() == [0, 1, 3]
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+@pytest.mark.parametrize("folder", ["~/runs", "link/../runs"])
+def test_log_dir_is_where_the_events_are(folder, kind, monkeypatch):
+    Path("home/inner").mkdir(parents=True)
+    Path("link").symlink_to("home/inner")
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    with SummaryWriter(kind(folder)) as writer:
+        writer.add_scalar("a", 1, 0)
+    assert isinstance(writer.log_dir, kind) and writer.get_logdir() == writer.log_dir
+    assert Path(writer.log_dir).samefile("home/runs")
+    assert both_scalars("home/runs") == {"a": [(0, 1)]}
+
+
+def test_a_subclass_may_use_any_private_name():
+    with SummaryWriter("plain") as writer, TorchWriter("torch") as theirs:
+        private = {name for name in {*dir(writer)} - {*dir(theirs)} if re.match("_[^_]", name)}
+    assert private == {"_rllog", "_rllog_opener"}
+
+    class Own(SummaryWriter):
+        def __init__(self, *arguments, **keywords):
+            super().__init__(*arguments, **keywords)
+            self._logger = self._folder = self._opener = self._add = self._default_step = "mine"
+
+    the_script(Own, "own")
+    assert [step for step, _ in both_scalars("own")["loss"]] == [0, 1, 2, 3, 4]
+
+
+def test_a_subclasses_methods_are_called_as_torch_calls_them():
+    def calls_under(base):
+        seen = []
+
+        class Own(base):
+            def add_image(self, tag, pixels, *arguments, dataformats="CHW"):
+                seen.append((tag, pixels.shape, dataformats))
+
+            def close(self):
+                self.add_scalar("last", 1, 9)
+                super().close()
+
+        with pytest.raises(KeyError), Own(base.__module__) as writer:
+            writer.add_images("batch", np.zeros((2, 3, 4, 4)))
+            writer.add_figure("figure", Figure((1, 2), 10))
+            raise KeyError
+        return seen, event_scalars(base.__module__)
+
+    assert calls_under(SummaryWriter) == calls_under(TorchWriter)
+    assert rllog.read_run(SummaryWriter.__module__).status == "failed"
+
+
+def test_numbers_may_be_text():
+    for writer_class, folder in ((SummaryWriter, "ours"), (TorchWriter, "theirs")):
+        with writer_class(folder) as writer:
+            writer.add_scalar("a", 1, 1)
+            writer.add_scalar("a", "0.25", 2)
+            writer.add_scalar("a", np.str_(" 1e3"), str(2**53 + 1), walltime=5)
+    expected = {"a": [(1, 1), (2, 0.25), (2**53 + 1, 1000)]}
+    assert event_scalars("ours") == event_scalars("theirs") == expected
+    with SummaryWriter("more") as writer:
+        writer.add_scalars("loss", {"a": "1.5"}, 1)
+        writer.add_hparams({"version": "2"}, {"best": "3"})
+        with pytest.raises(TypeError, match="Pass a number"):
+            writer.add_scalar("a", "high", 1)
+    assert both_scalars("more") == {"loss/a": [(1, 1.5)], "best": [(0, 3)]}
+    assert read_json("more", "hparams.json") == {"version": "2"}

@@ -1,6 +1,3 @@
-defaults:
-  - /rllog/callback@_global_.hydra.callbacks.rllog
-
 _target_: rllog.set_adapter
 exp_name: ${rllog_job_name:}
 config_path: null

@@ -1,1 +1,0 @@
-_target_: rllog._hydra.CloseRuns
