@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._disk.layout import absolute, check_exp_name, holds_run, windows_safe_root
+from .._disk.layout import SCALARS, absolute, check_exp_name, holds_run, windows_safe_root
 from .._inputs import calls
 from .._inputs.scalars import to_optional_step
 from .._logger import Logger as _Logger
@@ -230,12 +230,22 @@ def get_logger(
     root = windows_safe_root(absolute(log_dir, launch_folder()), check_exp_name(experiment_name))
     request = Request(root, experiment_name, adapter, options, resumes=state_dict is not None)
     configs = [config for config in configs if config is not None]
+    had_store = (request.folder / SCALARS).exists()
     logger = _ScriptLogger(choice.label, request, configs)
     if state_dict is not None:
         logger.load_state_dict(state_dict)
+        if not had_store:
+            _carry_over_points(state_dict, logger._logger)
     for config in configs:
         logger.log_hparams(config)
     return logger
+
+
+def _carry_over_points(state: Mapping[str, Any], run: Run) -> None:
+    """Log the points in a state of TorchRL's CSV logger, whose files the new store would hide."""
+    for name, points in state.get("local", {}).get("scalars", {}).items():
+        for step, value in points:
+            run.log_scalar(name, value, step)
 
 
 def _saved_root(state: Mapping[str, Any]) -> Path | None:

@@ -106,12 +106,14 @@ def test_get_logger_resumes_from_a_state(name):
     assert both_scalars(f"logs/{name}_2") == {"a": [(1, 1), (2, 2)]}
 
 
-def test_get_logger_goes_on_from_a_state_of_torchrls_own():
-    theirs = torchrl_loggers.get_logger("tensorboard", "logs", "run")
+@pytest.mark.parametrize("kind", ["tensorboard", "csv"])
+def test_get_logger_goes_on_from_a_state_of_torchrls_own(kind):
+    theirs = torchrl_loggers.get_logger(kind, "logs", "run")
     theirs.log_scalar("a", 1, 1)
     state = theirs.state_dict()
     theirs.close()
-    ours = get_logger("tensorboard", "logs", "another", state_dict=state)
+    ours = get_logger(kind, "logs", "another", state_dict=state)
+    ours.load_state_dict(state)  # As the checkpoint does when it is restored.
     ours.log_scalar("a", 2, 2)
     ours.close()
     assert [run.scalars("a").steps.tolist() for run in rllog.read_runs(".")] == [[1, 2]]
