@@ -62,7 +62,8 @@ def set_adapter(
     """Open a run in `log_dir/exp_name`, or in `exp_name_2` and so on if that is taken.
 
     Args:
-        adapter: A name, a `Logger` subclass or instance, a list of those, or `{name: options}`.
+        adapter: A name, `"module:Class"`, a `Logger` subclass or instance, a list of those, or
+            `{name: options}`.
         exp_name: The run's name. A `/` in it makes a sub-folder. With `resume=<folder>` it
             may be left out.
         config_path: A JSON, YAML or TOML file of options by adapter name.

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from .._backend import RunInfo
+from .._config.secrets import in_config
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.fanout import Fanout, Gate
 from .._delivery.lane import DISK_PATIENCE, Lane, LaneSetup
@@ -227,9 +228,25 @@ class Owner(Role, Gate):
     def adapters(self) -> dict[str, Logger]:
         return {lane.label: lane.logger for lane in self.fanout.lanes}
 
-    def experiment(self) -> Any:
-        """The first backend's native handle, which it makes on its own thread."""
-        lane = self.fanout.lanes[0]
+    def add_backend(self, choice: Choice) -> None:
+        """Add a backend that the run lacks, which catches up as it would on a resume."""
+        fanout = self.fanout
+
+        def add() -> None:
+            if choice.label not in self.adapters():
+                fanout.ledger.secrets |= in_config([dict(choice.options)])
+                fanout.settle_store()
+                end = CatchUp(fanout.on_store_thread(self.folder.state), fanout.ledger.hparams)
+                lane = self._build(choice, asked_for=True)
+                setup = self._lane_setup(end, Opening(resume=True))
+                lane.start(replace(setup, position_file=lane.position_file(self.folder.path)))
+
+        self.require_store("Adding a backend")
+        self.pump.post(add).result()
+
+    def experiment(self, label: str | None = None) -> Any:
+        """A backend's native handle, which it makes on its own thread. By default the first's."""
+        lane = next(lane for lane in self.fanout.lanes if label in (None, lane.label))
         if "_experiment" in vars(lane.logger) or self._stopping:
             return lane.logger.experiment
         made = lane.request(lambda: lane.logger.experiment)

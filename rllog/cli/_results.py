@@ -138,7 +138,7 @@ def plot(
     scales = parse_normalize(normalize)
     runs = read(folder, where, step, names=[name] if x == "step" else [name, x])
     with collected_warnings(), progress_bar() as progress:
-        progress.add_task("Drawing", total=None)
+        progress.add_task("Drawing", start=False)
         comparison = Comparison(
             runs, name, by, task=task, panel=panel, pool=pool, lower=lower_is_better
         )

@@ -15,7 +15,7 @@ from .._reading.finding import find_runs
 from .._reading.stored_run import StoredRun
 from .._records.histogram import Binned
 from .._records.kinds import Histogram, Hparams, Record, Scalars
-from .._registry import Choice
+from .._registry import Choice, is_class_path
 from .._run.roles import Settings
 from .._run.run import Run
 from .._run.sync import Sync
@@ -110,7 +110,11 @@ class Syncer:
         return found
 
     def _targets(self, folder: Path, name: str) -> Iterator[tuple[str, dict[str, object]]]:
-        known = [(saved.adapter, saved.options) for saved in saved_positions(folder)]
+        # A run's files may come from anyone, so they can't name a module to import.
+        known = [
+            (None if is_class_path(saved.adapter or "") else saved.adapter, saved.options)
+            for saved in saved_positions(folder)
+        ]
         if self._to:
             # The run's own project and server are meant, unless options say otherwise.
             earlier = [options for adapter, options in known if adapter == self._to]

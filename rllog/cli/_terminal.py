@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -27,7 +27,7 @@ _UNLIMITED_WIDTH = 100_000
 
 def progress_bar() -> Progress:
     label = TextColumn("{task.description}", markup=False)
-    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    columns = label, BarColumn(), TextColumn("{task.percentage:>3.0f}%"), TimeRemainingColumn()
     quiet = not sys.stderr.isatty()
     console = Console(stderr=True, quiet=quiet)  # Else rich 13 prints an empty line.
     return Progress(*columns, console=console, transient=True, disable=quiet)
@@ -42,12 +42,14 @@ def track(items: Sequence[_T], description: str) -> Iterable[_T]:
 def counting_down(description: str) -> Iterator[Callable[[int], None]]:
     """A bar that is told how much is left."""
     with progress_bar() as progress:
-        task, most = progress.add_task(printable(description), total=None), 0
+        task, most = progress.add_task(printable(description), start=False), 0
 
         def show(left: int) -> None:
             nonlocal most
             most = max(most, left)
-            progress.update(task, total=most or None, completed=most - left)
+            if most:  # Until then the bar only pulses.
+                progress.start_task(task)
+                progress.update(task, total=most, completed=most - left)
 
         yield show
 

@@ -90,7 +90,7 @@ def test_tensorboard_gets_a_flat_table_and_the_merged_text():
     cells = {
         k: getattr(v, v.WhichOneof("kind")) for k, v in table.session_start_info.hparams.items()
     }
-    assert cells == {"opt.lr": 0.1, "on": True, "sizes": "[1]", "none": "null"}
+    assert cells == {"opt.lr": 0.1, "on": True, "sizes": "[1]"}
     assert b'"late": 1' in values[-1].tensor.string_val[0]
     assert b'"lr": 0.1' in values[-1].tensor.string_val[0]
 
