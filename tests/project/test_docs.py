@@ -101,9 +101,8 @@ def test_links(page):
     for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         target = page.parent / file
         titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        if not target.exists() or (
-            anchor and anchor not in [t.lower().replace(" ", "-") for t in titles]
-        ):
+        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        if not target.exists() or (anchor and anchor not in anchors):
             broken.append((file, anchor))
     assert broken == []
 
