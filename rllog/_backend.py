@@ -1,5 +1,6 @@
 """`BatchLogger`: the interface of a backend that takes records in batches."""
 
+import math
 import os
 import threading
 from abc import abstractmethod
@@ -26,7 +27,8 @@ class RunInfo:
     """What a `BatchLogger` is told, in `open`, of the run that it writes.
 
     Attributes:
-        id: 16 random hex digits, which stay the same when the run is resumed or moved.
+        id: 16 random hex digits, which stay the same when the run is resumed or moved. A copy that
+            is resumed under another name gets its own.
         name: The run's `exp_name`.
         folder: The run's own folder.
         resumed: Whether the run was begun earlier, so that the backend may have part of it.
@@ -42,6 +44,8 @@ class RunInfo:
     logger: Logger
     _is_refilling: bool = field(default=False, init=False, repr=False)
     """True while the backend is being refilled, and so has only the start of the run."""
+    _stored_series: Collection[tuple[str, str]] = field(default=(), init=False, repr=False)
+    """The kind and name of each series that the store had when the backend was opened."""
 
 
 class Refused(Exception):
@@ -64,9 +68,9 @@ class BatchLogger(RecordLogger):
     """The base of a backend that takes many values at once, as one that talks to a server should.
 
     Define `write`; the other methods are optional. Under `set_adapter` it is built, called and
-    closed on one thread. From any method, an `OSError` means "try again", and any other error
-    means "refused". Built directly, it takes the usual `log_*` calls, and writes and flushes each
-    before it returns.
+    closed on one thread. `Refused` skips a record for good, and after any other error rllog tries
+    again. Built directly, it takes the usual `log_*` calls, and writes and flushes each before it
+    returns.
 
     Args:
         exp_name: The run's name.
@@ -98,6 +102,10 @@ class BatchLogger(RecordLogger):
     _run_info: RunInfo | None = None
     _last_hparams: Hparams | None = None
     _final_status = "finished"
+    _closing_seconds = math.inf
+    """How long it is sent its backlog once the run is closed, if `rllog sync` can send the rest."""
+    _can_supersede = False
+    """Whether it is a tracker with a run of its own, which `open` can replace by another."""
 
     def __new__(cls: type[_Self], *arguments: Any, **options: Any) -> _Self:
         self = super().__new__(cls)  # A subclass may not call __init__.
@@ -109,6 +117,9 @@ class BatchLogger(RecordLogger):
 
     def open(self, run: RunInfo) -> None:
         """Get ready for the first `write`. Connect here: unless `local`, training does not wait.
+
+        It is called again, with `run.resumed` set, while errors other than `OSError` keep coming
+        and nothing is buffered: a database's connection does not outlive a restart.
 
         Args:
             run: The run's id, name and folder, and whether it is being resumed.
@@ -125,7 +136,10 @@ class BatchLogger(RecordLogger):
         """
 
     def flush(self) -> None:
-        """Deliver what `write` has buffered. Only then does it count as delivered."""
+        """Deliver what `write` has buffered. Only then does it count as delivered.
+
+        Keep the buffer if this raises anything but `Refused`, as it is called again.
+        """
 
     def finish(self, status: str) -> None:
         """End the backend's part in the run. It is called last, after a flush, and only once.
@@ -233,6 +247,10 @@ class BatchLogger(RecordLogger):
     @property
     def _mutex(self) -> threading.RLock:
         return self._mutexes.get()
+
+    def _mark_superseded(self, successor_id: str) -> None:
+        """Say in the tracker that its run is replaced. `open` is called next, with the new id."""
+        raise NotImplementedError
 
     def _begin(self, run: RunInfo) -> None:
         self._is_closed = False

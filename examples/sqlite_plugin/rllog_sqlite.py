@@ -32,11 +32,8 @@ class SQLiteLogger(rllog.Logger):
         self._insert("histogram", name, step, _packed(values=data))
 
     def _insert(self, *row: Any) -> None:
-        try:
-            self.database.execute("INSERT INTO log VALUES (?, ?, ?, ?)", row)
-        except sqlite3.OperationalError as error:
-            # A locked database or a full disk may recover, and rllog retries after an OSError.
-            raise OSError(error) from error
+        # If this raises, as when the database is locked, rllog tries again.
+        self.database.execute("INSERT INTO log VALUES (?, ?, ?, ?)", row)
 
 
 def _packed(**arrays: Any) -> bytes:

@@ -32,6 +32,10 @@ class Backend(Protocol):
     """Then it has nothing unless its position says so, and is never sent a step twice."""
     traits: "BatchLogger | type[BatchLogger]"
     """Whose `local`, `destination` and so on hold for it."""
+    is_built_in: bool = False
+    """Whether it is or extends one of rllog's adapters, which reconnect by themselves."""
+    is_own_writer: bool = False
+    """Whether it is rllog's own code for files or the console, whose outages are all OSErrors."""
 
     def locked(self) -> AbstractContextManager[Any]:
         """For each call, where the user's own threads may call the logger too."""
@@ -48,6 +52,9 @@ class Backend(Protocol):
         return 0
 
     def open(self, run: RunInfo) -> None:
+        return None
+
+    def mark_superseded(self, successor_id: str) -> None:
         return None
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
@@ -70,6 +77,10 @@ def as_backend(logger: Logger) -> Backend:
     return OverriddenBackend(logger, overridden) if overridden else BatchBackend(logger)
 
 
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("rllog.adapters.")
+
+
 def _overrides(logger: Logger, base: type, method: str) -> bool:
     return getattr(getattr(logger, method), "__func__", None) is not getattr(base, method)
 
@@ -84,6 +95,8 @@ class BatchBackend(Backend):
     def __init__(self, logger: BatchLogger) -> None:
         self.logger = self.traits = logger
         self.can_rewind = type(logger).rewind is not BatchLogger.rewind
+        self.is_built_in = any(map(_is_built_in, type(logger).__mro__))
+        self.is_own_writer = _is_built_in(type(logger)) and (logger.local or not logger.catches_up)
 
     def locked(self) -> AbstractContextManager[Any]:
         return self.logger._mutex
@@ -94,6 +107,12 @@ class BatchBackend(Backend):
 
     def open(self, run: RunInfo) -> None:
         self.logger._begin(run)
+
+    def mark_superseded(self, successor_id: str) -> None:
+        self.logger._mark_superseded(successor_id)
+        old, run = vars(self.logger).pop("_experiment", None), self.logger._run_info
+        if run and vars(run.logger).get("_experiment") is old:
+            vars(run.logger).pop("_experiment", None)
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
         return self.logger.prepare(record)

@@ -44,6 +44,8 @@ class Job:
     left: int = 0
     """How many of its records the backend has yet to be given."""
     queued_at: float = field(default_factory=monotonic)
+    is_sent: bool = False
+    """Whether its record was taken early, to be tried ahead of one that kept failing."""
 
 
 class Backlog:

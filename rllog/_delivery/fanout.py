@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +12,7 @@ from .._records.kinds import Entry, Graph, Hparams, Record, Scalars
 from .._records.tally import SeriesKey
 from .._registry import Choice
 from .._store.format import Status
+from .._store.positions import note_kill
 from .._store.store import Store, StoreState
 from .._support.latch import Latch
 from .._support.messages import explain, warn
@@ -78,9 +80,15 @@ class Fanout:
     def start_viewers(self, setup: LaneSetup) -> None:
         """Start each viewer from its own position."""
         twins: Counter[str] = Counter()
+        if setup.catch_up and setup.opening.resume and setup.opening.after_interruption:
+            note_kill(setup.run.folder, setup.catch_up.state)
         for lane in self.viewers():
             twins[identity := repr((type(lane.logger), dict(lane.backend.traits.destination)))] += 1
-            file = lane.position_file(setup.run.folder, twins[identity])
+            file = lane.position_file(setup.run, twins[identity])
+            if lane.backend.traits.catches_up:
+                # Before anything is logged, so that `rllog sync` sends none of this attempt.
+                with suppress(OSError):
+                    file.acquire_for_job()
             lane.start(replace(setup, position_file=file))
 
     def remove(self, lane: Lane) -> None:

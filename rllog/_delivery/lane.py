@@ -1,20 +1,23 @@
 """One backend's thread."""
 
+import math
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from .._backend import RunInfo
+from .._config.secrets import is_secret_name
 from .._logger import Logger
 from .._records.kinds import Hparams, Record
 from .._registry import Choice
-from .._store.format import Status
-from .._store.positions import PositionFile
+from .._store.format import Position, SavedPosition, Status
+from .._store.positions import PositionFile, PositionTaken
 from .._store.store import Store, StoreState
 from .._support.latch import Latch
 from .._support.messages import WarnOnce
@@ -33,6 +36,7 @@ DISK_PATIENCE = 60.0
 
 _MAX_LAG = 0.06  # Part of the quarter second that SIGKILL may lose.
 _WAIT_FOR_GIL = 0.2
+_LOOK_FOR_JOB_EVERY = 0.2
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Lane:
         self.backlog = Backlog()
         self.dropped = 0
         self.ready, self.finished = Latch(), Latch()
-        self._end_status = Status.RUNNING
+        self._end_status, self._closing_deadline = Status.RUNNING, math.inf
         self._last_state: StoreState | None = None
         self._setup: LaneSetup | None = None
         self._follower: Follower | None = None
@@ -86,12 +90,20 @@ class Lane:
         threading.Thread(target=self._live, args=arguments, name=name, daemon=True).start()
         built.result()
 
-    def position_file(self, folder: Path, twin: int = 1) -> PositionFile:
-        """Where the run in `folder` keeps this backend's position."""
-        choice, destination = self._choice, self.backend.traits.destination
-        # Options may hold credentials, so a backend that has some must say which can be stored.
-        name = choice.label if choice.by_name and (destination or not choice.options) else None
-        return PositionFile(folder, type(self.logger), name, destination, twin)
+    def position_file(self, run: RunInfo, twin: int = 1) -> PositionFile:
+        """Where the run keeps this backend's position, and what `rllog sync` needs to build it."""
+        choice, traits = self._choice, self.backend.traits
+        destination = traits.destination
+        blank = SavedPosition(
+            Position(), dict(destination), choice.label if choice.by_name else None
+        )
+        if choice.by_name and not destination:  # It does not say which options may be stored.
+            blank.options = _harmless(choice.options)
+            blank.withheld = sorted(choice.options.keys() - blank.options.keys())
+        writes_others_run = destination.keys() & {"run_id", "experiment_key"}
+        if self.backend.is_batch_logger and not (traits.local or writes_others_run):
+            blank.run_id = run.id
+        return PositionFile(run.folder, type(self.logger), destination, twin, blank)
 
     def start(self, setup: LaneSetup) -> None:
         """Open the backend. Each lane gets its own `RunInfo`, which it may change."""
@@ -136,6 +148,8 @@ class Lane:
         """Have the lane finish its backlog, tell the backend this status, and end."""
         self.put_barrier(Latch())
         self._end_status = status
+        if self._setup and self._setup.position_file:
+            self._closing_deadline = monotonic() + self.backend.traits._closing_seconds
         self.sender.move_on(Phase.CLOSING)
         self._wake.set()
 
@@ -193,10 +207,13 @@ class Lane:
         return self.sender.pulse.is_brisk(_WAIT_FOR_GIL if first.kind == "scalar" else SHORT_PAUSE)
 
     def undelivered(self) -> int:
-        jobs = {*self.backlog.jobs.copy(), *(job for job, _ in self._aside.copy())}
-        passed_over = self._follower.passed_over if self._follower else 0
-        taken = self.backend.delivered_in_call()
-        return sum(job.left for job in jobs) + self.sender.unconfirmed + passed_over - taken
+        jobs = self._waiting_jobs()
+        owed = self._follower.undelivered(jobs) if self._follower else sum(job.left for job in jobs)
+        return owed - self.backend.delivered_in_call()
+
+    def _waiting_jobs(self) -> list[Job]:
+        queued = self.backlog.jobs.copy()  # First, as a job moves from here to the others.
+        return list(dict.fromkeys([*(job for job, _ in self._aside.copy()), *queued]))
 
     def can_go_on(self) -> bool:
         """Whether it lacks records that a later process could send it."""
@@ -209,7 +226,7 @@ class Lane:
                 self.label,
                 self.backend,
                 self._on_flushed,
-                self._answer_requests,
+                self._between_calls,
                 self._is_taken_over,
             )
 
@@ -238,13 +255,17 @@ class Lane:
             self._sleep(None)
         follower = self._open(self._setup)
         while not sender.given_up:
-            self._answer_requests()
+            self._between_calls()
             worked = self._work(follower)
             sender.flush_if_due()
             if not worked:
                 is_closing, seconds = sender.phase is Phase.CLOSING, sender.seconds_to_flush()
                 if is_closing and seconds is None and not (self._aside or self.backlog.jobs):
                     return
+                if self._setup.opening.is_sync and (
+                    seconds is None or seconds > _LOOK_FOR_JOB_EVERY
+                ):
+                    seconds = _LOOK_FOR_JOB_EVERY
                 self._sleep(seconds)
 
     def _open(self, setup: LaneSetup) -> Follower:
@@ -252,10 +273,19 @@ class Lane:
         if setup.catch_up:
             arguments = self.backend, setup.run, setup.position_file, setup.catch_up, setup.opening
             start = sender.call(find_starting_point, self.label, *arguments)
-        follower = Follower(sender, setup.run, setup.store, start, self._asked_for, self.ready.open)
+            setup.run._stored_series = list(setup.catch_up.state.tally.counts)
+        follower = Follower(
+            sender,
+            setup.run,
+            setup.store,
+            start,
+            self._asked_for,
+            self.ready.open,
+            self._waiting_jobs,
+        )
         self._follower = follower
         if start:
-            self.backlog.jobs.appendleft(follower.job_for(start.order))
+            self.backlog.jobs.appendleft(Job(start.order))
         sender.open(setup.run)
         if not start:
             self.ready.open()
@@ -277,6 +307,19 @@ class Lane:
             with long_task():  # Having nothing to do is not hanging.
                 self._wake.wait(seconds)
         self._wake.clear()
+
+    def _between_calls(self, is_open: bool = True) -> None:
+        self._give_way_to_job()
+        if monotonic() > self._closing_deadline and self.undelivered() > self.sender.unconfirmed:
+            self.sender.leave(TimeoutError("It would take too long to send it the rest now."))
+        if is_open:
+            self._answer_requests()
+
+    def _give_way_to_job(self) -> None:
+        file = self._setup.position_file if self._setup and self._setup.opening.is_sync else None
+        if file and file.is_wanted():
+            self._end_status = Status.RUNNING
+            self.sender.leave(PositionTaken())
 
     def _answer_requests(self) -> None:
         while self._requests:
@@ -302,9 +345,11 @@ class Lane:
 
     def _set_aside(self, job: Job) -> bool:
         record, prepared = job.work, None
+        if job.is_sent:
+            return False
         if isinstance(record, Record):
             with suppress(Exception):  # Then `write` meets the same error, and it is counted.
-                if record._is_slow and (work := self.sender.call(self.backend.prepare, record)):
+                if record._is_slow and (work := self._prepare(record)):
                     prepared = self._encoder.submit(work)
                     self._encoder.submit(self._wake.set)
             if not (prepared or self._kinds_aside[record.kind]):
@@ -315,9 +360,15 @@ class Lane:
         self._aside.append((job, prepared))
         return True
 
+    def _prepare(self, record: Record) -> Callable[[], object] | None:
+        with self.backend.locked():
+            return self.backend.prepare(record)
+
     def _do(self, job: Job, follower: Follower) -> None:
         if isinstance(job.work, Gap) and (store_lane := self._store_lane):
             self._await_store(store_lane, store_lane.put_barrier(Latch()))
+        elif isinstance(job.work, CatchUp):  # Its state may have records that a job will send.
+            self._give_way_to_job()
         follower.do(job)
         self.backlog.free(job)
 
@@ -346,6 +397,8 @@ class Lane:
                 follower.finish(status, stored if was_sent_all else None)
         except BaseException as error:
             sender.note_failed_close(error)
+            if follower and not self._is_taken_over():
+                follower.save_acknowledged()
 
     def _await_last_state(self) -> StoreState | None:
         """What the store holds in the end, if this process writes it and can tell."""
@@ -354,3 +407,12 @@ class Lane:
         with suppress(GivenUp):
             self._await_store(store_lane, self.ready if store_lane.error else store_lane.finished)
         return store_lane._last_state
+
+
+def _harmless(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that can't be credentials. Any text could be one, whatever it is called."""
+    return {
+        name: value
+        for name, value in options.items()
+        if isinstance(value, int | float | None) and not is_secret_name(name)
+    }

@@ -11,6 +11,9 @@ from .._support.messages import warn
 from .backend import Backend
 from .backlog import CatchUp
 
+_SYNC_SECONDS = 5.0
+"""How long `rllog sync` may take to hand a backend over before that counts as an outage."""
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -21,8 +24,8 @@ class Opening:
     """Whether other writers may be adding to the folder."""
     after_interruption: bool = False
     """Whether a backend may have missed records of the attempt before."""
-    sends_all: bool = False
-    """Whether the user has asked for a backend to be given the whole run."""
+    is_sync: bool = False
+    """Whether it is `rllog sync`, which gives a backend the whole run, and gives way to a job."""
 
 
 class StartingPoint(NamedTuple):
@@ -46,12 +49,13 @@ def find_starting_point(
     only_new = replace(end, skips_history=True)
     if not (file and backend.traits.catches_up):
         return StartingPoint(only_new)
-    if not file.acquire():
-        if not opening.shared:
+    if not (file.acquire_for_sync() if opening.is_sync else file.acquire_for_job(_SYNC_SECONDS)):
+        if not opening.shared or file.is_held_by_sync():
             raise PositionTaken
         run.id, run.resumed = os.urandom(8).hex(), False  # Another writer has this run there.
         return StartingPoint(only_new)
-    if not (saved := file.load()) and backend.traits.destination:
+    is_remote = backend.is_batch_logger and not backend.traits.local
+    if not (saved := file.load()) and (is_remote or backend.traits.destination):
         file.save(Position())  # `rllog sync` has to find it even if it can never be opened.
     gets_history = _gets_history(label, backend, bool(saved), end, opening)
     return StartingPoint(end if gets_history else only_new, file, saved)
@@ -65,7 +69,7 @@ def _gets_history(
     is_new_run = not (opening.shared or opening.resume)
     if shares_its_files or is_new_run:
         return False
-    if has_position or opening.sends_all or backend.is_batch_logger:
+    if has_position or opening.is_sync or backend.is_batch_logger:
         return True
     # A four-method backend that has no position may well have all of the earlier attempts.
     if not (opening.after_interruption and end.state.tally.counts):

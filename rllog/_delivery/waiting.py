@@ -93,7 +93,8 @@ def check_timeout(timeout: float | None) -> None:
 def local_failure(late: Iterable[Lane]) -> OSError | None:
     """The error to raise if any of these lanes could not write its files."""
     for lane in late:
-        if lane.is_local and isinstance(error := lane.error, OSError):
+        error = lane.error
+        if lane.is_local and isinstance(error, OSError) and not isinstance(error, PositionTaken):
             failure = OSError(
                 f"rllog could not write {plural(lane.undelivered(), 'record')} to "
                 f"{lane.logger.log_dir} ({lane.label}): {error}"

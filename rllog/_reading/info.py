@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from .._disk.layout import ABANDONED, SCALARS, event_files, read_hparams
-from .._records.kinds import Hparams
 from .._records.tally import Tally
 from .._store import attempts as files
 from .._store.attempts import DIFF_FILE, OUTPUT_FILE
 from .._store.claim import is_alive, last_beat, status_of
 from .._store.config_history import config_of_points
 from .._store.format import Attempt, Cut, Launch, RunDescription, Status, read_description
-from .._store.positions import saved_positions
+from .._store.positions import Shortfall, position_of, saved_positions
 from .._store.rewind import read_cuts
-from .._store.store import Store
+from .._store.store import Store, StoreState
 from .._store.tables import SCALAR_TABLE
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
 from .._tfevents.values import name_of
@@ -56,8 +55,8 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
     tally, backends = None, []
     if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
         (store := Store(folder)).load()
-        tally = store.tally()
-        backends = _backends(folder, tally, read_hparams(folder))
+        state = store.state()
+        tally, backends = state.tally, _backends(folder, state, description.id)
     if tally is None or files_beyond_store(folder):  # No index knows all of its scalars.
         run = run or read_one(folder, None)
         tally = tally_of(run.series())
@@ -96,16 +95,24 @@ def _metric(name: str, tally: Tally) -> dict[str, Any]:
     }
 
 
-def _backends(folder: Path, stored: Tally, config: dict[str, Any]) -> list[dict[str, Any]]:
-    """What each backend lacks of the store. Unless that is `exact`, it may lack less."""
-    found = []
+def _backends(folder: Path, state: StoreState, run_id: str | None) -> list[dict[str, Any]]:
+    """How each backend differs from the store. Unless that is `exact`, it may lack less."""
+    found, config = [], read_hparams(folder)
     for saved in saved_positions(folder):
-        adapter, options, position = saved.adapter, saved.options, saved.position
-        lacks = position.lacks(stored, Hparams(config, 0.0) if config else None)
-        exact = position.is_exact or not lacks
-        if lacks and adapter == "tensorboard":  # It saves its position only at the end.
-            lacks, exact = _not_in_event_files(folder, stored), True
-        found.append({"adapter": adapter, "options": options, "lacks": lacks, "exact": exact})
+        position = position_of(saved, run_id)
+        short = Shortfall.of(position, state, config)
+        exact = position.is_exact or not short.lacks
+        if (
+            short.lacks
+            and saved.adapter == "tensorboard"
+            and not (position.at_kill or short.rewinds)
+        ):
+            # It saves its position only at the end.
+            unwritten = _not_in_event_files(folder, state.tally) - (short.refused or 0)
+            short, exact = short._replace(lacks=max(unwritten, 0)), True
+        found.append(
+            {"adapter": saved.adapter, "options": saved.options, **short._asdict(), "exact": exact}
+        )
     return sorted(found, key=lambda backend: backend["adapter"] or "")
 
 

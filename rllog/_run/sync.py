@@ -15,7 +15,7 @@ from .._records.kinds import Hparams
 from .._registry import Choice
 from .._store.claim import status_of
 from .._store.format import Status, read_description
-from .._store.positions import PositionTaken
+from .._store.positions import PositionTaken, Shortfall
 from .._store.rewind import is_unfinished
 from .._store.store import Store
 from .._support.latch import Latch
@@ -37,7 +37,7 @@ class Sync:
             )
         run_id = read_description(folder).id or hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         self._run = RunInfo(run_id, name, folder, True, True, self._lane.logger)
-        self._position_file = self._lane.position_file(folder)
+        self._position_file = self._lane.position_file(self._run)
         self._started = False
         self._sent_to: object = None
         self.status = Status.RUNNING
@@ -51,6 +51,8 @@ class Sync:
     def send(self, progress: Progress = lambda left: None) -> int:
         """Send what the backend lacks, and return how many records that was."""
         lane, before = self._lane, self._lane.sender.written
+        if lane.finished.done:
+            raise self._failure()
         # The status is read first: a run that had ended by then has all its rows in the store.
         self.status = status_of(self._store.folder).for_backends
         while (end := self._look()) and self._is_news(end):
@@ -59,7 +61,7 @@ class Sync:
             else:
                 self._check_free()
                 self._started = True
-                opening, file = Opening(resume=True, sends_all=True), self._position_file
+                opening, file = Opening(resume=True, is_sync=True), self._position_file
                 lane.start(LaneSetup(self._run, self._store, None, end, opening, file))
             self._wait(lane.put_barrier(Latch()), progress)
             if self._store.is_current(end.state.edition) and not is_unfinished(self._store.folder):
@@ -73,8 +75,14 @@ class Sync:
         self._wait(lane.finished, progress)
         if lane.error or lane.undelivered():
             raise self._failure()
-        if skipped := lane.sender.skipped:
-            raise RuntimeError(f"{lane.label} refused {plural(skipped, 'record')}.")
+        position = self._position_file.load()
+        refused = Shortfall.of(position, self._store.state(), {}).refused if position else 0
+        if refused != 0 or lane.sender.skipped:
+            count = refused or lane.sender.skipped
+            raise RuntimeError(
+                f"{lane.label} refused {plural(count, 'record') if count else 'some records'}. To "
+                f"send it a new copy of the run, use rllog replay."
+            )
 
     def abandon(self) -> None:
         """Stop now. The next sync goes on from here."""
@@ -107,14 +115,14 @@ class Sync:
         saved = self._position_file.load()
         if (
             not saved
-            or saved.lacks(end.state.tally, end.hparams)
+            or saved.lacks(end.state.tally, end.state.cuts, end.hparams)
             or saved.rewinds_followed != len(end.state.cuts)
         ):
             return True
         return saved.told_status != self.status
 
     def _check_free(self) -> None:
-        if not self._position_file.acquire():
+        if not self._position_file.acquire_for_sync():
             raise PositionTaken
         self._position_file.release()
 
@@ -128,7 +136,7 @@ class Sync:
             return error
         why = explain(error) if error else "it is not responding"
         left = lane.undelivered()
-        state = f"lacks {plural(left, 'record')}" if left else "has not been told how the run ended"
+        state = f"lacks {plural(left, 'record')}" if left else "is not up to date"
         return ConnectionError(f"{lane.label} {state}: {why}")
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._disk.layout import info_path
 from .._records.kinds import Hparams
@@ -173,6 +173,10 @@ class RunDescription(Stored):
     """For each state that counted more than the log had: the counts that it went on from."""
     restarts: int = key("restarts", _INTEGER, 0, if_set=True)
     """How often the folder was taken away from under the run, and begun again."""
+    copied_from: list[str] = key("copied_from", list_of(_TEXT), list, if_set=True)
+    """The ids of the runs that this one is a copy of, oldest first."""
+    inode: int | None = key("inode", _INTEGER, None, if_set=True)
+    """The folder's, which it keeps when it is renamed and a copy does not."""
     other_keys: Json = field(default_factory=dict)
     """What a user has added to the file."""
 
@@ -224,6 +228,33 @@ class CheckpointList(Stored):
 # .rllog/position-*.json
 
 
+UNNAMED: SeriesKey = ("", "")
+"""Stands for the series of refused records where the backend has only said how many."""
+_RANGES = Codec(
+    lambda rows: {(kind, name): [[int(a), int(b)] for a, b in spans] for kind, name, spans in rows},
+    lambda by_series: [[*series, spans] for series, spans in by_series.items()],
+)
+
+
+@dataclass(frozen=True)
+class StoreAtKill(Stored):
+    """What a kill left in the store. Whatever a backend had beyond that is in it no more."""
+
+    counts: dict[SeriesKey, int] = key("counts", _BY_SERIES)
+    rewinds: int = key("rewinds", _INTEGER)
+
+
+class Overlap(NamedTuple):
+    """How much of what a backend holds is still in the store."""
+
+    unbroken: Counter[SeriesKey]
+    """How many of its first records are."""
+    kept: Counter[SeriesKey]
+    """How many are in all, as a rewind may take records from the middle."""
+    is_certain: bool
+    """False if the backend may hold others that no step or count can single out."""
+
+
 @dataclass
 class Position(Stored):
     """What one backend has been sent."""
@@ -237,19 +268,91 @@ class Position(Stored):
     count_offsets: dict[SeriesKey, int] = key("drift", _BY_SERIES, dict)
     """`tally` less what the backend itself counts, as where it refused a record."""
     has_refused: bool = key("has_refused", _FLAG, False)
-    """Whether `tally` counts records that it does not hold."""
+    """Whether `tally` may count records that it does not hold."""
+    refused: dict[SeriesKey, list[list[int]]] = key("refused", _RANGES, dict)
+    """The numbers of those records in their series, as ranges without their ends."""
+    has_uncounted_refusals: bool = key("uncounted", _FLAG, False, if_set=True)
+    """Whether 0.2 skipped some, which did not note how many."""
+    shuffled: list[SeriesKey] = key("shuffled", list_of(_SERIES), list, if_set=True)
+    """The series of which it got a record out of turn."""
+    at_kill: StoreAtKill | None = key("at_kill", nested(StoreAtKill), None, if_set=True)
+    """Set from the resume after a kill until the backend is next reached."""
+    successor_id: str | None = key("successor", _TEXT, None, if_set=True)
+    """What a tracker knows the run by, once its first run there has been superseded."""
     is_exact: bool = key("exact", _FLAG, False)
     """False while records are being sent, and so after a kill: it may have more than this says."""
     told_status: Status | None = key("status", _STATUS, None)
     """What its `finish` was last told."""
 
-    def copy(self) -> "Position":
-        return replace(self, tally=self.tally.copy(), stale_steps={**self.stale_steps})
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Position":
+        if "refused" not in content:
+            content = {**content, "uncounted": content.get("has_refused")}
+        return super().from_json(content)
 
-    def lacks(self, end: Tally, hparams: Hparams | None) -> int:
-        """How many records it is short of a store that has these."""
+    def copy(self) -> "Position":
+        return replace(
+            self,
+            tally=self.tally.copy(),
+            stale_steps={**self.stale_steps},
+            count_offsets={**self.count_offsets},
+            refused={series: [*spans] for series, spans in self.refused.items()},
+        )
+
+    def overlap(
+        self, held: Counter[SeriesKey], stored: Counter[SeriesKey], cuts: "list[Cut]"
+    ) -> Overlap:
+        """Follow `held` through the kill and those of `cuts` that the backend has yet to follow."""
+        unbroken, kept, is_certain = held & stored, held.copy(), True
+        for number in range(self.rewinds_followed, len(cuts) + 1):
+            if self.at_kill and self.at_kill.rewinds == number:
+                survivors = Counter(self.at_kill.counts)
+                is_certain &= not kept - survivors
+                unbroken, kept = unbroken & survivors, kept & survivors
+            for cut in cuts[number : number + 1]:
+                for series, before in cut.before.items():
+                    unchanged, removed = cut.unchanged[series], cut.removed[series]
+                    # If records went from the middle, only one that had all is sure of its count.
+                    if unchanged < kept[series] < before and unchanged + removed < before:
+                        is_certain = False
+                    unbroken[series] = min(unbroken[series], unchanged)
+                    kept[series] = max(min(kept[series], unchanged), kept[series] - removed)
+        return Overlap(unbroken, kept & stored, is_certain and not kept - stored)
+
+    def lacks(self, end: Tally, cuts: "list[Cut]", hparams: Hparams | None) -> int:
+        """How many records it is still owed of a store that has these, after these rewinds."""
         lacks_config = config_digest(hparams) not in ("", self.config_digest)
-        return (end.counts - self.tally.counts).total() + lacks_config
+        kept = self.overlap(self.tally.counts.copy(), end.counts, cuts).kept
+        return (end.counts - kept).total() + lacks_config
+
+    def count_refused(self, first: Mapping[SeriesKey, int]) -> int:
+        """How many it has refused of the first so many records of each series."""
+        return sum(
+            min(end, limit) - start
+            for series, spans in self.refused.items()
+            for start, end in spans
+            if start < (limit := first.get(series, 0) if series[1] else end)
+        )
+
+    def note_refused(self, series: SeriesKey, count: int) -> None:
+        """Note the refusal of the series' next records, before they are added to `tally`."""
+        self.has_refused, spans = True, self.refused.setdefault(series, [])
+        start = spans[-1][1] if spans and series == UNNAMED else self.tally.counts[series]
+        end = start + count
+        if spans and spans[-1][1] >= start:
+            start = spans.pop()[0]
+        spans.append([start, end])
+
+    def go_back_to(self, counts: Counter[SeriesKey]) -> None:
+        """Count only so many records of each series. The others are owed again."""
+        if not counts and self.tally.counts:
+            self.refused, self.has_uncounted_refusals = {}, False
+        self.tally.counts = counts
+        self.shuffled = [series for series in self.shuffled if counts[series]]
+        for series, spans in self.refused.items():
+            if series[1]:
+                limit = counts[series]
+                spans[:] = [[start, min(end, limit)] for start, end in spans if start < limit]
 
 
 @dataclass
@@ -259,6 +362,12 @@ class SavedPosition(Stored):
     position: Position = key("position", nested(Position))
     options: dict[str, Any] = key("options", _OBJECT)
     adapter: str | None = key("adapter", _TEXT, None)
+    withheld: list[str] = key("withheld", list_of(_TEXT), list, if_set=True)
+    """The options that the backend was given too, and that may be credentials."""
+    signature: str | None = key("signature", _TEXT, None, if_set=True)
+    """Of `adapter` and `options`, by the user who gave them."""
+    run_id: str | None = key("run", _TEXT, None, if_set=True)
+    """Whose records `position` counts, for a backend that knows runs by their ids."""
 
 
 def position_key(backend: type, destination: Mapping[str, Any], twin: int) -> str:
@@ -330,6 +439,8 @@ class Cut(Stored):
     """How many points came before the first that went, as `ConfigHistory` counts them."""
     destination: str = key("destination", _TEXT, "")
     time: float | None = key("time", _NUMBER, None)
+    supersedes: bool = key("supersedes", _FLAG, False, if_set=True)
+    """Whether the run started over, or went back past a later checkpoint."""
 
 
 @dataclass

@@ -39,7 +39,7 @@ from ._trackers import (
 
 _HOSTED = ("comet.com", "www.comet.com", "www.comet.ml")
 _CONFIRM_EVERY, _CONFIRM_SECONDS = 30.0, 5
-_OPEN_SECONDS = 5.0
+_OPEN_SECONDS, _ATTACHED_SECONDS = 5.0, 9
 _OR_OFFLINE = "To log to files for now, pass offline=True."
 
 _MAX_NAME = 100
@@ -88,6 +88,7 @@ class CometLogger(BatchLogger):
     """
 
     kinds = ("scalar", "hparams", "histogram", "video", "image", "text")
+    _closing_seconds = 600.0  # At the hosted service's pace, a million points take 83 minutes.
 
     def __init__(
         self,
@@ -103,7 +104,7 @@ class CometLogger(BatchLogger):
         attach: bool = False,
     ) -> None:
         super().__init__(exp_name, log_dir)
-        check_installed("comet_ml", "comet")
+        check_installed("comet_ml", "comet", (3, 55))
         check_flag("comet", "offline", offline)
         check_flag("comet", "attach", attach)
         self._tags, self._attached = check_tags("comet", tags), bool(attach)
@@ -133,6 +134,11 @@ class CometLogger(BatchLogger):
         given = {option: value for option, value in target.items() if value}
         labels = {"tags": self._tags} if self._tags else {}
         self.destination = {"project": "rllog", **given, **labels, "offline": self._offline}
+        self._can_supersede = "experiment_key" not in self.destination
+        self._superseded: list[Any] = []
+        """Earlier experiments. They stay open, as the user may hold one as `experiment`."""
+        self._dropped: list[str] = []
+        """What the client has said of each request that it gave up on."""
         self._server: str | None = None
         self._client_thread: ClientThread | None = None
         self._limits = HostedLimits()
@@ -140,10 +146,15 @@ class CometLogger(BatchLogger):
         self._written = self._confirmed = 0
         self._next_confirmation = monotonic() + _CONFIRM_EVERY
 
+    @staticmethod
+    def _is_foreign_address(option: str, value: object) -> bool:
+        return option == "url" and value != os.environ.get("COMET_URL_OVERRIDE", "").rstrip("/")
+
     def open(self, run: RunInfo) -> None:
         self._run = run
         self._opened.set()
         if self._attached:
+            self._watch_for_drops()
             return
         self._client_thread = thread = self._client_thread or ClientThread(
             "comet", self.report_progress
@@ -215,12 +226,38 @@ class CometLogger(BatchLogger):
             experiment.set_name(run.name)
         if self._tags:
             experiment.add_tags(self._tags)
-        self._comet_experiment = experiment
+        self._comet_experiment, self._written, self._confirmed = experiment, 0, 0
+        self._watch_for_drops()
+
+    def _watch_for_drops(self) -> None:
+        # The client drops a batch on any HTTP error but 429, and only tells the server of that.
+        if self._offline:
+            return
+        streamer, dropped = self._comet_experiment.streamer, list[str]()
+        streamer = getattr(streamer, "online_streamer", streamer)
+        report, self._dropped = streamer._report_experiment_error, dropped
+
+        def note(message: str, has_crashed: bool = False) -> None:
+            if not has_crashed:
+                dropped.append(message)
+            report(message, has_crashed=has_crashed)
+
+        streamer._report_experiment_error = note
+
+    def _check_nothing_dropped(self) -> None:
+        if self._dropped:  # All that is sent from here on would have to be sent again.
+            raise Refused(f"Comet did not take some records: {self._dropped[0][:300]}", final=True)
+
+    def _mark_superseded(self, successor_id: str) -> None:
+        self._comet_experiment.add_tag("superseded")
+        self._comet_experiment.log_other("status", "superseded")
+        self._superseded.append(self._comet_experiment)
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
         return encoding_of(record)
 
     def write(self, records: Sequence[Record]) -> None:
+        self._check_nothing_dropped()
         for record in records:
             if self._is_paced:
                 self._limits.wait_for_turn(record)
@@ -250,7 +287,9 @@ class CometLogger(BatchLogger):
     def _is_delivered(self, timeout: int | None) -> bool:
         # Without a connection the client puts messages aside, and only its streamer says so.
         experiment = self._comet_experiment
-        return bool(experiment.flush(timeout) and experiment.streamer.has_connection_to_server())
+        streamer = experiment.streamer
+        is_sent = experiment.flush(timeout) and streamer.has_connection_to_server()
+        return bool(is_sent and not (self._dropped or streamer.has_upload_failed()))
 
     def unconfirmed(self) -> int:
         return self._written - self._confirmed
@@ -261,11 +300,23 @@ class CometLogger(BatchLogger):
                 self._client_thread.upload(partial(self._end_experiment, status), self._server)
             finally:
                 self._client_thread.close()
+        elif not self._offline and self.unconfirmed():
+            is_late = self._comet_experiment.alive and not self._is_delivered(_ATTACHED_SECONDS)
+            if is_late or self._dropped:
+                raise self._not_confirmed()
         self._confirmed = self._written
 
+    def _not_confirmed(self) -> ConnectionError:
+        why = f" {self._dropped[0][:300]}" if self._dropped else ""
+        return ConnectionError(f"Comet has not confirmed the last records.{why}")
+
     def _end_experiment(self, status: str) -> None:
+        for old in self._superseded:
+            old.end()
         experiment = self._comet_experiment
         if not experiment.alive:  # The user has ended it.
+            if self._dropped:
+                raise self._not_confirmed()
             return
         experiment.log_other("status", status)
         if status == Status.FAILED:
@@ -275,7 +326,7 @@ class CometLogger(BatchLogger):
         earlier = getattr(experiment, "customer_error_message", None)
         experiment.end()
         if not delivered:
-            raise ConnectionError("Comet has not confirmed the last records.")
+            raise self._not_confirmed()
         # `end` only logs its failures.
         if self._offline and (problem := experiment.customer_error_message) != earlier:
             raise OSError(f"Comet's archive may be incomplete: {problem}")

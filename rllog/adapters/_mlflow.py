@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cache, lru_cache, partial
 from html import escape
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -18,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 
 from .._backend import BatchLogger, Refused, RunInfo
+from .._delivery.errors import DATA_STATUSES
 from .._store.format import Status
 from .._support.files import locked
 from .._support.messages import WarnOnce
@@ -26,6 +28,7 @@ from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from ._trackers import (
     ClientThread,
+    ServerBusy,
     check_flag,
     check_installed,
     check_tags,
@@ -42,7 +45,9 @@ _SQLITE = "sqlite:///"
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _SECRET_PARAMETER = re.compile("pass|pwd|token|secret|key|sig|credential|odbc_connect", re.I)
 
+_NAME_WITH_COLON = re.compile(r"""['"][^'"]*:[^'"]*['"].*Names may only contain""", re.DOTALL)
 _ID_TAG = "rllog.id"
+_SUPERSEDED = " (superseded)"
 
 _OUR_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": 1,  # For a kept connection that the server has closed.
@@ -96,12 +101,16 @@ class MLflowLogger(BatchLogger):
         attach: bool = False,
     ) -> None:
         super().__init__(exp_name, log_dir)
-        check_installed("mlflow", "mlflow")
+        check_installed("mlflow", "mlflow", (3, 8))
         check_flag("mlflow", "attach", attach)
         uri = check_text("mlflow", "tracking_uri", tracking_uri)
         run_id = check_text("mlflow", "run_id", run_id)
         self._attached_to, uri = _users_run() if attach else (run_id, uri)
         self._uri = _resolve_uri(uri, Path(log_dir))
+        if _database_file(self._uri) and not find_spec("alembic"):
+            raise ImportError(
+                'mlflow-skinny needs a server. Pass tracking_uri, or pip install "rllog[mlflow]".'
+            )
         group, tags = check_text("mlflow", "group", group), check_tags("mlflow", tags)
         self._tags = {key_of(tag): "" for tag in tags} | ({"group": group} if group else {})
         # With the group and tags, since `rllog sync` may be the first to reach the server.
@@ -110,10 +119,27 @@ class MLflowLogger(BatchLogger):
             "tracking_uri": _without_credentials(self._uri),
             **({"run_id": self._attached_to} if self._attached_to else own_run),
         }
+        self._can_supersede = not self._attached_to
+        self._takes_colons = True
         self._client: Any = None
         self._buffered: list[Any] = []
+        self._refusals: list[str] = []
+        """Why each point was refused since the last flush."""
         self._needs_backfill = self._upload_failed = False
         self._warn = WarnOnce()
+
+    @staticmethod
+    def _is_foreign_address(option: str, value: object) -> bool:
+        # A database is one too: it says where artifacts go.
+        own = _without_credentials(os.environ.get("MLFLOW_TRACKING_URI", ""))
+        return option == "tracking_uri" and value != own
+
+    def _mark_superseded(self, successor_id: str) -> None:
+        with _using_client(self._uri):
+            name = self._client.get_run(self.run_id).info.run_name.removesuffix(_SUPERSEDED)
+            self._log_batch(tags={"rllog.superseded_by": successor_id})
+            self._client.update_run(self.run_id, name=name + _SUPERSEDED)
+            self._client.set_terminated(self.run_id, "KILLED")
 
     def open(self, run: RunInfo) -> None:
         # The import takes seconds, and making a new database takes more.
@@ -138,7 +164,12 @@ class MLflowLogger(BatchLogger):
             if isinstance(record, Scalars):
                 self._write_scalars(record)
             elif isinstance(record, Hparams):
-                self._write_config(record.config)
+                try:
+                    self._write_config(record.config)
+                except Refused as refusal:
+                    if not self._learns_of_colons(refusal):
+                        raise
+                    self._write_config(record.config)
             elif isinstance(record, Image):
                 self._write_image(record)
             elif isinstance(record, Histogram):
@@ -148,12 +179,10 @@ class MLflowLogger(BatchLogger):
             self._needs_backfill = False
 
     def flush(self) -> None:
-        try:
-            self._send(self._buffered)
-        except Refused as refusal:
-            if not refusal.final:
-                refusal.count, self._buffered = len(self._buffered), []
-            raise
+        self._send(self._buffered)
+        self._buffered, refusals, self._refusals = [], self._refusals, []
+        if refusals:
+            raise Refused(refusals[0], count=len(refusals))
 
     def finish(self, status: str) -> None:
         if status != Status.RUNNING and not self._attached_to:
@@ -193,17 +222,46 @@ class MLflowLogger(BatchLogger):
 
     def _send(self, points: list[Any]) -> None:
         """Log points. Safe to repeat: MLflow merges those of one name, step, value and time."""
-        if points:
-            with _using_client(self._uri):
-                self._client.log_batch(self.run_id, points, synchronous=True)
-        self._buffered = []
+        self._refusals += self._refusals_of(points)
+
+    def _refusals_of(self, points: list[Any]) -> list[str]:
+        """One bad point loses its whole request, so that is sent again in halves."""
+        metric = load("mlflow.entities").Metric
+        named = points
+        if not self._takes_colons:
+            named = [metric(self._key(p.key), p.value, p.timestamp, p.step) for p in points]
+        try:
+            if points:
+                with _using_client(self._uri):
+                    self._client.log_batch(self.run_id, named, synchronous=True)
+        except Refused as refusal:
+            if refusal.final:
+                raise
+            self.report_progress()
+            if self._learns_of_colons(refusal):
+                return self._refusals_of(points)
+            if not (half := len(points) // 2):
+                return [str(refusal)]
+            return self._refusals_of(points[:half]) + self._refusals_of(points[half:])
+        return []
+
+    def _learns_of_colons(self, refusal: Refused) -> bool:
+        """Whether this is the first sign of a server before 2.17, which takes no `:` in a name."""
+        if is_news := self._takes_colons and bool(_NAME_WITH_COLON.search(str(refusal))):
+            self._takes_colons = False
+        return is_news
+
+    def _key(self, key: str) -> str:
+        if self._takes_colons or ":" not in key:
+            return key
+        return fitted_name(key, key.replace(":", "_"), 250)
 
     def _write_config(self, config: dict[str, Any]) -> None:
         new, changed = {}, {}
         with _using_client(self._uri):
             held = self._client.get_run(self.run_id).data
             for name, value in flatten(config).items():
-                key, tag = key_of(name), key_of(f"hparams.{name}")
+                key, tag = self._key(key_of(name)), self._key(key_of(f"hparams.{name}"))
                 text = as_text(value)[:_LONGEST_PARAM]
                 if key not in held.params:
                     new[key] = text
@@ -263,6 +321,8 @@ class MLflowLogger(BatchLogger):
                 f"This machine can't write to the experiment's artifact location ({error}). Use "
                 f"a new project, on a server that was started with --artifacts-destination."
             ) from None
+        with _using_client(self._uri):  # The client takes a proxy's login page for a receipt.
+            self._client.get_run(self.run_id)
         self._upload_failed = False
 
     def _long_call(self, call: Callable[[], Any], seconds: float) -> Any:
@@ -417,8 +477,9 @@ def _as_outage_or_refusal(error: Exception, uri: str) -> Exception:
     # An upload raises the errors of requests. Other calls wrap them.
     cause = error if isinstance(error, requests.RequestException) else error.__context__
     code = getattr(error, "error_code", None)
+    status = int(found[1]) if (found := re.search(r"with error code (\d+)", message)) else 0
     if isinstance(cause, requests.HTTPError) and cause.response is not None:
-        code = _HTTP_CODES.get(cause.response.status_code)
+        code = _HTTP_CODES.get(status := cause.response.status_code)
     elif isinstance(cause, requests.exceptions.SSLError) and "CERTIFICATE" in message:
         return Refused(
             f"The certificate of {place} is not trusted. Set MLFLOW_TRACKING_SERVER_CERT_PATH to "
@@ -426,27 +487,30 @@ def _as_outage_or_refusal(error: Exception, uri: str) -> Exception:
             final=True,
         )
     elif isinstance(cause, requests.exceptions.RetryError):  # A status of 408, 429 or 5xx.
-        return ConnectionError(f"MLflow at {place} is busy or failing: {message}")
+        failure = ConnectionError if "too many 500" in message else ServerBusy
+        return failure(f"MLflow at {place} is busy or failing: {message}")
     elif isinstance(cause, requests.RequestException) and not isinstance(cause, ValueError):
         return ConnectionError(
             f"No answer from MLflow at {place} ({type(cause).__name__}). Check that the server "
             f"runs, and that tracking_uri or MLFLOW_TRACKING_URI is its address."
         )
     if code in _BUSY:
-        return ConnectionError(f"MLflow at {place} is busy: {message}")
+        return ServerBusy(f"MLflow at {place} is busy: {message}")
     if code in _NOT_ALLOWED:
         return Refused(
             f"MLflow at {place} denies access. Set MLFLOW_TRACKING_TOKEN, or "
             f"MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD. It said: {message}",
             final=True,
         )
-    if code == "ENDPOINT_NOT_FOUND":
-        return Refused(
-            f"{place} is not an MLflow server. Check tracking_uri or MLFLOW_TRACKING_URI.",
-            final=True,
-        )
     is_gone = code == "RESOURCE_DOES_NOT_EXIST" or "must be in the 'active' state" in message
-    return Refused(f"MLflow said: {message}", final=is_gone)
+    if is_gone or code == "INVALID_PARAMETER_VALUE" or status in DATA_STATUSES:
+        return Refused(f"MLflow said: {message}", final=is_gone)
+    if code == "ENDPOINT_NOT_FOUND" or status or "valid JSON" in message:
+        return ServerBusy(
+            f"What answers at {place} is not an MLflow server. If that lasts, check tracking_uri "
+            f"or MLFLOW_TRACKING_URI."
+        )
+    return ConnectionError(f"MLflow at {place} said: {message}")
 
 
 # Names that MLflow takes.

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from queue import SimpleQueue
@@ -30,15 +31,29 @@ _START_SECONDS = 60.0
 _UPLOAD_SECONDS = 600.0
 
 
-def check_installed(package: str, extra: str) -> None:
-    """Raise an `ImportError` if a tracker's client is missing.
+class ServerBusy(ConnectionError):
+    """An answer that is about the server or a proxy, and so never counts against a record."""
+
+    code = 503
+
+
+def check_installed(package: str, extra: str, oldest: tuple[int, int]) -> None:
+    """Raise an `ImportError` if a tracker's client is missing, or older than `oldest`.
 
     It is not imported, which takes seconds and is left to the backend's thread.
     """
+    cure = f'Install it with: pip install "rllog[{extra}]"'
     if find_spec(package) is None:
-        raise ImportError(
-            f'The {extra} adapter needs {package}. Install it with: pip install "rllog[{extra}]"'
-        )
+        raise ImportError(f"The {extra} adapter needs {package}. {cure}")
+    for name in (package, f"{package}-skinny"):  # MLflow's client comes under both names.
+        with suppress(metadata.PackageNotFoundError):
+            version = metadata.version(name)
+            if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
+                raise ImportError(
+                    f"The {extra} adapter needs {package} {oldest[0]}.{oldest[1]} or newer, and "
+                    f"this is {version}. {cure}"
+                )
+            return
 
 
 def fitted_name(name: str, cleaned: str, limit: int) -> str:

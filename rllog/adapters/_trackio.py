@@ -19,11 +19,19 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from .._backend import BatchLogger, Refused, RunInfo
+from .._delivery.errors import DATA_STATUSES
 from .._support.files import replacing
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from ._common import encoding_of
-from ._trackers import check_flag, check_installed, check_text, fitted_name, temporary_file
+from ._trackers import (
+    ServerBusy,
+    check_flag,
+    check_installed,
+    check_text,
+    fitted_name,
+    temporary_file,
+)
 
 _MOST_BUFFERED = 1000  # Rows.
 
@@ -80,7 +88,7 @@ class TrackioLogger(BatchLogger):
         attach: bool = False,
     ) -> None:
         super().__init__(exp_name, log_dir)
-        check_installed("trackio", "trackio")
+        check_installed("trackio", "trackio", (0, 47))
         self._project = check_text("trackio", "project", project) or "rllog"
         self._group = check_text("trackio", "group", group)
         self._users_run: Any = None
@@ -111,6 +119,23 @@ class TrackioLogger(BatchLogger):
         self._buffered_records = 0
         self._needs_backfill = False
         self._own_run: Any = None
+        self._superseded: list[Any] = []
+        """Earlier values of `experiment`, which the user may still hold."""
+        self._can_supersede = not self._is_others_run
+
+    @staticmethod
+    def _is_foreign_address(option: str, value: object) -> bool:
+        own = {
+            "server_url": _split_token(os.getenv("TRACKIO_SERVER_URL", ""))[0],
+            "space_id": os.getenv("TRACKIO_SPACE_ID"),
+        }
+        return option in own and value != own[option]
+
+    def _mark_superseded(self, successor_id: str) -> None:
+        note = {"_type": "trackio.markdown", "_value": f"Superseded by the run {successor_id}."}
+        self._send([_Row(0, time.time(), {"superseded": note}, "superseded")])
+        self._superseded.append(self._own_run)
+        self._own_run = None
 
     def open(self, run: RunInfo) -> None:
         load("trackio.sqlite_storage").SQLiteStorage.validate_project_name(self._project)
@@ -165,8 +190,8 @@ class TrackioLogger(BatchLogger):
         self._buffered, self._buffered_records = [], 0
 
     def finish(self, status: str) -> None:
-        if self._own_run:  # Trackio has no status.
-            self._own_run.finish()
+        for run in filter(None, [*self._superseded, self._own_run]):  # Trackio has no status.
+            run.finish()
 
     def _create_experiment(self) -> Any:
         if self._users_run:
@@ -501,9 +526,9 @@ class _Server:
             status = getattr(getattr(cause, "response", None), "status_code", None)
             if status in (401, 403) or (status and "token" in str(error).lower()):
                 raise self._not_allowed() from None
-            if status and status < 500 and status not in (408, 429):
+            if status in DATA_STATUSES:
                 raise Refused(f"Trackio said: {error}") from None
-            raise ConnectionError(
+            raise (ServerBusy if status and status != 500 else ConnectionError)(
                 f"No answer from Trackio at {self._address} ({status or type(cause).__name__}). "
                 f"Check that it runs, and that this is its address."
             ) from None

@@ -7,13 +7,14 @@ import math
 import os
 import re
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from multiprocessing.util import Finalize, is_exiting
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,9 +76,14 @@ _SERVER_MARGIN = 35.0
 """The same for the config and the media files, which do not travel with the rows."""
 _ASK_EVERY = 30.0
 _ASK_SECONDS = 10
+_RECEIPT_SECONDS = 40.0
+"""How long the server may take to show the last rows. The client sends some every 15 s."""
 
 _AFTER_RLLOG = -60  # rllog closes forgotten runs at -50.
 _pending_calls: set[object] = set()
+_trials: dict[str, Path] = {}
+"""For each trial of a sweep, the folder of the first run, which is the one that W&B scores."""
+_starting = threading.Lock()
 
 
 class WandbLogger(BatchLogger):
@@ -118,22 +124,29 @@ class WandbLogger(BatchLogger):
         attach: bool = False,
     ) -> None:
         super().__init__(exp_name, log_dir)
-        check_installed("wandb", "wandb")
+        check_installed("wandb", "wandb", (0, 31))
         check_flag("wandb", "offline", offline)
         check_flag("wandb", "attach", attach)
         self._group, self._tags = check_text("wandb", "group", group), check_tags("wandb", tags)
-        self._attached = bool(attach)
         self._run: Any = None
+        self._superseded: list[Any] = []
+        """Earlier runs in W&B. They stay open, as the user may hold one as `experiment`."""
         mode = _users_setting("mode")
-        if attach:
-            if any((project, entity, group, tags, base_url, run_id, offline is not None)):
-                raise ValueError("wandb: with attach=True, give other options to wandb.init.")
+        if attach and any((project, entity, group, tags, base_url, run_id, offline is not None)):
+            raise ValueError("wandb: with attach=True, give other options to wandb.init.")
+        trial = None if run_id else _claim_trial(self.log_dir)
+        self._is_trial = bool(trial)
+        users_run = getattr(sys.modules.get("wandb"), "run", None)
+        # A trial's id can be open only once, and its script may have opened it for the config.
+        self._attached = bool(attach or (trial and users_run and users_run.id == trial))
+        if self._attached:
             self._run = _users_run()
             own = self._run.settings
             project, entity, base_url, run_id = own.project, own.entity, own.base_url, own.run_id
-            mode = own.mode
-        elif run_id is None and _users_setting("sweep_id"):  # There W&B insists on its own.
-            run_id = _users_setting("run_id")
+            mode, offline = own.mode, None
+        elif trial:  # There W&B insists on its own.
+            run_id, project = trial, _users_setting("project") or project
+            entity = _users_setting("entity") or entity
         self._offline = mode in ("offline", "dryrun") if offline is None else bool(offline)
         self._disabled = mode == "disabled"
         self.catches_up = not self._disabled  # So no position says that W&B has these records.
@@ -150,6 +163,7 @@ class WandbLogger(BatchLogger):
         labels = {"group": self._group, "tags": self._tags}
         given = {option: value for option, value in {**target, **labels}.items() if value}
         self.destination = {"project": "rllog", **given, "offline": self._offline}
+        self._can_supersede = "run_id" not in self.destination
         self._check_limits()
         self._client_thread: ClientThread | None = None
         self._wandb: Any = None
@@ -158,6 +172,11 @@ class WandbLogger(BatchLogger):
         self._written = self._confirmed = 0
         self._acks: _Acknowledgements | None = None
         _keep_core_until_runs_are_closed()
+
+    @staticmethod
+    def _is_foreign_address(option: str, value: object) -> bool:
+        own = (_users_setting("base_url") or _HOSTED).rstrip("/")
+        return option == "base_url" and value != own
 
     def _check_limits(self) -> None:
         project = self.destination["project"]
@@ -172,8 +191,7 @@ class WandbLogger(BatchLogger):
     def open(self, run: RunInfo) -> None:
         if self._attached:
             self._wandb = load("wandb")
-            # On the server, the user's rows can't be told from ours by their number.
-            self._acks = _Acknowledgements(self._wandb, self._run) if self._offline else None
+            self._begin_rows(run)
             return
         self._client_thread = thread = self._client_thread or ClientThread(
             "wandb", self.report_progress
@@ -189,7 +207,21 @@ class WandbLogger(BatchLogger):
             thread.close()
             self._client_thread = None
             raise
+        self._begin_rows(run)
+
+    def _begin_rows(self, run: RunInfo) -> None:
         self._acks = None if self._disabled else _Acknowledgements(self._wandb, self._run)
+        self._columns, self._written, self._confirmed = set(), 0, 0
+        # A resume replaces the list of x axes, so a name that is not logged again would lose its.
+        for kind, name in run._stored_series:
+            if kind in self.kinds:
+                self._define(key_of(kind, name))
+
+    def _mark_superseded(self, successor_id: str) -> None:
+        with self._detecting_dead_core():
+            self._run.tags = [*(self._run.tags or ()), "superseded"]
+            self._run.summary["superseded_by"] = successor_id
+        self._superseded.append(self._run)
 
     def _check_server(self) -> None:
         # `wandb.init` would prompt for a key. `wandb.login(prompt=False)` rewrites the user's
@@ -224,11 +256,14 @@ class WandbLogger(BatchLogger):
             symlink=False,
             use_dot_wandb=True,  # Readers of runs skip hidden folders.
             x_transaction_log_flush_interval=_FILE_INTERVAL,
+            # W&B's Stop button is meant for training, and would end `rllog sync` for all runs.
+            stop_fn=(lambda: None) if run.has_store and run.logger is self else None,
         )
+        run_id = target.get("run_id", run.id)
         try:
-            with self._detecting_dead_core(), _waiting_for_server():
+            with self._detecting_dead_core(), _waiting_for_server(), self._in_own_context():
                 return wandb.init(
-                    id=target.get("run_id", run.id),
+                    id=run_id,
                     name=None if "run_id" in target else _users_setting("name") or run.name,
                     project=target["project"],
                     entity=target.get("entity"),
@@ -240,7 +275,18 @@ class WandbLogger(BatchLogger):
                     reinit="create_new",
                     settings=settings,
                 )
+        except load("wandb.sdk.mailbox.mailbox_handle").ServerResponseError as error:
+            if "in use" not in str(error):
+                raise
+            raise ConnectionError(f"W&B's run {run_id} is still open in this process.") from None
         except wandb.errors.CommError as error:
+            wandb.setup().assert_service().inform_finish(run_id)  # Else the id stays in use.
+            if re.search(r"\b409\b|deleted", str(error)):
+                raise Refused(
+                    f"The W&B run {run_id} was deleted, and W&B does not take an id again. To send "
+                    f"it anew, use `rllog replay {run.folder} --to wandb`. It said: {error}",
+                    final=True,
+                ) from None
             # The client has one class for an outage and for a refusal.
             if re.search("timed out|timeout|deadline", str(error), re.IGNORECASE):
                 raise self._out_of_reach(error) from None
@@ -249,6 +295,20 @@ class WandbLogger(BatchLogger):
                 f"and the project, and then `rllog sync` sends the run.",
                 final=True,
             ) from None
+
+    @contextmanager
+    def _in_own_context(self) -> Iterator[None]:
+        """In a sweep the client gives every run the trial's id, which only one of ours may have."""
+        settings = self._wandb.setup().settings
+        with _starting if _users_setting("sweep_id") else nullcontext():
+            sweep = None if self._is_trial else settings.sweep_id
+            if sweep:
+                settings.sweep_id = None
+            try:
+                yield
+            finally:
+                if sweep:
+                    settings.sweep_id = sweep
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
         return encoding_of(record)
@@ -277,10 +337,14 @@ class WandbLogger(BatchLogger):
                 self._log(row)
             self._kinds_seen.add(record.kind)
 
+    def _define(self, key: str) -> None:
+        # To `define_metric`, a dot leads into a nested value.
+        self._run.define_metric(key.replace(".", "\\."), step_metric=_STEP, step_sync=False)
+        self._columns.add(key)
+
     def _log(self, row: _Row) -> None:
         for key in row.keys() - self._columns - {_STEP, _TIME}:
-            self._run.define_metric(key, step_metric=_STEP, step_sync=False)
-            self._columns.add(key)
+            self._define(key)
         # With `step=`, all names would share one counter, and W&B would drop what lies below it.
         self._run.log(row)
         self.report_progress()  # On a busy machine, a block of rows takes many seconds.
@@ -304,12 +368,26 @@ class WandbLogger(BatchLogger):
             try:
                 with self._detecting_dead_core(), _waiting_for_server():
                     self._client_thread.upload(
-                        lambda: self._run.finish(exit_code=int(status == Status.FAILED)),
-                        self._server_to_watch(),
+                        lambda: self._finish_runs(status), self._server_to_watch()
                     )
             finally:
                 self._client_thread.close()
+        if self._acks and not self._offline and self.unconfirmed():
+            # The client ends a run without a word even if the server has refused its rows.
+            with _waiting_for_server():
+                self._acks.await_all(self.report_progress)
+            if self._acks.confirmed < self._written:
+                self._confirmed = self._acks.confirmed
+                raise ConnectionError(
+                    "W&B does not show all the rows that it was sent. Check that the key may "
+                    "write to the project."
+                )
         self._confirmed = self._written
+
+    def _finish_runs(self, status: str) -> None:
+        for run in self._superseded:
+            run.finish()
+        self._run.finish(exit_code=int(status == Status.FAILED))
 
     def _create_experiment(self) -> Any:
         if self._run is None:
@@ -343,6 +421,12 @@ def _users_run() -> Any:
     if (run := getattr(sys.modules.get("wandb"), "run", None)) is None:
         raise ValueError("wandb: attach=True needs an open run. Call wandb.init first.")
     return run
+
+
+def _claim_trial(folder: Path) -> str | None:
+    """In a sweep, the id that W&B has given this trial, unless another run has it."""
+    trial = _users_setting("sweep_id") and _users_setting("run_id")
+    return trial if trial and _trials.setdefault(trial, folder) == folder else None
 
 
 def _users_setting(name: str) -> str | None:
@@ -453,6 +537,9 @@ class _Acknowledgements:
         self.confirmed = 0
         self._waiting: deque[_Handover] = deque()
         self._rows_on_server = 0
+        self._path, self._server = run.path, run.settings.base_url
+        self._on_server: Any = None
+        """The run in W&B's public API. Making it costs three requests."""
         self._asker = Background("wandb-acks")
         self._is_asking = False
         self._ask_at = monotonic() + _ASK_EVERY
@@ -460,13 +547,12 @@ class _Acknowledgements:
     def update(self, written: int) -> None:
         """Bring `confirmed` up to date. `written` is how many records the client has been given."""
         run, waiting, now = self._run, self._waiting, monotonic()
-        if not (interval := run.settings.x_transaction_log_flush_interval):
-            return
+        interval = run.settings.x_transaction_log_flush_interval
         run.status()  # wandb-core answers once it has read all that came before.
         if written > (waiting[-1].records if waiting else self.confirmed):
             waiting.append(_Handover(monotonic(), written, run.step))
         if run.offline:
-            while waiting and waiting[0].time < now - interval - _FILE_MARGIN:
+            while interval and waiting and waiting[0].time < now - interval - _FILE_MARGIN:
                 self.confirmed = waiting.popleft().records
             return
         while waiting and waiting[0].time < now - _SERVER_MARGIN:
@@ -477,11 +563,26 @@ class _Acknowledgements:
             self._is_asking = True
             self._asker.submit(self._ask_server)
 
+    def await_all(self, report_progress: Callable[[], None]) -> None:
+        """At the end, wait a while for the server to show every row."""
+        waiting, deadline, pause = self._waiting, monotonic() + _RECEIPT_SECONDS, 0.5
+        while waiting and (monotonic() < deadline):
+            report_progress()
+            self._ask_server()
+            while waiting and waiting[0].rows <= self._rows_on_server:
+                self.confirmed = waiting.popleft().records
+            if waiting:
+                report_progress()
+                sleep(pause)
+                pause = min(2 * pause, 4.0)
+
     def _ask_server(self) -> None:
         # With no answer the records stay unconfirmed, which after a kill only doubles them.
         with suppress(Exception):
-            api = self._wandb.Api({"base_url": self._run.settings.base_url}, timeout=_ASK_SECONDS)
-            self._rows_on_server = api.run(self._run.path).lastHistoryStep + 1
+            if self._on_server is None:
+                api = self._wandb.Api({"base_url": self._server}, timeout=_ASK_SECONDS)
+                self._on_server = api.run(self._path)
+            self._rows_on_server = self._on_server.lastHistoryStep + 1
         self._ask_at, self._is_asking = monotonic() + _ASK_EVERY, False
 
 

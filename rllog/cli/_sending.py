@@ -1,16 +1,19 @@
 """`rllog replay` and `rllog sync`: stored runs to backends."""
 
+import inspect
 import logging
+import shlex
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from .._disk.layout import SCALARS, absolute, info_path
+from .._disk.layout import SCALARS, absolute, info_path, read_hparams
 from .._reading.finding import find_runs
 from .._reading.stored_run import StoredRun
 from .._records.histogram import Binned
@@ -19,9 +22,11 @@ from .._registry import Choice
 from .._run.roles import Settings
 from .._run.run import Run
 from .._run.sync import Sync
-from .._store.format import Status, read_description
-from .._store.positions import PositionTaken, saved_positions
+from .._store.claim import status_of
+from .._store.format import SavedPosition, Status, read_description
+from .._store.positions import PositionTaken, Shortfall, is_users_own, position_of, saved_positions
 from .._store.reading import media_class
+from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import explain, message_of, plural, warn
 from .._support.nested import printable, printable_lines
@@ -44,6 +49,20 @@ def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
     if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
     print(printable(f"Replayed {run.name} to {choice.label} as {target.log_dir}"))
+
+
+class _Target(NamedTuple):
+    """A backend that one run is to be sent to."""
+
+    adapter: str
+    options: dict[str, object]
+    """Those from the run's folder."""
+    sources: list[SavedPosition]
+    """The positions that they come from."""
+
+
+class _NeedsOptions(ValueError):
+    """The backend can't be built from what the run's folder holds alone."""
 
 
 class Syncer:
@@ -90,56 +109,92 @@ class Syncer:
                 self._report_once(
                     folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
                 )
+                with suppress(*_FAILURES):
+                    self.failed |= bool(read_description(folder).latest.lost)
                 continue
             found = True
-            for adapter, options in self._targets(folder, name):
-                key = folder, self._to or f"{adapter} {options}"
-                try:
-                    self._sync(key, name, adapter, options, watch)
-                except PositionTaken:
-                    self._report_once(
-                        key, f"{name}: left out, as another process is sending it to {adapter}."
-                    )
-                except _FAILURES as error:
-                    self.failed = True
-                    self._report_once(key, f"{name}: {message_of(error)}")
-                else:
-                    continue
-                with suppress(KeyError):
-                    self._open.pop(key).abandon()
+            try:
+                for target in self._targets(folder, name):
+                    self._sync_or_report(folder, name, target, watch)
+            except _FAILURES as error:
+                self._fail(folder, f"{name}: {message_of(error)}")
         return found
 
-    def _targets(self, folder: Path, name: str) -> Iterator[tuple[str, dict[str, object]]]:
-        known = [(saved.adapter, saved.options) for saved in saved_positions(folder)]
+    def _sync_or_report(self, folder: Path, name: str, target: _Target, watch: bool) -> None:
+        adapter = target.adapter
+        key = folder, self._to or f"{adapter} {target.options}"
+        try:
+            self._sync(key, name, target, watch)
+            return
+        except PositionTaken:
+            self._report_once(
+                key, f"{name}: left out, as another process is sending it to {adapter}."
+            )
+            if status_of(folder) is not Status.RUNNING:  # A job reports on its own backends.
+                self.failed |= not _is_complete(folder, target.sources)
+        except _NeedsOptions as error:
+            if not _is_complete(folder, target.sources) or self._gives_options(adapter):
+                self._fail(key, f"{name}: {error}")
+            elif not watch:
+                print(printable(f"{name}: {adapter} is up to date."), flush=True)
+        except _FAILURES as error:
+            self._fail(key, f"{name}: {message_of(error)}")
+        with suppress(KeyError):
+            self._open.pop(key).abandon()
+
+    def _gives_options(self, adapter: str) -> bool:
+        return bool(self._choose(adapter, {}).options)
+
+    def _targets(self, folder: Path, name: str) -> Iterator[_Target]:
+        known = saved_positions(folder)
         if self._to:
             # The run's own project and server are meant, unless options say otherwise.
-            earlier = [options for adapter, options in known if adapter == self._to]
-            yield self._to, _in_common(earlier, dict(self._choose(self._to, {}).options))
-        elif named := [(adapter, options) for adapter, options in known if adapter]:
-            yield from named
-        if not self._to and (not known or any(adapter is None for adapter, _ in known)):
+            earlier = [saved for saved in known if saved.adapter == self._to]
+            given = dict(self._choose(self._to, {}).options)
+            yield _Target(self._to, *_in_common(earlier, given))
+            return
+        yield from (_Target(one.adapter, one.options, [one]) for one in known if one.adapter)
+        unnamed = [saved for saved in known if not saved.adapter]
+        if unnamed or not known:
             self._report_once(
                 folder, f"{name}: name its backend with --to, and its options with --option."
             )
+        if unnamed and status_of(folder) is not Status.RUNNING:
+            self.failed |= any(gap != (0, 0, 0) for gap in _shortfalls(folder, unnamed))
 
-    def _sync(
-        self,
-        key: tuple[Path, str],
-        name: str,
-        adapter: str,
-        options: dict[str, object],
-        watch: bool,
-    ) -> None:
-        folder = key[0]
+    def _choice_for(self, target: _Target) -> Choice:
+        """The backend to build. No credential may go to an address that only a folder names."""
+        adapter, stored, sources = target
+        given, choice = self._choose(adapter, {}).options, self._choose(adapter, stored)
+        how = f"rllog sync --to {shlex.quote(adapter)}"
+        if withheld := sorted({name for one in sources for name in one.withheld} - given.keys()):
+            flags = " ".join(f"--option {shlex.quote(f'{name}=...')}" for name in withheld)
+            raise _NeedsOptions(
+                f"{adapter} had options that are not stored, as they may be secret. Use {how} "
+                f"{flags}"
+            )
+        foreign = {
+            name: value
+            for name, value in ({} if any(map(is_users_own, sources)) else stored).items()
+            if name not in given and _may_be_foreign_address(choice, name, value)
+        }
+        if foreign:
+            flags = " ".join(f"--option {shlex.quote(f'{k}={v}')}" for k, v in foreign.items())
+            raise _NeedsOptions(
+                f"only the run's folder says where {adapter} is, and your credentials would go "
+                f"there. If you trust that address, use {how} {flags}"
+            )
+        return choice
+
+    def _sync(self, key: tuple[Path, str], name: str, target: _Target, watch: bool) -> None:
+        folder, adapter = key[0], target.adapter
         written = info_path(folder).stat().st_mtime_ns if info_path(folder).exists() else 0
         if self._done.get(key) == written:
             return
         if key not in self._open:
             own_name = str(read_description(folder).name)
             fits = folder.as_posix().endswith(f"/{own_name}")
-            self._open[key] = Sync(
-                self._choose(adapter, options), folder, own_name if fits else name
-            )
+            self._open[key] = Sync(self._choice_for(target), folder, own_name if fits else name)
         sync = self._open[key]
         with counting_down(f"Sending {name} to {adapter}") as progress:
             sent = sync.send(progress)
@@ -153,9 +208,13 @@ class Syncer:
                 if sent
                 else f"{adapter} is up to date"
             )
-            if not sent and sync.ignores_options:
+            if not sent and sync.ignores_options and self._gives_options(adapter):
                 news += ", whatever its options are now. For a new copy, use rllog replay"
             print(printable(f"{name}: {news}."), flush=True)
+
+    def _fail(self, key: object, message: str) -> None:
+        self.failed = True
+        self._report_once(key, message)
 
     def _report_once(self, key: object, message: str) -> None:
         if self._reported.get(key) != message:
@@ -163,11 +222,38 @@ class Syncer:
             print(printable_lines(f"rllog: {message}"), file=sys.stderr, flush=True)
 
 
-def _in_common(earlier: list[dict[str, object]], given: dict[str, object]) -> dict[str, object]:
+def _in_common(
+    earlier: list[SavedPosition], given: dict[str, object]
+) -> tuple[dict[str, object], list[SavedPosition]]:
     """The options on which a run's earlier destinations agree: those that fit `given`, if any."""
-    fitting = [one for one in earlier if all(one.get(k, v) == v for k, v in given.items())]
-    first, *others = fitting or earlier or [{}]
-    return {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
+    fitting = [one for one in earlier if all(one.options.get(k, v) == v for k, v in given.items())]
+    first, *others = [one.options for one in fitting or earlier] or [{}]
+    common = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
+    return common, fitting or earlier
+
+
+def _may_be_foreign_address(choice: Choice, option: str, value: object) -> bool:
+    """Whether a stored option may lead somewhere that this user has not configured."""
+    if check := getattr(choice.source, "_is_foreign_address", None):  # A built-in adapter knows.
+        return bool(check(option, value))
+    is_number = isinstance(value, int | float) and option != "port"
+    if is_number or not value or option in ("group", "tags"):
+        return False
+    parameter = inspect.signature(choice.source).parameters.get(option)  # type: ignore[arg-type]
+    return not parameter or str(parameter.default) != str(value)
+
+
+def _shortfalls(folder: Path, positions: list[SavedPosition]) -> list[Shortfall]:
+    (store := Store(folder)).load()
+    run_id, state, config = read_description(folder).id, store.state(), read_hparams(folder)
+    return [Shortfall.of(position_of(saved, run_id), state, config) for saved in positions]
+
+
+def _is_complete(folder: Path, positions: list[SavedPosition]) -> bool:
+    """Whether the run has these backends, and they need nothing more."""
+    status = status_of(folder).for_backends
+    were_told = all(saved.position.told_status == status for saved in positions)
+    return were_told and set(_shortfalls(folder, positions)) == {(0, 0, 0)}
 
 
 def _count_records(run: StoredRun) -> int:

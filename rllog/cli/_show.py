@@ -183,17 +183,24 @@ def _origin(info: Info, screen: Screen) -> list[Text]:
 
 
 def _backends(info: Info) -> list[str]:
-    whole, lines, named = [], [], set()
+    whole, lines, refusals, named = [], [], [], set()
     for backend in info["backends"]:
         named.add(name := backend["adapter"] or "a backend of the script's own")
-        if lacks := backend["lacks"]:
+        lacks, refused = backend["lacks"], backend["refused"]
+        if lacks:
             lines.append(
                 f"{name} lacks {'up to ' * (not backend['exact'])}{plural(lacks, 'record')}"
             )
-        else:
+        if backend["rewinds"]:
+            lines.append(f"{name} has yet to follow {plural(backend['rewinds'], 'rewind')}")
+        if refused != 0:
+            records = plural(refused, "record") if refused else "some records"
+            refusals.append(f"{name} refused {records}")
+        elif not (lacks or backend["rewinds"]):
             whole.append(name)
     if lines and info["status"] != Status.RUNNING:
         lines.append(f"to send them: rllog sync {shlex.quote(_near(info['path'], os.getcwd()))}")
+    lines += refusals
     for name, count in (info["lost"] or {}).items():
         if name not in named:
             lines.append(f"{name} did not get {plural(count, 'record')}")

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from .._backend import BatchLogger, Refused
 from .._delivery.backend import as_backend
+from .._delivery.lane import Lane
 from .._logger import Logger
 from .._run.current import current
 from .._run.opening import set_adapter
@@ -214,17 +215,84 @@ class LoggerContract:
             run.flush()
             run.rewind(4)
             _log_steps(run, range(5, 12), 100)
-        backend, kind = as_backend(logger), type(logger)
-        if backend.can_rewind or getattr(kind, "keep_first", None) not in (
-            None,
-            BatchLogger.keep_first,
-        ):
+        if _can_take_back(logger):
             expected = _points(range(5)) + _points(range(5, 12), 100)
         else:
-            first_new = 10 if backend.is_batch_logger else 5
+            first_new = 10 if isinstance(logger, BatchLogger) else 5
             expected = _points(range(10)) + _points(range(first_new, 12), 100)
         stored = list(map(tuple, self.read_scalars(logger, "a")))
         assert sorted(stored) == sorted(expected), f"stored {stored}, and should have {expected}"
+
+    def test_a_rewind_takes_back_each_name_and_no_more(self, tmp_path: Path) -> None:
+        """Names go back to their own lengths, and one that came later goes altogether."""
+        with self._open(tmp_path) as (run, logger):
+            if not _can_take_back(logger):
+                load("pytest").skip("the backend has neither keep_first nor rewind")
+            _list_only_what_stays(logger)
+            _log_steps(run, range(6))
+            run.log_series("b", range(3))
+            state = run.state_dict()
+            _log_steps(run, range(6, 9))
+            run.log_series("b", range(3, 5))
+            run.log_scalar("later", 1, 7)
+            run.flush()
+            run.load_state_dict(state)
+        self._expect(logger, "a", _points(range(6)))
+        self._expect(logger, "b", _points(range(3)))
+        with suppress(LookupError):  # A reader may raise for a name that it does not have.
+            left = self.read_scalars(logger, "later")
+            assert not left, f"a name that the rewind took out whole still has {left}"
+
+    def test_a_rewind_leaves_other_runs_alone(self, tmp_path: Path) -> None:
+        """Taking points back touches no other run that has the same names."""
+        with self._open(tmp_path) as (run, other):
+            _log_steps(run, range(10), 100)
+        with self._open(tmp_path) as (run, _):
+            _log_steps(run, range(10))
+            run.flush()
+            run.rewind(4)
+        stored = list(map(tuple, self.read_scalars(other, "a")))
+        assert stored == _points(range(10), 100), f"another run's 10 points are now {stored}"
+
+    def test_the_position_to_resume_from_is_what_the_backend_holds(self, tmp_path: Path) -> None:
+        """`position` counts this run's records by `(kind, name)`, or is None."""
+        with self._open(tmp_path) as (run, _):
+            _log_steps(run, range(4))
+        with self._open(tmp_path) as (run, logger):
+            _log_steps(run, range(3))
+            run.log_scalar("b/c", 1, 50)
+            run.log_hparams({"lr": 1})
+            run.log_histogram("a", [1, 2], 0)
+            run.flush()
+            lane = _lane_of(logger)
+            said = lane.request(lane.backend.position).result()
+            held = {("scalar", "a"): 3, ("scalar", "b/c"): 1, ("histogram", "a"): 1}
+            held = {series: n for series, n in held.items() if lane.backend.takes(series[0])}
+        counts = held if said is None else {series: n for series, n in said.items() if n}
+        assert counts == held, f"position() gave {said}, and this run has sent it {held}"
+
+
+def _can_take_back(logger: Logger) -> bool:
+    keep_first = getattr(type(logger), "keep_first", BatchLogger.keep_first)
+    return as_backend(logger).can_rewind or keep_first is not BatchLogger.keep_first
+
+
+def _lane_of(logger: Logger) -> Lane:
+    """The newest run's lane for this backend."""
+    owner = current()._owner
+    assert owner
+    return next(lane for lane in owner.fanout.lanes if lane.logger is logger)
+
+
+def _list_only_what_stays(logger: Logger) -> None:
+    """Have `keep_first` not be told of the series that it is to keep nothing of."""
+    backend = _lane_of(logger).backend
+    keep = backend.keep_first
+
+    def keep_first(counts: Mapping[tuple[str, str], int]) -> bool:
+        return keep({series: count for series, count in counts.items() if count})
+
+    vars(backend)["keep_first"] = keep_first
 
 
 def _points(steps: range, offset: int = 0) -> list[tuple[int, float]]:
@@ -251,9 +319,7 @@ def _failing(
     logger: Logger, error_for: Callable[[Sequence[str]], Exception | None]
 ) -> Iterator[None]:
     """Have the newest run's backend raise for the scalars that `error_for` has an error for."""
-    owner = current()._owner
-    assert owner
-    backend = next(lane.backend for lane in owner.fanout.lanes if lane.logger is logger)
+    backend = _lane_of(logger).backend
     write, is_over = backend.write, False
 
     def failing_write(record: Record) -> int:

@@ -233,6 +233,8 @@ def test_a_refusal_is_counted_and_the_rest_goes_on(server, proxy):
 def test_a_wrong_key_or_address_says_what_to_do(proxy, warned, status, advice):
     with proxy.failing(status), rllog.set_adapter("mlflow", "run", tracking_uri=proxy.url) as run:
         log(run, range(3))
+        wait_until(lambda: warned)
+        run.close(timeout=1)
     assert advice in warned[0]
     assert csv_scalars("logs/run") == {"a": points(3)}
 
@@ -426,3 +428,66 @@ def test_the_constructor_checks_options_and_imports_no_client():
         MLflowLogger("run", project="a", experiment_id=1)
     source = "import sys, rllog.adapters._mlflow as m; m.MLflowLogger('a'); print(*sys.modules)"
     assert "mlflow" not in python("-c", source).stdout.split()
+
+
+@pytest.mark.parametrize("status", [200, 302, 404])
+def test_what_a_proxy_answers_in_mid_run_loses_nothing(server, proxy, status, warned):
+    with start(proxy) as run, proxy.failing(status):
+        log(run, range(10))
+        wait_until(lambda: warned)
+    assert (stored(server).scalars("a"), read_json("logs/run")["lost"]) == (points(10), {})
+
+
+@pytest.mark.parametrize("back_to", [-1, 2])
+def test_going_back_past_a_checkpoint_or_to_the_start_makes_a_new_run(server, back_to):
+    with start(server) as run:
+        log(run, range(6))
+        old = run.adapters["mlflow"].run_id
+        if back_to > 0:
+            run.save_model({"w": 1}, 5)
+    with rllog.set_adapter("csv", "run", resume=True) as run:
+        run.rewind(back_to)
+        run.log_scalar("a", 100, back_to + 1)
+    for _ in range(2):
+        with start(server, resume=True) as run:
+            run.flush()
+            new = Stored(server, run.adapters["mlflow"].run_id)
+        assert new.scalars("a") == csv_scalars("logs/run")["a"]
+    old = Stored(server, old)
+    assert (old.info["run_name"], old.info["status"]) == ("run (superseded)", "KILLED")
+    assert (old.tags["rllog.superseded_by"], old.scalars("a")) == (new.tags["rllog.id"], points(6))
+
+
+def test_a_server_that_takes_no_colon_gets_every_name(server, monkeypatch):
+    from mlflow import MlflowClient, MlflowException
+
+    def log_batch(self, run_id, metrics=(), **others):
+        for key in (one.key for one in metrics if ":" in one.key):
+            message = f"Invalid metric name: '{key}'. Names may only contain alphanumerics"
+            raise MlflowException.invalid_parameter_value(message)
+        return usual(self, run_id, metrics, **others)
+
+    usual = MlflowClient.log_batch
+    monkeypatch.setattr(MlflowClient, "log_batch", log_batch)
+    with start(server) as run:
+        run.log_metrics({"agent:0/reward": 1, "b": 2})
+    assert sorted(stored(server).latest.values()) == [1, 2]
+
+
+def test_a_client_that_is_too_old_is_named_at_once(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "2.19.0")
+    with pytest.raises(ImportError, match=r"needs mlflow 3\.8 or newer, and this is 2\.19"):
+        rllog.set_adapter("mlflow", "run")
+
+
+@pytest.mark.parametrize("is_configured", [False, True])
+def test_sync_takes_another_users_address_only_if_it_is_configured(proxy, is_configured, tmp_path):
+    with start(proxy) as run:
+        log(run, range(1))
+    with rllog.set_adapter("csv", "run", resume=True) as run:
+        log(run, range(1, 2))
+    before = proxy.bytes_passed
+    env = os.environ | {"XDG_STATE_HOME": str(tmp_path), "MLFLOW_TRACKING_TOKEN": "mine"}
+    env |= {"MLFLOW_TRACKING_URI": proxy.url} if is_configured else {}
+    said = python("sync", "logs", executable=RLLOG, env=env, status=int(not is_configured)).stderr
+    assert ("--option tracking_uri=" in said) == (proxy.bytes_passed == before) != is_configured

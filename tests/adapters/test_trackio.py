@@ -333,3 +333,34 @@ def test_the_default_directory_is_the_clients_own(monkeypatch, tmp_path):
 def test_wrong_options(options, advice):
     with pytest.raises(ValueError, match=advice):
         TrackioLogger("run", **options)
+
+
+@pytest.mark.parametrize("status", [200, 302, 404])
+def test_what_a_proxy_answers_in_mid_run_loses_nothing(server, proxy, status, warned):
+    name = f"proxied-{status}"
+    with rllog.set_adapter("trackio", "run", project=name, server_url=proxy.writing_url) as run:
+        run.flush()
+        with proxy.failing(status):
+            run.log_series("a", range(5))
+            wait_until(lambda: warned)
+    assert rows_by_run(server.folder, name) == [[0, 1, 2, 3, 4]]
+    assert read_json("logs/run")["lost"] == {}
+
+
+def rows_by_run(folder, project, key="a"):
+    found = {}
+    with closing(sqlite3.connect(folder / f"{project}.db")) as database:
+        for run_id, metrics in database.execute("SELECT run_id, metrics FROM metrics ORDER BY id"):
+            if key in (row := json.loads(metrics)):
+                found.setdefault(run_id, []).append(row[key])
+    return list(found.values())
+
+
+def test_a_run_that_starts_over_gets_a_new_one(directory):
+    with rllog.set_adapter("trackio", "run", project="over") as run:
+        run.log_series("a", [-1, -1])
+        run.flush()
+        run.rewind(-1)
+        run.log_series("a", [5])
+    assert rows_by_run(directory, "over") == [[-1, -1], [5]]
+    assert len(rows_by_run(directory, "over", "superseded")) == 1

@@ -328,3 +328,18 @@ def test_a_copy_of_a_run_is_another_run(visdom):
             run.log_scalar("a", value)
         shutil.copytree("logs", "copy", dirs_exist_ok=True)
     assert visdom.traces("a", "copy") == {"run": [(0, 0)], "run_2": [(0, 0), (1, 1)]}
+
+
+@pytest.mark.parametrize("reopened_by_another_run", [False, True])
+def test_a_window_that_was_closed_comes_back_whole(visdom, reopened_by_another_run):
+    page = f"closed-{reopened_by_another_run}"
+    with rllog.set_adapter("visdom", "run", **visdom.options(page)) as run:
+        run.log_series("a", range(10))
+        run.flush()
+        window = {"eid": page, "win": visdom.windows(page)["a"]["id"]}
+        visdom.session.post(f"{visdom.url}/close", json=window)
+        if reopened_by_another_run:
+            with rllog.set_adapter("visdom", "other", **visdom.options(page)) as other:
+                other.log_scalar("a", 1)
+        run.log_scalar("a", 10)
+    assert visdom.traces("a", page)["run"] == rising(11)

@@ -30,6 +30,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answering, self.refuses = threading.Event(), False
+        self.refuses_points = False
         self.answering.set()
         self.points, self.runs, self.received = [], set(), b""
 
@@ -63,18 +64,23 @@ class Handler(BaseHTTPRequestHandler):
 
 class Wandb(StandIn):
     name, key_variable, address_variable = "wandb", "WANDB_API_KEY", "WANDB_BASE_URL"
-    last_row = -1
+    last_row, config, upsert_error = -1, "{}", None
 
     def answer(self, path, request):
         if self.refuses:
             return 401, {"errors": [{"message": "user is not logged in"}]}
+        if self.refuses_points and path.endswith("file_stream"):
+            return 403, {}
         for line in request.get("files", {}).get("wandb-history.jsonl", {}).get("content", ()):
             row = json.loads(line)
-            self.points.append((row["step"], row["a"]))
+            self.points += [(row["step"], row["a"])] if "a" in row else []
             self.last_row = row["_step"]
         query, asked = request.get("query", ""), request.get("variables") or {}
         project = {"name": asked.get("project"), "entity": {"name": "me"}}
         if "upsertBucket" in query:
+            if self.upsert_error:
+                return self.upsert_error()
+            self.config = asked.get("config") or self.config
             if asked.get("name"):
                 self.runs.add((asked["project"], asked["name"]))
             run = {"id": "1", "name": asked.get("name"), "displayName": "run", "project": project}
@@ -98,6 +104,8 @@ class Comet(StandIn):
             return 400, {"sdk_error_code": 90212}
         if "add/run" in path:
             self.runs.add((request["projectName"], request["experimentKey"]))
+        if "metric" in path and self.refuses_points:
+            return 403, {"msg": "no"}
         if "metric" in path:
             ours = [metric for metric in request["values"] if metric["metricName"] == "a"]
             self.points += [(metric["step"], metric["metricValue"]) for metric in ours]
@@ -229,3 +237,85 @@ def test_what_the_server_has_confirmed_is_not_sent_again_after_a_kill(server):
     assert [word for word in (b"secret-", b"script.py") if word in server.received] == []
     stored = b"".join(path.read_bytes() for path in Path("logs").rglob("*") if path.is_file())
     assert os.fsencode(server.env[server.key_variable]) not in stored
+
+
+only_wandb = pytest.mark.parametrize("server", [Wandb], indirect=True)
+SHORT_WAIT = """
+    from rllog.adapters import _wandb
+    _wandb._RECEIPT_SECONDS = 1.0
+"""
+
+
+def test_points_that_the_server_turns_away_stay_owed(server):
+    server.refuses_points = True
+    train(server, SHORT_WAIT + SHORT_RUN)
+    assert read_json("logs/run")["lost"] == {server.name: 10}
+    server.refuses_points = False
+    assert "sent 10 records" in sync(server)
+    assert server.points == points(10)
+
+
+def test_a_run_that_starts_over_gets_a_new_one_and_the_old_is_marked(server):
+    source = """
+        with rllog.set_adapter(ADAPTER, "run") as run:
+            start = run.state_dict()
+            run.log_series("a", [-1] * 3)
+            old = run.experiment
+            run.flush()
+            run.load_state_dict(start)
+            run.log_series("a", range(2))
+            run.flush()
+            assert run.experiment is not old
+    """
+    train(server, source)
+    assert len(server.runs) == 2 and b"superseded" in server.received
+    assert sorted(server.points) == sorted([(0, -1), (1, -1), (2, -1), *points(2)])
+    assert read_json("logs/run")["lost"] == {}
+
+
+@only_wandb
+def test_every_name_has_its_x_axis_after_a_resume(server):
+    source = """
+        with rllog.set_adapter(ADAPTER, "run", resume=True) as run:
+            run.log_scalar(NAME, 1)
+    """
+    for name in ("actor.0.weight", "a"):
+        train(server, source.replace("NAME", repr(name)))
+    metrics = json.loads(server.config)["_wandb"]["value"]["m"]
+    axes = {one["1"]: metrics[one["5"] - 1]["1"] for one in metrics if "5" in one}
+    assert axes == {r"actor\.0\.weight": "step", "a": "step"}
+
+
+@only_wandb
+def test_in_a_sweep_the_first_run_is_the_trial_and_others_have_their_own(server):
+    server.env.update(WANDB_SWEEP_ID="s", WANDB_RUN_ID="trial", WANDB_PROJECT="sweeps")
+    source = """
+        import wandb
+        wandb.init(settings={"x_file_stream_transmit_interval": 0.2, "x_disable_stats": True})
+        for name in ("first", "second"):
+            with rllog.set_adapter(ADAPTER, name, project="p") as run:
+                run.log_series("a", range(2))
+    """
+    train(server, source)
+    assert server.runs == {("sweeps", "trial"), ("p", read_json("logs/second")["id"])}
+    assert sorted(server.points) == sorted(2 * points(2))
+
+
+@only_wandb
+def test_a_start_that_times_out_is_tried_again(server):
+    def busy():
+        threading.Timer(3, setattr, (server, "upsert_error", None)).start()
+        return 429, {"errors": [{"message": "rate limit exceeded"}]}
+
+    server.upsert_error, server.env["WANDB_INIT_TIMEOUT"] = busy, "2"
+    train(server, "    from rllog._delivery import lane; lane.PATIENCE = 45" + SHORT_RUN)
+    assert server.points == points(10)
+
+
+@only_wandb
+def test_a_deleted_run_is_called_so(server):
+    message = "run was previously created and deleted; try a new run name"
+    server.upsert_error = lambda: (409, {"errors": [{"message": message}]})
+    server.env["WANDB_INIT_TIMEOUT"] = "2"
+    said = train(server, SHORT_RUN).stderr
+    assert "was deleted" in said and "rllog replay" in said and "Check the network" not in said

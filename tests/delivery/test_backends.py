@@ -80,9 +80,9 @@ def test_a_backend_that_raises_harms_no_other(warned):
         assert [call[3] for call in run.adapters["Buggy"].calls] == [1, 3, 5, 7, 9]
     assert len(both_scalars(run.log_dir)["a"]) == 10
     assert read_json(run.log_dir)["lost"] == {"Buggy": 5}
-    assert len(warned) == 2
-    assert "ZeroDivisionError" in warned[0]
-    assert "5 records not delivered to Buggy" in warned[1]
+    assert len(warned) == 3
+    assert "refused a record" in warned[1] and "ZeroDivisionError" in warned[1]
+    assert "5 records not delivered to Buggy" in warned[2]
 
 
 class Gated(FourMethods):

@@ -2,6 +2,7 @@
 
 import threading
 import urllib.error
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -128,10 +129,14 @@ def http_error(status):
     [
         (http_error(400), False),
         (http_error(413), False),
-        (urllib.error.HTTPError("", 404, "", {}, None), False),
+        (urllib.error.HTTPError("", 422, "", {}, None), False),
+        (urllib.error.HTTPError("", 404, "", {}, None), True),
+        (http_error(302), True),
+        (http_error(403), True),
         (rllog.Refused("no"), False),
-        (ValueError(), False),
-        (SystemExit(3), False),
+        (NotImplementedError(), False),
+        (ValueError(), True),
+        (SystemExit(3), True),
         (http_error(408), True),
         (http_error(429), True),
         (http_error(503), True),
@@ -289,6 +294,73 @@ def test_the_contract_catches_a_rewind_that_does_nothing(tmp_path):
     contract.adapter = Pretending
     with pytest.raises(AssertionError, match="should have"):
         contract.test_a_rewind_is_followed_as_far_as_the_backend_can(tmp_path)
+
+
+class Table(rllog.BatchLogger):
+    """Right in every way. All runs share its rows of `(run, name, step, value)`."""
+
+    kinds, rows = ("scalar",), ()
+
+    def open(self, run):
+        self.id = run.id
+
+    def write(self, batch):
+        Table.rows = [*Table.rows, *((self.id, *point[:3]) for block in batch for point in block)]
+
+    def position(self):
+        return Counter(("scalar", row[1]) for row in Table.rows if row[0] == self.id)
+
+    def keep_first(self, counts):
+        seen, kept = Counter(), []
+        for row in Table.rows:
+            seen[row[:2]] += 1
+            kept += [row] * self.keeps(row, seen[row[:2]], counts)
+        Table.rows = kept
+        return True
+
+    def keeps(self, row, number, counts):
+        return row[0] != self.id or number <= counts.get(("scalar", row[1]), 0)
+
+
+class KeepsUnlisted(Table):
+    def keeps(self, row, number, counts):
+        return ("scalar", row[1]) not in counts or super().keeps(row, number, counts)
+
+
+class CutsOtherRuns(Table):
+    def keeps(self, row, number, counts):
+        return number <= counts.get(("scalar", row[1]), 0)
+
+
+class WrongKeys(Table):
+    def position(self):
+        return {("scalars", name): count for (_, name), count in super().position().items()}
+
+
+class CountsOtherRuns(Table):
+    def position(self):
+        return Counter(("scalar", row[1]) for row in Table.rows)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "test", "message"),
+    [
+        (KeepsUnlisted, "a_rewind_takes_back_each_name_and_no_more", "took out whole"),
+        (CutsOtherRuns, "a_rewind_leaves_other_runs_alone", "another run's"),
+        (WrongKeys, "the_position_to_resume_from_is_what_the_backend_holds", "position"),
+        (CountsOtherRuns, "the_position_to_resume_from_is_what_the_backend_holds", "position"),
+    ],
+)
+def test_the_contract_catches_a_wrong_position_or_keep_first(wrong, test, message, tmp_path):
+    contract = LoggerContract()
+    contract.read_scalars = lambda logger, name: [
+        row[2:] for row in Table.rows if row[:2] == (logger.id, name)
+    ]
+    contract.adapter = Table
+    getattr(contract, f"test_{test}")(tmp_path)
+    contract.adapter = wrong
+    with pytest.raises(AssertionError, match=message):
+        getattr(contract, f"test_{test}")(tmp_path)
 
 
 def test_an_override_of_a_built_in_adapter_is_called_whatever_its_parameters_are_named():

@@ -349,16 +349,19 @@ def test_a_damaged_row_does_not_shift_the_rest(warned):
 
 
 def test_a_rewind_that_takes_out_nothing_rewrites_nothing():
+    def is_data(path):  # run.json notes that a state was loaded.
+        return ".rllog" not in path.parts and path.name != "run.json"
+
     with resume() as run:
         run.log_series("a", range(10))
         run.log_text("t", "text", 3)
         state = run.state_dict()
         run.flush()
-        files = [path for path in contents(run.log_dir) if ".rllog" not in path.parts]
+        files = [path for path in contents(run.log_dir) if is_data(path)]
         before = [(path.stat().st_ino, path.stat().st_mtime_ns) for path in files]
         run.load_state_dict(state)
         run.rewind(9)
-        assert [path for path in contents(run.log_dir) if ".rllog" not in path.parts] == files
+        assert [path for path in contents(run.log_dir) if is_data(path)] == files
         assert [(path.stat().st_ino, path.stat().st_mtime_ns) for path in files] == before
 
 
@@ -431,9 +434,13 @@ def test_names_that_look_like_suffixed_tags_resume_like_others():
 
 
 def test_idle_runs_have_few_threads_and_wake_for_a_lone_point():
+    def own_threads():
+        shared = {"rllog-heartbeat", "rllog-sigterm"}  # One of each serves all runs.
+        return {thread.name for thread in set(threading.enumerate()) - before} - shared
+
     before = set(threading.enumerate())
     with resume() as run:
-        wait_until(lambda: len(set(threading.enumerate()) - before) == 2)
+        wait_until(lambda: own_threads() == {"rllog-csv", "rllog-tensorboard"})
         for step in range(2):
             run.log_scalar("a", float(step), step)
             wait_until(lambda: run._owner.pump._dozing and not run._fast_names)

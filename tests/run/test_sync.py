@@ -45,6 +45,17 @@ PLUGIN = """
 
         def finish(self, status):
             self.note("status", status)
+
+    class Four(rllog.Logger):
+        def __init__(self, exp_name, log_dir, port=1, login=None):
+            super().__init__(exp_name, log_dir)
+            self.file = f"server/{port}-{login}"
+
+        def log_scalar(self, name, value, step=None):
+            with open(self.file, "a") as file:
+                print(step, file=file)
+
+        log_video = log_histogram = log_hparams = log_scalar
 """
 COMMAND = ["-c", "import rllog.cli; rllog.cli.main()", "sync", "logs"]
 
@@ -54,7 +65,7 @@ def plugin(fresh_state, monkeypatch):
     os.makedirs("site/lines-1.dist-info")
     Path("site/lines-1.dist-info/METADATA").write_text("Name: lines\nVersion: 1\n")
     Path("site/lines-1.dist-info/entry_points.txt").write_text(
-        "[rllog.adapters]\nlines = lines:Lines"
+        "[rllog.adapters]\nlines = lines:Lines\nfour = lines:Four"
     )
     script(PLUGIN, "site/lines.py")
     monkeypatch.syspath_prepend(os.path.abspath("site"))
@@ -180,8 +191,73 @@ def test_a_backend_that_could_never_be_opened_is_found_later(monkeypatch):
     from lines import Lines
 
     with monkeypatch.context() as patch:
+        patch.setattr("rllog._delivery.lane.PATIENCE", 0.5)
         patch.setattr(Lines, "open", lambda *_: 1 / 0)
         with rllog.set_adapter("lines", "run", file="own") as run:
             run.log_scalar("a", 1)
     sync()
     assert sent("step", file="own") == [0]
+
+
+def behind(adapter, **options):
+    """A run with one point that its backend lacks."""
+    Path("refuse").touch()
+    run = rllog.set_adapter(adapter, "run", **options)
+    run.log_scalar("a", 1)
+    run.state_dict()
+    run.close(timeout=0.5)
+    os.remove("refuse")
+
+
+def test_a_four_method_plugin_is_built_again_with_its_options():
+    behind("four", port=5433)
+    os.mkdir("server")
+    assert "sent 1 record" in sync().stdout
+    assert Path("server/5433-None").read_text() == "0\n"
+
+
+def test_an_option_that_may_be_secret_is_not_stored_but_asked_for():
+    behind("four", login="sesame")
+    os.mkdir("server")
+    assert b"sesame" not in b"".join(contents("logs").values())
+    assert "--option login=..." in sync(status=1).stderr
+    sync("--to", "four", "--option", "login=sesame")
+    assert Path("server/1-sesame").read_text() == "0\n"
+    assert "up to date" in sync().stdout
+
+
+@pytest.mark.parametrize("cause", ["another user's", "edited"])
+def test_an_address_that_only_the_folder_names_is_refused(cause, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "first"))
+    behind("lines", file="mine" if cause == "edited" else "theirs")
+    if cause == "edited":
+        (path,) = Path("logs/run/.rllog").glob("position-*.json")
+        path.write_text(path.read_text().replace('"mine"', '"theirs"'))
+    else:
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "second"))
+    for arguments in ([], ["--to", "lines", "--option", "token=x"]):
+        assert "--option file=theirs" in sync(*arguments, status=1).stderr
+    assert sent("step", file="theirs") == []
+    sync("--to", "lines", "--option", "file=theirs")
+    assert sent("step", file="theirs") == [0]
+
+
+def test_the_status_is_1_for_as_long_as_a_refused_record_is_missing(monkeypatch):
+    from lines import Lines
+
+    def refuse(*_):
+        raise rllog.Refused("Too large.")
+
+    monkeypatch.setattr(Lines, "write", refuse)
+    with rllog.set_adapter("lines", "run") as run:
+        run.log_series("a", range(2))
+    assert "lines refused 2 records" in sync(status=1).stderr
+
+
+def test_a_config_that_an_editor_has_laid_out_anew_is_still_sent():
+    with rllog.set_adapter("csv", "run") as run:
+        run.log_hparams({"lr": 1, "net": {"size": 2}})
+    path = run.log_dir / "hparams.json"
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=7))
+    sync("--to", "lines")
+    assert sent("config") == [{"lr": 1, "net": {"size": 2}}]

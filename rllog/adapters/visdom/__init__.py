@@ -91,6 +91,11 @@ class VisdomLogger(BatchLogger):
         self._next_check = 0.0
         self._may_have_stale_windows = False
 
+    @staticmethod
+    def _is_foreign_address(option: str, value: object) -> bool:
+        usual = {"host": "localhost", "port": "8097", "base_url": "", "certificate": None}
+        return option in usual and value != usual[option]
+
     def open(self, run: RunInfo) -> None:
         self._opened_run = run
         # Without a store to refill it from, this attempt must not be taken for an earlier one. Nor
@@ -103,9 +108,22 @@ class VisdomLogger(BatchLogger):
         if self._marker:
             self._next_check = 0.0
             self.flush()
+            self._mend_traces()
             with suppress(OSError):
                 self._client.save()
         self._client.close()
+
+    def _mend_traces(self) -> None:
+        """Send again what lost its start, as when another run brought a closed window back."""
+        if self._opened_run and self._opened_run._is_refilling:
+            return
+        for name, trace in self._traces.items():
+            shown = self._client.traces(self._window(("scalar", name)))
+            own = [len(one["x"]) for one in shown if one.get("name") == self._trace_name()]
+            if shown and own != [len(trace.steps)]:
+                trace.sent = None
+                self._send_trace(name)
+            self.report_progress()
 
     def _create_experiment(self) -> Any:
         return self._client.official_client()
@@ -240,7 +258,8 @@ class VisdomLogger(BatchLogger):
         trace, win, run = self._traces[name], self._window(("scalar", name)), self._trace_name()
         # A request that fails may still have arrived, and sending it again would double points.
         sent, trace.sent = trace.sent, None
-        if sent is None:
+        # Appending to a window that the user has closed would bring back only the new points.
+        if sent is None or not self._client.has_window(win):
             # The server takes seconds to compare two long traces, but not one of them with a point.
             first = panes.line(name, run, trace.steps[:1], trace.values[:1])
             sent = 1 if self._update(win, first, append=False) else 0

@@ -112,8 +112,11 @@ class Client:
             raise BadAnswer(f"Visdom at {self.url} answered {route} with {answer[:80]!r}.", 200)
         return answer == win
 
+    def has_window(self, win: str) -> bool:
+        return self.post("/win_exists", win=win) == "true"
+
     def traces(self, win: str) -> list[dict[str, Any]]:
-        if self.post("/win_exists", win=win) != "true":
+        if not self.has_window(win):
             return []
         return list(self._read(win)["content"]["data"])
 

@@ -1,0 +1,112 @@
+"""Having a backend drop what the store no longer has, in the best way that it offers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from .._records.tally import SeriesKey
+from .._store.format import Cut, Position
+from .._store.store import Store, StoreState
+from .sender import Sender
+
+
+def take_back(
+    sender: Sender,
+    position: Position,
+    store: Store,
+    state: StoreState,
+    reported: Mapping[SeriesKey, int] | None,
+    *,
+    unsure: bool,
+    may_have_holes: bool,
+) -> bool:
+    """Move a backend and its position back, until it has just the first records of each series.
+
+    Args:
+        reported: What the backend says that it holds.
+        unsure: It may hold more than `position` says.
+        may_have_holes: It may lack records in the middle, so that its counts prove little.
+
+    Returns whether the backend has dropped anything.
+    """
+    backend, end, had = sender.backend, state.tally, position.tally.counts
+    cuts, held = state.cuts[position.rewinds_followed :], _held(position, reported)
+    valid, kept, is_certain = position.overlap(held, end.counts, state.cuts)
+    unsure, surplus = unsure or not is_certain, held - valid
+    if may_have_holes:
+        valid = Counter({s: n for s, n in valid.items() if n == held[s] == end.counts[s]})
+    for series in had - held:  # Some of its files were deleted, and those need not be the last.
+        valid[series] = 0
+    changed, counts, has_dropped = held - valid, kept, False
+    # Where the two count differently, there is no telling which record is which.
+    uneven = changed if reported is None and position.has_refused else position.count_offsets
+    shorter = {s: 0 if s in uneven or s in position.shuffled else valid[s] for s in changed}
+    wanted = Counter({**dict.fromkeys(end.counts, 0), **(reported or valid), **shorter})
+    if reported is None and position.has_refused and unsure:
+        wanted = Counter(dict.fromkeys(wanted, 0))
+    if any((changed, unsure, cuts)) and sender.ask(backend.keep_first, wanted):
+        position.count_offsets = {
+            s: n for s, n in position.count_offsets.items() if s not in changed
+        }
+        reported = sender.ask(backend.position)
+        counts, has_dropped = +wanted if reported is None else _held(position, reported), True
+    elif backend.can_rewind and (unsure or changed or (cuts and reported is None)):
+        step, left = _step_to_go_back_to(store, state, kept, cuts, position, unsure)
+        if has_dropped := sender.rewind(step):
+            counts = left
+            position.config_digest = "" if unsure else position.config_digest
+        elif backend.is_batch_logger:
+            _note_stale_steps(position, surplus)
+    elif surplus:
+        # This only warns. Without a rewind, it is ahead because a kill took the end of the store.
+        sender.rewind(
+            int(lowest_step(cuts)) - 1 if cuts else max(end.last_steps.values(), default=-1)
+        )
+        if backend.is_batch_logger:
+            _note_stale_steps(position, surplus)
+    position.go_back_to(counts)
+    return has_dropped
+
+
+def lowest_step(cuts: list[Cut]) -> float:
+    return min((cut.lowest_step for cut in cuts if cut.lowest_step is not None), default=math.inf)
+
+
+def _step_to_go_back_to(
+    store: Store,
+    state: StoreState,
+    kept: Counter[SeriesKey],
+    cuts: list[Cut],
+    position: Position,
+    unsure: bool,
+) -> tuple[int, Counter[SeriesKey]]:
+    """The step for a backend's `rewind`, and how many records of each series that leaves it.
+
+    Those have to be each series' first, or no position could say what is still owed.
+    """
+    if cuts and not unsure:
+        step, left = int(lowest_step(cuts)) - 1, kept.copy()
+        for record in store.read(state.edition, {}, kept, step):
+            left.subtract(record._tally.counts)
+        rest = store.read(state.edition, left, kept)
+        if all(record._tally.lowest_step > step for record in rest):
+            return step, +left
+    lowest = min(state.tally.lowest_step, position.tally.lowest_step, lowest_step(cuts), 0)
+    return int(lowest) - 1, Counter()
+
+
+def _held(position: Position, reported: Mapping[SeriesKey, int] | None) -> Counter[SeriesKey]:
+    """How many of the store's records the backend has had."""
+    if reported is None:
+        return +position.tally.counts
+    if not any(reported.values()):  # It has nothing, or has forgotten it.
+        position.count_offsets, position.config_digest = {}, ""
+    held = Counter(reported)
+    held.update(position.count_offsets)
+    return +held
+
+
+def _note_stale_steps(position: Position, changed: Iterable[SeriesKey]) -> None:
+    stale, last_steps = position.stale_steps, position.tally.last_steps
+    for series in last_steps.keys() & changed:
+        stale[series] = max(last_steps[series], stale.get(series, last_steps[series]))
