@@ -19,6 +19,9 @@ from ._records.kinds import COMMON_KINDS, Hparams, Record
 from ._support.process import PerProcess
 from ._support.threads import this_thread
 
+DATA_STATUSES = (400, 413, 415, 422)
+"""The HTTP answers that find fault with what was sent."""
+
 _Self = TypeVar("_Self", bound="BatchLogger")
 
 

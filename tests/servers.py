@@ -195,8 +195,9 @@ class Proxy(socketserver.ThreadingTCPServer):
                 self.faults += not has_failed  # One request may come in any number of pieces.
                 has_failed = True
                 if isinstance(fault, int):
-                    head = f"HTTP/1.1 {fault} No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-                    client.sendall(head.encode())
+                    page = "<html>Log in</html>" if fault == 200 else ""
+                    head = f"HTTP/1.1 {fault} No\r\nContent-Length: {len(page)}"
+                    client.sendall(f"{head}\r\nConnection: close\r\n\r\n{page}".encode())
                     while client.recv(1 << 20):  # Unread data would reset the connection.
                         pass
                 if fault != "mute":

@@ -1,9 +1,6 @@
 """What a backend's error says: about the record, about the backend, or nothing."""
 
-from .._backend import Refused
-
-DATA_STATUSES = (400, 413, 415, 422)
-"""The HTTP answers that find fault with what was sent."""
+from .._backend import DATA_STATUSES, Refused
 
 ErrorKind = tuple[type, int]
 """An error's class and HTTP status, by which two failures count as the same."""

@@ -18,8 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from .._backend import BatchLogger, Refused, RunInfo
-from .._delivery.errors import DATA_STATUSES
+from .._backend import DATA_STATUSES, BatchLogger, Refused, RunInfo
 from .._store.format import Status
 from .._support.files import locked
 from .._support.messages import WarnOnce

@@ -18,8 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-from .._backend import BatchLogger, Refused, RunInfo
-from .._delivery.errors import DATA_STATUSES
+from .._backend import DATA_STATUSES, BatchLogger, Refused, RunInfo
 from .._support.files import replacing
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video

@@ -97,9 +97,9 @@ def test_sigterm_ends_the_process_in_spite_of_a_hung_disk_or_backend(stuck):
 
 
 def test_a_record_that_takes_long_to_encode_loses_nothing(impatient, monkeypatch):
-    gate, real = threading.Event(), histogram._count
+    gate, real = threading.Event(), histogram._bin_count
     monkeypatch.setattr("rllog._delivery.lane.DISK_PATIENCE", 0.5)
-    monkeypatch.setattr(histogram, "_count", lambda *a: gate.wait() and real(*a))
+    monkeypatch.setattr(histogram, "_bin_count", lambda *a: gate.wait() and real(*a))
     with rllog.set_adapter("tensorboard", "run") as run:
         run.log_histogram("h", np.arange(100), bins="stone")
         run.log_series("a", range(100))
