@@ -164,8 +164,9 @@ def test_a_script_that_never_closes_loses_nothing(tracker, start, ending, status
     stored = tracker.files("logs")
     assert (stored.points("a"), stored.points("worker")) == (points(1000), points(1))
     assert b"\x89PNG" in stored.everything
-    assert stored.statuses == ["failed" if status else "finished"]
-    assert read_json("logs/run")["status"] == stored.statuses[0]
+    has_raised = ending.startswith("raise")  # Outside a `with` block, no exit status is known.
+    assert stored.statuses == ["failed" if has_raised else "finished"]
+    assert read_json("logs/run")["status"] == ("failed" if has_raised else "exited")
 
 
 def test_a_kill_and_a_sync_leave_no_gap_and_a_moved_run_goes_on(tracker):
