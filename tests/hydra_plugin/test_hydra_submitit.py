@@ -44,14 +44,17 @@ def test_a_job_that_times_out_is_requeued_and_each_attempts_status_is_true():
         folder = f"logs/train,ppo,style={style}"
         last = read_json(folder)
         (first,) = last["earlier"]
-        assert (first["status"], first["error"]) == ("failed", "SystemExit")
-        assert first["cause"] == "requeued by submitit"
+        # Hydra tells no callback of a SystemExit, so only a `with` block sees it.
+        failed, exited = ("failed", "SystemExit", "requeued by submitit"), ("exited", None, None)
+        ending = first["status"], first["error"], first.get("cause")
+        assert ending == (failed if style == "with" else exited)
         assert (last["status"], last["error"], last.get("cause")) == ("finished", None, None)
         assert csv_scalars(folder) == {"attempt": [(0, 1), (1, 2)]}
         assert last["command"] == ["train.py", *arguments.split()]
         assert (last["scheduler"], last["hydra"]["config_name"]) == ("submitit", "ppo")
         assert Path(last["hydra"]["output_dir"], ".hydra").is_dir()
-        assert ", in train\n" in rllog.read_run(folder).info["attempts"][0]["traceback"]
+    info = rllog.read_run("logs/train,ppo,style=with").info
+    assert ", in train\n" in info["attempts"][0]["traceback"]
 
 
 PLAIN_APP = """
