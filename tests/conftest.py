@@ -44,8 +44,9 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.fixture(autouse=True)
-def fresh_state(tmp_path, monkeypatch):
+def fresh_state(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     for size in ("COLUMNS", "LINES"):  # readline leaves them for xdist's workers to inherit.
         monkeypatch.delenv(size, raising=False)
     yield

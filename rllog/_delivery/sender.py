@@ -358,7 +358,6 @@ class Sender:
         )
         return count
 
-
     def flush_soon(self, barrier: Latch | None = None) -> None:
         """`barrier` opens after the next flush that works."""
         self._dirty = True

@@ -1,9 +1,12 @@
 """What lies where in a run's folder, and which of it is ours."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -78,12 +81,19 @@ def info_path(folder: Path) -> Path:
 
 def hparams_path(folder: Path) -> Path:
     """Our hparams.json. It has another name where somebody else's has that one."""
-    return _ours(folder / HPARAMS, _is_as_we_write_it)
+    return _ours(folder / HPARAMS, partial(_is_our_config, folder))
 
 
-def _is_as_we_write_it(content: dict[str, Any], data: bytes) -> bool:
+def config_mark(folder: Path, config: dict[str, Any]) -> Path:
+    """An empty file which says that we wrote this config, however an editor has laid it out."""
+    digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode()).hexdigest()[:16]
+    return folder / BOOKKEEPING / f"config-{digest}"
+
+
+def _is_our_config(folder: Path, content: dict[str, Any], data: bytes) -> bool:
     # Git on Windows changes line ends.
-    return json_bytes(content) == data.replace(b"\r\n", b"\n")
+    is_as_we_write_it = json_bytes(content) == data.replace(b"\r\n", b"\n")
+    return is_as_we_write_it or config_mark(folder, content).exists()
 
 
 def beside(path: Path) -> Path:

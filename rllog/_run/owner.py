@@ -239,7 +239,7 @@ class Owner(Role, Gate):
                 end = CatchUp(fanout.on_store_thread(self.folder.state), fanout.ledger.hparams)
                 lane = self._build(choice, asked_for=True)
                 setup = self._lane_setup(end, Opening(resume=True))
-                lane.start(replace(setup, position_file=lane.position_file(self.folder.path)))
+                lane.start(replace(setup, position_file=lane.position_file(setup.run)))
 
         self.require_store("Adding a backend")
         self.pump.post(add).result()

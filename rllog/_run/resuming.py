@@ -197,7 +197,7 @@ class Resumer:
     def plan_for_state(self, state: LogState) -> RewindPlan | None:
         """Back to the moment of `state_dict`. None if that is no moment of this folder's log."""
         run = self._file.description
-        if state.run_id not in (None, run.id) or state.restarts > run.restarts:
+        if state.run_id not in (None, run.id, *run.copied_from) or state.restarts > run.restarts:
             return None
         if state.restarts < run.restarts:  # All that this folder has came later.
             return RewindPlan(counts={})

@@ -25,7 +25,7 @@ from .._version import __version__
 from . import claim
 from .claim import describe_writer, is_held
 from .config_history import history_of, masked_history
-from .format import Attempt, ConfigHistory, Launch, Status, read_description
+from .format import Attempt, ConfigHistory, Launch, RunDescription, Status, read_description
 from .provenance import COMMIT_PATIENCE, Checkout, code_folder, describe_launch
 from .rewind import read_cuts
 
@@ -94,6 +94,8 @@ class RunFile:
         self._written: tuple[Path, bytes] | None = None
         self._began = monotonic()
         self._writing, self._ended = threading.RLock(), False
+        if resumes and before.id and _is_renamed_copy(folder, before):
+            before = replace(before, id=None, copied_from=[*before.copied_from, before.id])
         self.run_id = before.id or os.urandom(8).hex()
         self._number = len(before.attempts) + len(before.visits) + 1
         self._attempt = Attempt(
@@ -110,7 +112,12 @@ class RunFile:
         visits = [*before.visits, self._attempt]
         history = history_of(before, self.earlier_config, len(read_cuts(folder)))
         self.description = replace(
-            before, id=self.run_id, name=name, visits=visits, config_history=history
+            before,
+            id=self.run_id,
+            inode=folder.stat().st_ino,
+            name=name,
+            visits=visits,
+            config_history=history,
         )
         self._set_visit(resumes and self.has_earlier_attempts)
 
@@ -354,3 +361,13 @@ def _write(path: Path, text: str) -> None:
         if path.parent.is_dir():
             with replacing(path) as file:
                 file.write(text.encode(errors="backslashreplace"))
+
+
+def _is_renamed_copy(folder: Path, run: RunDescription) -> bool:
+    """Whether the folder is a copy under another name, and not the run itself, moved."""
+    if not run.name or folder.as_posix().endswith(f"/{run.name}"):
+        return False
+    if run.inode:
+        return run.inode != folder.stat().st_ino
+    originals = (parent / run.name for parent in folder.parents)  # 0.2 did not store the inode.
+    return any(path.is_dir() and read_description(path).id == run.id for path in originals)

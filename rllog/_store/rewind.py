@@ -100,6 +100,9 @@ def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan
             check_movable(folder / name)
         if was_shared(folder):  # Each backend may have these writers' records in another order.
             cut.unchanged = dict.fromkeys(cut.removed, 0)
+        stored = sum(file.index.tally.counts.total() for file in files.values())
+        starts_over = plan.counts == {} or sum(cut.removed.values()) == stored
+        cut.supersedes = starts_over or bool(_late_checkpoints(folder, plan))
         prepared = PreparedCut(offsets, cut, len(read_cuts(folder)))
         write_json(folder / JOURNAL, RewindJournal(plan, prepared).to_json())
     except Exception:

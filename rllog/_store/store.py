@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._disk.index import AppendFile
-from .._disk.layout import MEDIA, hparams_path, note_shared, was_shared
+from .._disk.layout import MEDIA, config_mark, hparams_path, note_shared, was_shared
 from .._records.kinds import Histogram, Hparams, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
-from .._support.files import open_to_change, read_json, replacing, sync, write_json
+from .._support.files import open_to_change, read_json, remove, replacing, sync, write_json
 from .._support.nested import merge
 from . import reading, resaved, rewind, snapshot, tables
 from .format import Cut, RewindPlan
@@ -135,7 +135,10 @@ class Store:
 
     def add_config(self, config: dict[str, Any]) -> None:
         path = hparams_path(self.folder)
-        write_json(path, merge(read_json(path), config))
+        write_json(path, merged := merge(before := read_json(path), config))
+        remove(config_mark(self.folder, before))
+        (mark := config_mark(self.folder, merged)).parent.mkdir(exist_ok=True)
+        mark.touch()
 
     def _add_file(self, record: Media) -> str:
         data, extension = record.as_file()
