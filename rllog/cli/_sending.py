@@ -16,6 +16,7 @@ import numpy as np
 
 from .._disk.layout import SCALARS, absolute, info_path, read_hparams
 from .._reading.finding import find_runs
+from .._reading.formats.store import read_store
 from .._reading.stored_run import StoredRun
 from .._records.histogram import Binned
 from .._records.kinds import Histogram, Hparams, Record, Scalars
@@ -39,6 +40,10 @@ _FAILURES = (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError
 Choose = Callable[[str, dict[str, object]], Choice]
 """Takes an adapter's name and stored options, and lays the command's own options over them."""
 _BLOCK = 4096
+_SAVED_AGAIN = (
+    f"its {SCALARS} was saved by another program. Resume the run once, which restores that file, "
+    "or use rllog replay."
+)
 
 
 def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
@@ -106,7 +111,12 @@ class Syncer:
                 if folder == self._root
                 else folder.relative_to(self._root).as_posix()
             )
-            if not (folder / SCALARS).exists() or SCALAR_TABLE.is_foreign(folder):
+            is_foreign = SCALAR_TABLE.is_foreign(folder)
+            if is_foreign and saved_positions(folder):
+                found = True
+                self._fail(folder, f"{name}: {_SAVED_AGAIN}")
+                continue
+            if is_foreign or not (folder / SCALARS).exists():
                 self._report_once(
                     folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
                 )
@@ -197,6 +207,7 @@ class Syncer:
         if self._done.get(key) == written:
             return
         if key not in self._open:
+            _check_rows_are_ours(folder)
             own_name = str(read_description(folder).name)
             fits = folder.as_posix().endswith(f"/{own_name}")
             self._open[key] = Sync(self._choice_for(target), folder, own_name if fits else name)
@@ -225,6 +236,16 @@ class Syncer:
         if self._reported.get(key) != message:
             self._reported[key] = message
             print(printable_lines(f"rllog: {message}"), file=sys.stderr, flush=True)
+
+
+def _check_rows_are_ours(folder: Path) -> None:
+    """Refuse a store in which only a reader's care finds all points, as with steps such as 1.0."""
+    (store := Store(folder)).load()
+    if status_of(folder) is Status.RUNNING or store.is_intact():
+        return
+    read = read_store(folder, None).scalars
+    if any(store.tally().counts["scalar", name] < len(one.steps) for name, one in read.items()):
+        raise ValueError(_SAVED_AGAIN)
 
 
 def _in_common(

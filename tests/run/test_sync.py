@@ -187,6 +187,17 @@ def test_runs_without_a_store_are_named():
     assert "run: left out, as it has no CSV store" in sync("--to", "lines", status=1).stderr
 
 
+@pytest.mark.parametrize("old, new", [(",a,", ".0,a,"), (",", ";")])
+def test_a_table_that_was_saved_again_is_sent_only_once_a_resume_has_restored_it(old, new):
+    with rllog.set_adapter("tensorboard", "run") as run:
+        run.log_series("a", range(5))
+    table = run.log_dir / "scalars.csv"
+    table.write_text(table.read_text().replace(old, new))
+    assert "Resume the run once" in sync("--to", "lines", status=1).stderr
+    rllog.set_adapter("tensorboard", "run", resume=True).close()
+    assert "sent 5 records" in sync("--to", "lines").stdout
+
+
 def test_a_backend_that_could_never_be_opened_is_found_later(monkeypatch):
     from lines import Lines
 
