@@ -22,6 +22,7 @@ _STATUS_STYLES: dict[str, str] = {
     Status.FINISHED: "green",
     Status.FAILED: "red",
     Status.KILLED: "red",
+    Status.EXITED: "yellow",
 }
 
 
