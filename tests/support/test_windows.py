@@ -279,6 +279,7 @@ def test_a_users_own_handler_keeps_ctrl_break():
             time.sleep(0.01)
         time.sleep(0.5)
         run.log_scalar("a", 0)
+        run.close()
     """
     python(script(source))
     assert (csv_scalars("logs/run"), read_json("logs/run")["status"]) == (rising(1), "finished")

@@ -236,6 +236,8 @@ def test_runs_that_overlap_or_follow_each_other_keep_their_own_part():
 @posix
 def test_a_forked_worker_prints_on_after_the_run_and_can_capture_its_own():
     source = """
+        import warnings
+        warnings.filterwarnings("ignore", ".*use of fork")  # Python 3.12 would print it.
         reading, writing = os.pipe()
         if os.fork() == 0:
             os.close(writing)
