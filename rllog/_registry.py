@@ -109,7 +109,7 @@ def find_adapter(name: str) -> type[Logger]:
     if name in _registered:
         return _registered[name]
     if is_class_path(name):
-        return _load(EntryPoint(name, name, _GROUP), repr(name))
+        return _load(EntryPoint(name, name, _GROUP))
     if not (points := _entry_points_named(name) or _entry_points_named(name, afresh=True)):
         hint = "Write a class as module:Class." if "." in name else choices(name, adapter_names())
         raise UnknownName(f"There is no adapter {name!r}. {hint}")
@@ -118,7 +118,7 @@ def find_adapter(name: str) -> type[Logger]:
         raise ImportError(
             f"The adapter name {name!r} is claimed by {rivals}. Uninstall one, or pass the class."
         )
-    return _load(points[0], f"{name!r} of {_origin(points[0])}")
+    return _load(points[0])
 
 
 def is_class_path(name: str) -> bool:
@@ -126,11 +126,12 @@ def is_class_path(name: str) -> bool:
     return name not in _registered and bool(re.fullmatch(r"[\w.]+:[\w.]+", name))
 
 
-def _load(point: EntryPoint, title: str) -> type[Logger]:
+def _load(point: EntryPoint) -> type[Logger]:
     try:
         with importing:
             return check_class(point.load())
     except (Exception, SystemExit) as error:
+        title = f"{point.name!r} of {_origin(point)}" if point.dist else repr(point.name)
         raise ImportError(f"The adapter {title} can't be loaded: {explain(error)}") from error
 
 
