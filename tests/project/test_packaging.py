@@ -69,7 +69,7 @@ def test_a_wheel_and_then_the_example_plugin(source):
     plugin = source / "examples/sqlite_plugin"
     pip(environment, plugin, "pytest")
     assert (
-        "13 passed"
+        "15 passed, 1 skipped"
         in python(
             "-m",
             "pytest",
