@@ -349,19 +349,16 @@ def test_a_damaged_row_does_not_shift_the_rest(warned):
 
 
 def test_a_rewind_that_takes_out_nothing_rewrites_nothing():
-    def is_data(path):  # run.json notes that a state was loaded.
-        return ".rllog" not in path.parts and path.name != "run.json"
-
     with resume() as run:
         run.log_series("a", range(10))
         run.log_text("t", "text", 3)
         state = run.state_dict()
         run.flush()
-        files = [path for path in contents(run.log_dir) if is_data(path)]
+        files = [path for path in contents(run.log_dir) if ".rllog" not in path.parts]
         before = [(path.stat().st_ino, path.stat().st_mtime_ns) for path in files]
         run.load_state_dict(state)
         run.rewind(9)
-        assert [path for path in contents(run.log_dir) if is_data(path)] == files
+        assert [path for path in contents(run.log_dir) if ".rllog" not in path.parts] == files
         assert [(path.stat().st_ino, path.stat().st_mtime_ns) for path in files] == before
 
 
