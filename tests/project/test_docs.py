@@ -54,6 +54,10 @@ def tutorial_lines(language):
     return "".join(blocks).replace("\\\n", "").splitlines()
 
 
+# The kill may come after an episode that no checkpoint counts, which the resume then takes out.
+UNEXPECTED_MESSAGE = "rllog: (?!waiting for|training goes on from its checkpoint)"
+
+
 def test_the_tutorial_quotes_the_example():
     example = (ROOT / "examples/cartpole/train.py").read_text()
     quoted = [line.partition("#")[0].strip() for line in tutorial_lines("python")]
@@ -80,7 +84,7 @@ def test_the_tutorial_works_from_top_to_bottom():
                 assert job.wait() == KILLED
             else:
                 result = python(*arguments, executable=Path(sys.executable).with_name(program))
-                assert not re.search("rllog: (?!waiting for)", result.stdout + result.stderr), line
+                assert not re.search(UNEXPECTED_MESSAGE, result.stdout + result.stderr), line
                 printed[arguments[0]] = result.stdout
 
     assert "finished" in printed["ls"] and "killed" in printed["ls"] and "killed" in printed["show"]
