@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from .._disk.layout import info_path
 from .._disk.sheet import Sheet, fold, unwrap_tensors
 from .._disk.signatures import binary_kind
+from .._store.annotations import read_annotations
 from .._store.claim import status_of
 from .._store.config_history import config_of_points
 from .._store.format import Status
@@ -33,6 +34,7 @@ from .finding import (
 from .formats import hparams, one_metric
 from .formats.events import read_events
 from .formats.grid import STEP_HINT, is_counter, is_json_lines
+from .formats.hydra_choices import hydra_choices
 from .formats.monitor import by_purpose, is_monitor_header, read_monitors
 from .formats.store import (
     add_hparams_and_media,
@@ -226,6 +228,9 @@ class FolderReader:
         run.attempt_starts = attempt_starts(self._folder)
         run.total_steps = total_steps(self._folder)
         run.hparams = config_of_points(self._folder, run.hparams)
+        run.choices = hydra_choices(self._folder)
+        annotations = read_annotations(self._folder)
+        run.tags, run.notes = annotations.tags, annotations.notes
         return run
 
     def _try_to_read(self, read: Callable[..., _T], *arguments: Any) -> _T | None:

@@ -228,6 +228,12 @@ class RunContents:
     last_steps: dict[str, int] = field(default_factory=dict)
     """Where its scalars end, also those that were not read. System metrics are not among them."""
     total_steps: int | None = None
+    amended: dict[str, int] = field(default_factory=dict)
+    """How many of a scalar's points, at its end, `amend` has added. They are no part of training."""
+    choices: dict[str, str] = field(default_factory=dict)
+    """The option of each of Hydra's config groups."""
+    tags: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     read_at: float = field(default_factory=lambda: time.time())
 
     def names(self) -> set[str]:

@@ -29,13 +29,14 @@ class StoredRun:
         status: "running", "finished", "failed", "killed" or "exited"; "unknown" for another
             logger's run.
         hparams: Its config, as a nested dict.
+        tags, notes: Lists of what `rllog.annotate` has given it.
     """
 
     def __init__(self, contents: RunContents) -> None:
         """For rllog's readers only."""
         self._contents = contents
         self.name, self.path, self.status = contents.name, contents.path, contents.status
-        self.hparams = contents.hparams
+        self.hparams, self.tags, self.notes = contents.hparams, contents.tags, contents.notes
         self._identity = _identity(contents)
 
     @property
@@ -110,9 +111,8 @@ class StoredRun:
 
     def _as_edited(self) -> RunContents:
         """Its contents, with whatever a user has since assigned to the attributes."""
-        return replace(
-            self._contents, name=self.name, path=self.path, status=self.status, hparams=self.hparams
-        )
+        attributes = ("name", "path", "status", "hparams", "tags", "notes")
+        return replace(self._contents, **{name: getattr(self, name) for name in attributes})
 
 
 def _identity(run: RunContents) -> object:

@@ -68,6 +68,8 @@ class HydraJob(Stored):
     overrides: list[str] = key("overrides", list_of(_TEXT))
     is_multirun: bool = key("multirun", _FLAG)
     config_name: str | None = key("config_name", _TEXT, None)
+    choices: dict[str, str] = key("choices", dict_of(_TEXT), dict, if_set=True)
+    """The option of each of the app's config groups, such as `{"algo": "ppo"}`."""
 
 
 @dataclass
@@ -204,6 +206,18 @@ def read_description(folder: Path) -> RunDescription:
         )
     ours = {name for cls in (RunDescription, Attempt, Launch) for _, name, _, _ in cls._keys()}
     return replace(run, other_keys={name: content[name] for name in content if name not in ours})
+
+
+# rllog-notes.json
+
+
+@dataclass
+class Annotations(Stored):
+    """What people have said of a run."""
+
+    tags: list[str] = key("tags", list_of(_TEXT), list)
+    notes: list[str] = key("notes", list_of(_TEXT), list)
+    """Oldest first."""
 
 
 # .rllog/checkpoints.json

@@ -135,7 +135,12 @@ def _hydra_job() -> HydraJob | None:
         as_typed = sys.modules["omegaconf"].OmegaConf.to_container
         overrides = as_typed(config.overrides.task, resolve=False)
         output_dir = str(config.runtime.output_dir)
-        return HydraJob(output_dir, overrides, "num" in config.job, config.job.config_name)
+        choices = {
+            group: option
+            for group, option in as_typed(config.runtime.choices).items()
+            if isinstance(option, str) and not group.startswith("hydra/")
+        }
+        return HydraJob(output_dir, overrides, "num" in config.job, config.job.config_name, choices)
     return None
 
 

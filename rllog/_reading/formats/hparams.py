@@ -32,7 +32,7 @@ _EXACT_COPIES = (HYPER_PARAMS, _LIGHTNING)
 _ISAAC_LAB = {"env": "params/env.yaml", "agent": "params/agent.yaml"}
 """Where Isaac Lab puts the configs of rsl_rl and rl_games."""
 _ML_AGENTS = "configuration.yaml"
-_HYDRA, _HYDRA_LEVELS = ".hydra/config.yaml", 2
+_HYDRA, HYDRA_LEVELS = ".hydra/config.yaml", 2
 _TABLE_HEAD = re.compile(r"\s*\|? *param *\| *value *\|? *\r?\n[-:| ]+(\r?\n|$)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"^ *\|([^|\n]+)\|(.*?)\|[ \r]*$(?=\n *\||\s*\Z|\n\s*\n)", re.M | re.S)
 _DECIMAL = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
@@ -56,7 +56,7 @@ def with_hparams_files(folder: Path, logged: dict[str, Any]) -> dict[str, Any]:
     """The hparams in a folder's files, together with those that were `logged` with the data."""
     configs, copies = _present(folder, _CONFIGS), _present(folder, _EXACT_COPIES)
     # A logger often makes a folder of its own inside the output of a Hydra job.
-    jobs = [folder] if configs else [folder, *folder.parents[:_HYDRA_LEVELS]]
+    jobs = [folder] if configs else [folder, *folder.parents[:HYDRA_LEVELS]]
     hydra = [job / _HYDRA for job in jobs if (job / _HYDRA).is_file()][:1]
     hparams = {} if configs else _of_ml_agents(folder)
     for key, file in _ISAAC_LAB.items():

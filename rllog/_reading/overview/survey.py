@@ -110,6 +110,10 @@ class Overview:
     total_steps: int | None
     started: float | None
     """When the latest attempt began."""
+    choices: dict[str, str] = field(default_factory=dict)
+    """The option of each of Hydra's config groups."""
+    tags: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     metrics: dict[str, ScalarStats] = field(default_factory=dict)
     step: int | None = None
     most_points: int = 0
@@ -124,7 +128,7 @@ class Overview:
         started = max(run.attempt_starts, default=None)
         facts = run.name, run.path, run.status, run.hparams, run.total_steps, started
         # A run that was read an hour ago has not gone quiet since.
-        return cls(*facts, now=run.read_at)
+        return cls(*facts, run.choices, run.tags, run.notes, now=run.read_at)
 
     @classmethod
     def of(cls, run: RunContents) -> "Overview":
@@ -153,8 +157,8 @@ class Overview:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The hparams by dotted key."""
-        return flatten(self.hparams)
+        """The hparams by dotted key, after the options of Hydra's groups."""
+        return self.choices | flatten(self.hparams)
 
     @property
     def progress(self) -> float | None:

@@ -1,0 +1,25 @@
+"""Which option of each config group a Hydra job had. Its config does not say."""
+
+from pathlib import Path
+
+from ..._store.format import read_description
+from .hparams import HYDRA_LEVELS, read_hparams_file
+
+_HYDRAS_OWN = ".hydra/hydra.yaml"
+
+
+def hydra_choices(folder: Path) -> dict[str, str]:
+    """From run.json, or else from the files of the job whose output folder holds the run."""
+    job = read_description(folder).latest.launch.hydra
+    if job and job.choices:
+        return job.choices
+    paths = (place / _HYDRAS_OWN for place in (folder, *folder.parents[:HYDRA_LEVELS]))
+    for path in filter(Path.is_file, paths):
+        match read_hparams_file(path):
+            case {"hydra": {"runtime": {"choices": dict(choices)}}}:
+                return {
+                    group: option
+                    for group, option in choices.items()
+                    if isinstance(option, str) and not group.startswith("hydra/")
+                }
+    return {}
