@@ -229,7 +229,7 @@ class RunContents:
     """Where its scalars end, also those that were not read. System metrics are not among them."""
     total_steps: int | None = None
     amended: dict[str, int] = field(default_factory=dict)
-    """How many of a scalar's points, at its end, `amend` has added. They are no part of training."""
+    """How many of a scalar's points, at its end, `amend` has added. Training did not log them."""
     choices: dict[str, str] = field(default_factory=dict)
     """The option of each of Hydra's config groups."""
     tags: list[str] = field(default_factory=list)
