@@ -9,6 +9,9 @@ from ._backend import BatchLogger as BatchLogger
 from ._backend import Refused as Refused
 from ._backend import RunInfo as RunInfo
 from ._buffer import LogBuffer as LogBuffer
+from ._editing.amending import amend as amend
+from ._editing.annotating import annotate as annotate
+from ._editing.forking import fork as fork
 from ._logger import Logger as Logger
 from ._reading.stored_run import read_run as read_run
 from ._reading.stored_run import read_runs as read_runs

@@ -16,7 +16,7 @@ from .._backend import Refused, RunInfo
 from .._records.kinds import Entry, Hparams, Record, Scalars
 from .._records.tally import SeriesKey
 from .._store.format import UNNAMED, Position, Status, config_digest
-from .._store.reading import Unreadable
+from .._store.reading import Pruned, Unreadable
 from .._store.store import Edition, Outdated, Store, StoreState
 from .._support.latch import Latch
 from .._support.messages import explain, warn
@@ -122,7 +122,9 @@ class Follower:
         for record in records:
             if self._is_behind_rewind and record._tally.counts:
                 continue
-            if isinstance(record, Unreadable):
+            if isinstance(record, Pruned):
+                on_done(record, 0)
+            elif isinstance(record, Unreadable):
                 yield record, on_done
             elif self._backend.takes(record.kind):
                 if not self._asked_for and getattr(record, "_options", None):  # For other backends.

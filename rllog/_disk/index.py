@@ -17,7 +17,7 @@ from .layout import BOOKKEEPING
 STRETCH_BYTES = 128 * 1024
 """About how far apart the newest marks are."""
 
-_VERSION = 3
+_VERSION = 4
 _WORTH_SAVING, _SAVE_EVERY = 32 * 1024, 1024**2
 _FINGERPRINT_BYTES = 1024
 

@@ -1,5 +1,6 @@
 """Putting files together into runs: which reader gets each file, and which run its contents."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -15,11 +16,12 @@ from .._disk.signatures import binary_kind
 from .._store.annotations import read_annotations
 from .._store.claim import status_of
 from .._store.config_history import config_of_points
-from .._store.format import Status
+from .._store.format import Status, read_description
 from .._store.resaved import is_header
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import warn
 from .._tfevents.folder import files_beyond_store
+from .amendments import add_amendments
 from .contents import Contents, RunContents
 from .finding import (
     PHASES,
@@ -207,17 +209,24 @@ class FolderReader:
         ]
         if self._errors and not any(run.names() for run in runs):
             raise self._errors[0]
-        self._warn_of_errors(name)
         self._add_hparams_files(runs)
+        if runs[0].path == folder:
+            self._add_amendments(runs[0], read_store, self._names)
+        self._warn_of_errors(name)
         return runs
 
     def describe(self, name: str) -> RunContents:
         """Read the run of a folder that has a store, without its scalars and histograms."""
         status = status_of(self._folder)
         self._add(add_hparams_and_media, self._folder, Contents())
+        self._add_hparams_files([run := self._own_run(name, status)])
+        self._add_amendments(run, add_hparams_and_media, Contents())
         self._warn_of_errors(name)
-        self._add_hparams_files(runs := [self._own_run(name, status)])
-        return runs[0]
+        return run
+
+    def _add_amendments(self, run: RunContents, read: Callable[..., Contents], *more: Any) -> None:
+        if (store := self._files.amendments) and (added := self._try_to_read(read, store, *more)):
+            add_amendments(run, added)
 
     def _warn_of_errors(self, name: str) -> None:
         for problem in self._errors:
@@ -225,7 +234,11 @@ class FolderReader:
 
     def _own_run(self, name: str, status: Status) -> RunContents:
         run = _run(name, self._folder, status, self._parts, self._names)
-        run.attempt_starts = attempt_starts(self._folder)
+        parent = read_description(self._folder).parent
+        run.attempt_starts = [
+            *(parent.attempt_starts if parent else ()),
+            *attempt_starts(self._folder),
+        ]
         run.total_steps = total_steps(self._folder)
         run.hparams = config_of_points(self._folder, run.hparams)
         run.choices = hydra_choices(self._folder)
@@ -339,4 +352,6 @@ def _run(
         part.wanted = names
         run.add(part)
     run.hparams = hparams.read_hparams_tables(run.media) | run.hparams
+    entries: list[Any] = [*run.histograms, *run.media]
+    run.last_own_entry = max((entry.wall_time for entry in entries), default=math.nan)
     return run

@@ -230,6 +230,8 @@ class RunContents:
     total_steps: int | None = None
     amended: dict[str, int] = field(default_factory=dict)
     """How many of a scalar's points, at its end, `amend` has added. Training did not log them."""
+    last_own_entry: float = np.nan
+    """When the run itself last logged a histogram or a media record."""
     choices: dict[str, str] = field(default_factory=dict)
     """The option of each of Hydra's config groups."""
     tags: list[str] = field(default_factory=list)
@@ -282,7 +284,7 @@ def tally_of(points: Mapping[str, Series]) -> Tally:
     """What the store's index would say of these scalars."""
     tally = Tally()
     for name, (steps, values, times) in points.items():
-        (tally.stats[name],) = stats_of(values, np.array([len(values)]), times[-1:])
+        (tally.stats[name],) = stats_of(steps, values, np.array([len(values)]), times[-1:])
         tally.counts["scalar", name] = len(values)
         tally.last_steps["scalar", name] = int(steps[-1])
     return tally

@@ -7,8 +7,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from .._disk.layout import ABANDONED, LOCK, MEDIA, SCALARS, event_files, holds_run, info_path
+from .._disk.layout import (
+    ABANDONED,
+    AMENDMENTS,
+    LOCK,
+    MEDIA,
+    SCALARS,
+    event_files,
+    holds_run,
+    info_path,
+)
 from .._disk.sheet import Row, Sheet, unwrap_tensors
+from .._store.amendments import amendments_of
 from .._support.messages import describe, warn
 from .._support.platform import long_tree
 from .formats import one_metric
@@ -46,6 +56,8 @@ class FolderFiles:
     stepless: list[Path] = field(default_factory=list)
     parts: "dict[str, FolderFiles]" = field(default_factory=dict)
     """The subfolders that are parts of this run, by what goes before their names."""
+    amendments: Path | None = None
+    """The store of what `amend` has added."""
 
     @property
     def has_log(self) -> bool:
@@ -75,7 +87,8 @@ class FolderFiles:
         """The files whose change may change its runs, those in subfolders too."""
         found = (path for one in self.found for path in one.files)
         in_parts = (path for part in self.parts.values() for path in part.watched())
-        return [*self.folder.iterdir(), *self.metrics, *found, *in_parts]
+        amended = self.amendments.iterdir() if self.amendments else ()
+        return [*self.folder.iterdir(), *self.metrics, *found, *in_parts, *amended]
 
 
 def find(root: Path, step: str | None) -> list[FolderFiles]:
@@ -131,6 +144,8 @@ def _walk(root: Path, step: str | None) -> Iterator[FolderFiles]:
                 inside += [ABANDONED, "scalars"]
             if files.has_store and not holds_run(folder / MEDIA):  # It may hold thousands of files.
                 inside.append(MEDIA)
+            if not info_path(folder / AMENDMENTS).exists():
+                inside.append(AMENDMENTS)
         children[:] = sorted(
             name
             for name in children
@@ -143,9 +158,10 @@ def files_in(folder: Path, step: str | None) -> FolderFiles:
     if (folder / SCALARS).is_file() and not one_metric.starts_pairs(
         first_row(folder / SCALARS, None)
     ):
-        return FolderFiles(folder, has_store=True)
+        return FolderFiles(folder, has_store=True, amendments=amendments_of(folder))
     listing = Listing.of(folder)
     files = FolderFiles(folder, found=recognise(listing), events=event_files(folder))
+    files.amendments = amendments_of(folder)
     _add_tables(files, listing, step)
     _add_parts(files, listing, step)
     return files
@@ -183,7 +199,7 @@ def _add_tables(files: FolderFiles, listing: Listing, step: str | None) -> None:
 
 def _add_parts(files: FolderFiles, listing: Listing, step: str | None) -> None:
     """Find the subfolders that hold a phase of the folder's run, or its event files."""
-    taken = {below for found in files.found for below in found.folders}
+    taken = {files.amendments, *(below for found in files.found for below in found.folders)}
     visible = (files.folder / name for name in listing.subfolders if name[0] != ".")
     # A link may lead back up.
     children = [child for child in visible if child not in taken and not child.is_symlink()]

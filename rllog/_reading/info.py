@@ -1,5 +1,6 @@
 """The facts of a run: how each attempt started and ended, and what it has logged and sent."""
 
+import math
 import os
 import re
 import shlex
@@ -9,23 +10,27 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from .._disk.layout import ABANDONED, SCALARS, event_files, read_hparams
+from .._disk.layout import ABANDONED, SCALARS, checkpoint_path, event_files, read_hparams
 from .._records.tally import Tally
 from .._store import attempts as files
+from .._store.amendments import amendments_of, amendments_owed
 from .._store.attempts import DIFF_FILE, OUTPUT_FILE
+from .._store.checkpoints import best_checkpoint, saved_checkpoints
 from .._store.claim import is_alive, last_beat, status_of
 from .._store.config_history import config_of_points
-from .._store.format import Attempt, Cut, Launch, RunDescription, Status, read_description
+from .._store.format import Attempt, Cut, Launch, Parent, RunDescription, Status, read_description
 from .._store.positions import Shortfall, position_of, saved_positions
+from .._store.reading import Glance
 from .._store.rewind import read_cuts
 from .._store.store import Store, StoreState
 from .._store.tables import SCALAR_TABLE
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
 from .._tfevents.values import name_of
+from .amendments import own_and_amended, with_amendments
 from .assembling import FolderReader, read_one
 from .contents import RunContents, tally_of
 from .finding import files_in
-from .names import is_system
+from .names import is_system, lower_is_better
 
 _AS_STORED = (
     *("status", "start", "end", "error", "cause", "lost", "total_steps", "host", "pid"),
@@ -46,24 +51,29 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
 
     Returns:
         The keys of the latest attempt, and `name`, `path`, `id`, `step`, `last_record`,
-        `hparams`, `metrics`, `backends`, `attempts` and `rewinds`. What is not known is None, or
-        empty.
+        `hparams`, `choices`, `metrics`, `backends`, `attempts`, `rewinds`, `checkpoints`, `tags`,
+        `notes` and `parent`. What is not known is None, or empty.
     """
     description, status = RunDescription(), Status.UNKNOWN
     if folder.is_dir():
         description, status = read_description(folder), status_of(folder)
-    tally, backends = None, []
+    tally, amended, backends = None, Tally(), []
     if (folder / SCALARS).is_file() and not SCALAR_TABLE.is_foreign(folder):
         (store := Store(folder)).load()
         is_intact, state = store.is_intact(), store.state()
         backends = _backends(folder, state, description.id)
         tally = state.tally if is_intact else None
+    if amendments := amendments_of(folder):
+        glance = Glance(amendments)
+        tally, amended = (tally, glance.refresh()) if glance.is_intact() else (None, amended)
     if tally is None or files_beyond_store(folder):  # No index knows all of its scalars.
         run = run or read_one(folder, None)
-        tally = tally_of(run.series())
+        points, amended = own_and_amended(run)
+        tally = tally_of(points)
     run = run or FolderReader(files_in(folder, None), None, ()).describe(folder.name)
-    metrics = {name: _metric(name, tally) for name in sorted(tally.stats)}
-    training = [one for name, one in metrics.items() if not is_system(name)]
+    both = with_amendments(tally, amended)
+    metrics = {name: _metric(name, both) for name in sorted(both.stats)}
+    training = [_metric(name, tally) for name in tally.stats if not is_system(name)]
     attempts = _describe_attempts(folder, description)
     own = [attempt for attempt in attempts if not attempt["visit"]]
     cuts = read_cuts(folder) if folder.is_dir() else []
@@ -80,16 +90,23 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
         "backends": backends,
         "attempts": attempts,
         "rewinds": [_describe_rewind(folder, cut) for cut in cuts],
+        "checkpoints": _describe_checkpoints(folder),
+        "tags": run.tags,
+        "notes": run.notes,
+        "choices": run.choices,
+        "parent": _describe_parent(description.parent),
     }
 
 
 def _metric(name: str, tally: Tally) -> dict[str, Any]:
     stats = tally.stats[name]
+    best_step = stats.step_of_lowest if lower_is_better(name) else stats.step_of_highest
     return {
         "last": stats.last,
         "lowest": stats.lowest,
         "highest": stats.highest,
         "recent": stats.recent,
+        "best_step": None if math.isnan(stats.highest) else best_step,
         "points": tally.counts["scalar", name],
         "step": tally.last_steps["scalar", name],
         "time": _iso_time(stats.last_time),
@@ -111,6 +128,11 @@ def _backends(folder: Path, state: StoreState, run_id: str | None) -> list[dict[
             # It saves its position only at the end.
             unwritten = _not_in_event_files(folder, state.tally) - (short.refused or 0)
             short, exact = short._replace(lacks=max(unwritten, 0)), True
+        amendments = amendments_owed(folder, saved)
+        short = short._replace(
+            lacks=short.lacks + amendments.lacks,
+            refused=None if short.refused is None else short.refused + (amendments.refused or 0),
+        )
         found.append(
             {"adapter": saved.adapter, "options": saved.options, **short._asdict(), "exact": exact}
         )
@@ -144,6 +166,24 @@ def _describe_rewind(folder: Path, cut: Cut) -> dict[str, Any]:
         "step": cut.lowest_step,
         "folder": str(folder / ABANDONED / cut.destination),
     }
+
+
+def _describe_checkpoints(folder: Path) -> list[dict[str, Any]]:
+    """Oldest first."""
+    saved, described = saved_checkpoints(folder), []
+    best = best_checkpoint(saved)
+    for one in saved:
+        with suppress(FileNotFoundError):  # Training has displaced it just now.
+            size = (path := checkpoint_path(folder, one.step)).stat().st_size
+            facts = {"score": one.score, "best": one is best, "path": str(path), "bytes": size}
+            described.append({"step": one.step, **facts})
+    return described
+
+
+def _describe_parent(parent: Parent | None) -> dict[str, Any] | None:
+    if not parent:
+        return None
+    return {"name": parent.name, "path": parent.path, "id": parent.id, "step": parent.step}
 
 
 def _iso_time(seconds: float | None) -> str | None:

@@ -26,8 +26,8 @@ class StoredRun:
     Attributes:
         name: Its folder's name; from `read_runs`, its path below the root.
         path: The folder or file that it was read from.
-        status: "running", "finished", "failed", "killed" or "exited"; "unknown" for another
-            logger's run.
+        status: "running", "finished", "failed", "killed", "exited" or "forked"; "unknown" for
+            another logger's run.
         hparams: Its config, as a nested dict.
         tags, notes: Lists of what `rllog.annotate` has given it.
     """

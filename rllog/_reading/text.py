@@ -36,6 +36,11 @@ def with_unit(number: float, digits: int = 3) -> str:
     return f"{number:.{digits}g}"
 
 
+def byte_size(count: int) -> str:
+    """1,234,567 as 1.23MB."""
+    return with_unit(count).replace("B", "G") + "B"
+
+
 def duration(seconds: float) -> str:
     """45s, 12m, 3h05m, 30h or 12d."""
     if 3600 <= seconds < 36_000:

@@ -200,10 +200,10 @@ class Scalars(Record):
 
     def _stats(self) -> dict[str, ScalarStats]:
         if point := self._lone_point:
-            name, _, value, wall_time = point
-            return {name: ScalarStats.of_one(value, wall_time)}
+            name, step, value, wall_time = point
+            return {name: ScalarStats.of_one(step, value, wall_time)}
         counts, order, lasts = self._groups
-        stats = stats_of(self.values[order], counts, self.wall_times[lasts])
+        stats = stats_of(self.steps[order], self.values[order], counts, self.wall_times[lasts])
         return dict(zip(self._labels, stats))
 
     def _slice(self, start: int, end: int | None = None) -> "Scalars":

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOST_RECENT, _RECENT_SHARE = 20, 5
-_VALUE, _PACKED = struct.Struct("<d"), struct.Struct("<4dq")
+_VALUE, _PACKED = struct.Struct("<d"), struct.Struct("<4d3q")
 _TAIL_BYTES = _MOST_RECENT * _VALUE.size
 SeriesKey: TypeAlias = tuple[str, str]
 """A kind of record and a name, such as `("scalar", "loss")`."""
@@ -33,12 +33,15 @@ class ScalarStats(NamedTuple):
     highest: float
     last_time: float
     points: int
+    step_of_lowest: int
+    step_of_highest: int
+    """The first at which it had that value."""
     tail: bytes
     """The last few values, packed."""
 
     @classmethod
-    def of_one(cls, value: float, wall_time: float) -> "ScalarStats":
-        return cls(value, value, value, wall_time, 1, _VALUE.pack(value))
+    def of_one(cls, step: int, value: float, wall_time: float) -> "ScalarStats":
+        return cls(value, value, value, wall_time, 1, step, step, _VALUE.pack(value))
 
     @property
     def recent(self) -> float:
@@ -51,14 +54,17 @@ class ScalarStats(NamedTuple):
         return float((finite / len(finite)).sum()) if len(finite) else nan
 
     def followed_by(self, later: "ScalarStats") -> "ScalarStats":
-        last, lowest, highest, last_time, points, tail = later
+        low = self if self.lowest <= later.lowest or isnan(later.lowest) else later
+        high = self if self.highest >= later.highest or isnan(later.highest) else later
         return ScalarStats(
-            last,
-            self.lowest if self.lowest < lowest or isnan(lowest) else lowest,
-            self.highest if self.highest > highest or isnan(highest) else highest,
-            last_time,
-            self.points + points,
-            (self.tail + tail)[-_TAIL_BYTES:],
+            later.last,
+            low.lowest,
+            high.highest,
+            later.last_time,
+            self.points + later.points,
+            low.step_of_lowest,
+            high.step_of_highest,
+            (self.tail + later.tail)[-_TAIL_BYTES:],
         )
 
     def as_json(self) -> list[str]:
@@ -68,23 +74,37 @@ class ScalarStats(NamedTuple):
     @classmethod
     def from_json(cls, content: list[str]) -> "ScalarStats":
         fixed, tail = map(b64decode, content)
-        return cls._make((*np.frombuffer(fixed, "<f8," * 4 + "<i8").item(), tail))
+        return cls._make((*np.frombuffer(fixed, "<f8," * 4 + "<i8,<i8,<i8").item(), tail))
 
 
 def stats_of(
-    values: NDArray[np.float64], counts: NDArray[np.intp], last_times: NDArray[np.float64]
+    steps: NDArray[np.int64],
+    values: NDArray[np.float64],
+    counts: NDArray[np.intp],
+    last_times: NDArray[np.float64],
 ) -> list[ScalarStats]:
     """`values` holds `counts[0]` values of one name, then `counts[1]` of the next, and so on."""
     ends = counts.cumsum()
     starts, packed = ends - counts, values.astype("<f8", copy=False)
     tail_starts = np.maximum(starts, ends - _MOST_RECENT)
     tails = [packed[start:end].tobytes() for start, end in zip(tail_starts.tolist(), ends.tolist())]
+    lowest, highest = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+
+    def steps_of(extremes: NDArray[np.float64]) -> NDArray[np.int64]:
+        is_extreme = values == extremes.repeat(counts)
+        is_extreme[starts] |= np.isnan(extremes)
+        places = np.flatnonzero(is_extreme)
+        found: NDArray[np.int64] = steps[places[places.searchsorted(starts)]]
+        return found
+
     columns = (
         values[ends - 1],
-        np.fmin.reduceat(values, starts),
-        np.fmax.reduceat(values, starts),
+        lowest,
+        highest,
         last_times,
         counts,
+        steps_of(lowest),
+        steps_of(highest),
     )
     return list(map(ScalarStats._make, zip(*(column.tolist() for column in columns), tails)))
 
@@ -130,9 +150,7 @@ class Tally:
     def from_json(cls, content: list[Any]) -> "Tally":
         tally = cls(Counter(by_series(content[0])), by_series(content[1]), *content[2:4])
         for stats in content[4:]:
-            # An older position has each as one text, and no position needs them.
-            current = {name: one for name, one in stats.items() if isinstance(one, list)}
-            tally.stats = {name: ScalarStats.from_json(one) for name, one in current.items()}
+            tally.stats = {name: ScalarStats.from_json(one) for name, one in stats.items()}
         return tally
 
 

@@ -65,7 +65,7 @@ def set_model_graph(model: Any, inputs: Any) -> None:
         current().log_graph(model, inputs)
 
 
-def save_model(model: Any, step: Any, keep: int | None = None) -> Path | None:
+def save_model(model: Any, step: Any, keep: int | None = None, score: Any = None) -> Path | None:
     """Save a checkpoint in the current run's folder, as its `save_model` does.
 
     Args:
@@ -73,11 +73,12 @@ def save_model(model: Any, step: Any, keep: int | None = None) -> Path | None:
         step: The step that the checkpoint is known by.
         keep: Of the checkpoints that were saved with `keep`, delete all but this many of the
             latest. None keeps this one for good.
+        score: How good it is. `keep` spares the checkpoint with the highest.
 
     Returns:
         The file, or None on a rank that does not write.
     """
-    return current().save_model(model, step, keep)
+    return current().save_model(model, step, keep, score)
 
 
 def set_verbose(flag: bool) -> None:

@@ -10,23 +10,26 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._delivery.fanout import Fanout
 from .._disk.layout import ABANDONED
 from .._inputs.drafts import Ledger
+from .._inputs.scalars import to_step
 from .._records.kinds import Hparams
 from .._records.tally import SeriesKey, is_sample
 from .._registry import Choice
 from .._store import config_history
 from .._store.attempts import RunFile
-from .._store.checkpoints import saved_checkpoints
+from .._store.checkpoints import best_checkpoint, saved_checkpoints
 from .._store.folder import RunFolder
 from .._store.format import ConfigHistory, LogState, RewindPlan, Status
 from .._store.store import StoreState
-from .._support.messages import explain, plural, warn
+from .._support.messages import describe, explain, plural, warn
 from .._support.threads import Background
 from .sync import send_to
+
+BEST = "best"
 
 
 class Loaded(NamedTuple):
@@ -37,15 +40,31 @@ class Loaded(NamedTuple):
     """None if it was saved without a store."""
 
 
-def choose_checkpoint(folder: Path | None, step: int | None, rewind: bool | None) -> int | None:
+def which_checkpoint(step: Any) -> int | str | None:
+    """A user's name for a checkpoint, checked: its step, `BEST`, or None for the latest."""
+    if isinstance(step, str) and step != BEST:
+        raise ValueError(f"step is {describe(step)}. Pass a checkpoint's step, {BEST!r} or None.")
+    return step if isinstance(step, str | None) else to_step(step)
+
+
+def choose_checkpoint(
+    folder: Path | None, step: int | str | None, rewind: bool | None, caller: str = "load_model"
+) -> int | None:
     """The step of the checkpoint to load, or None if there is none and none was asked for."""
-    steps = [one.step for one in saved_checkpoints(folder)] if folder else []
+    saved, place = saved_checkpoints(folder) if folder else [], folder or "this new run"
+    steps = [one.step for one in saved]
     if step is None:
         return steps[-1] if steps else None
+    if isinstance(step, str):
+        if best := best_checkpoint(saved):
+            return best.step
+        raise FileNotFoundError(
+            f"{caller}: {place} has no best checkpoint, as none was saved with score=."
+        )
     if step not in steps:
         others = f"only at {steps[-20:]}. A rewind moves later ones to {ABANDONED}/"
         raise FileNotFoundError(
-            f"load_model: {folder or 'this new run'} has no checkpoint at step {step}, "
+            f"{caller}: {place} has no checkpoint at step {step}, "
             f"{others if steps else 'nor any other. To load from an earlier run, pass resume='}."
         )
     if rewind is None and step != steps[-1]:
@@ -196,14 +215,8 @@ class Resumer:
 
     def plan_for_state(self, state: LogState) -> RewindPlan | None:
         """Back to the moment of `state_dict`. None if that is no moment of this folder's log."""
-        run = self._file.description
-        if state.run_id not in (None, run.id, *run.copied_from) or state.restarts > run.restarts:
+        if (counts := self._file.description.counts_at(state)) is None:
             return None
-        if state.restarts < run.restarts:  # All that this folder has came later.
-            return RewindPlan(counts={})
-        counts = Counter(state.counts)
-        for kept in run.gaps[state.gaps :]:  # What follows a gap is not what the state counted.
-            counts &= Counter(kept)
         self._note_any_gap(counts)
         return RewindPlan(counts=counts)
 

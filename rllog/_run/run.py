@@ -7,6 +7,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
+from math import isnan, nan
 from pathlib import Path
 from struct import error as PackingError
 from time import time
@@ -31,7 +32,7 @@ from .ending import Ending, failure
 from .hooks import hooks, quietly
 from .owner import Owner
 from .ranks import Undecided, rank_zeros_folder
-from .resuming import Loaded, choose_checkpoint
+from .resuming import BEST, Loaded, choose_checkpoint, which_checkpoint
 from .roles import Deferred, Role, Settings, Silent, Starting, Worker
 
 _DICTS = frozenset({dict, defaultdict, OrderedDict})
@@ -369,7 +370,9 @@ class Run(RecordLogger):
         last = to_step(step)
         self._tell_owner("rewind", lambda owner: owner.rewind_to(last))
 
-    def save_model(self, model: Any, step: Any, keep: int | None = None) -> Path | None:
+    def save_model(
+        self, model: Any, step: Any, keep: int | None = None, score: Any = None
+    ) -> Path | None:
         """Save a checkpoint in the run's folder, together with this moment of the log.
 
         Args:
@@ -378,6 +381,8 @@ class Run(RecordLogger):
             step: The step that the checkpoint is known by.
             keep: Of the checkpoints that were saved with `keep`, delete all but this many of the
                 latest. None keeps this one for good.
+            score: How good it is, such as an evaluation's return. `keep` spares the checkpoint with
+                the highest, which `load_model(model, "best")` loads. Pass a loss negated.
 
         Returns:
             The file, or None on a rank that does not write.
@@ -385,35 +390,43 @@ class Run(RecordLogger):
         check_model(model, "save_model")
         if keep is not None and (keep := to_step(keep, "keep")) < 1:
             raise ValueError(f"save_model: keep is {keep}. Pass 1 or more, or None.")
+        try:
+            number = nan if score is None else to_float(score)
+        except (TypeError, ValueError) as error:
+            raise calls.blame("save_model", "score", error) from None
         whole_step, owner = to_step(step), self._owner_for("save_model")
         if owner is None:
             self._role.was_asked_to_save = True
             return None
         owner.note_checkpoint()
         state = self.state_dict() if owner.has_store else None
-        return saving.save(self.log_dir, model, whole_step, state, keep)
+        return saving.save(
+            self.log_dir, model, whole_step, state, keep, None if isnan(number) else number
+        )
 
     def load_model(self, model: Any, step: Any = None, rewind: bool | None = None) -> int | None:
         """Load a checkpoint into `model`. If training goes on from it, so does the log.
 
         Args:
             model: The same kind of thing that `save_model` was given. It is filled in place.
-            step: Which checkpoint. None means the one that was saved last.
+            step: Which checkpoint: its step, "best", or None for the one that was saved last.
             rewind: True puts the log back to the checkpoint at once, and False never. None does so
-                when training goes on, and is refused for any checkpoint but the latest.
+                when training goes on from the latest. It means False for "best", and is refused
+                for an older step.
 
         Returns:
             The checkpoint's step, or None if there is none. Training then starts over, and so
             does the log.
         """
         check_model(model, "load_model")
-        rewind, role = None if rewind is None else bool(rewind), self._role
+        wanted, role = which_checkpoint(step), self._role
+        rewind = None if rewind is None and wanted != BEST else bool(rewind)
         if rewind is not False and Switch.on:
             self._opened_for("load_model without rewind=False")
         if not role.knows_folder and role.was_asked_to_save:
             raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
         folder, loaded = self.log_dir if role.knows_folder else None, None
-        chosen = choose_checkpoint(folder, None if step is None else to_step(step), rewind)
+        chosen = choose_checkpoint(folder, wanted, rewind)
         if chosen is not None:
             loaded = Loaded(chosen, saving.load(self.log_dir, model, chosen))
         if Switch.on and not (self._is_closed or isinstance(self._latest()._role, Worker)):

@@ -10,9 +10,10 @@ from .._delivery.backlog import CatchUp, Job
 from .._delivery.lane import Lane, LaneSetup
 from .._delivery.starting_points import Opening
 from .._delivery.waiting import Progress, give_up_on, wait_with_progress
-from .._disk.layout import read_hparams
+from .._disk.layout import AMENDMENTS, read_hparams
 from .._records.kinds import Hparams
 from .._registry import Choice
+from .._store.amendments import amended_config, amendments_of
 from .._store.claim import status_of
 from .._store.format import Status, read_description
 from .._store.positions import PositionTaken, Shortfall
@@ -27,7 +28,12 @@ class Sync:
     """One backend and one stored run. It changes nothing in the store, and needs no hold on it."""
 
     def __init__(self, choice: Choice, folder: Path, name: str) -> None:
-        """`name` is the end of `folder`'s path that the backend is to know the run by."""
+        """`name` is the end of `folder`'s path that the backend is to know the run by.
+
+        A run's amendments are sent as a run of their own. So the job's position counts none of
+        them, and no rewind of the backend takes them.
+        """
+        self._amends = folder.parent if amendments_of(folder.parent) == folder else None
         self._choice, self._store = choice, Store(folder)
         self._lane = Lane(choice.label, choice, name, folder.parents[len(Path(name).parts) - 1])
         if isinstance(self._lane.logger, CSVLogger) and self._lane.logger.log_dir == folder:
@@ -35,7 +41,7 @@ class Sync:
             raise ValueError(
                 f"{choice.label} would write to the run's own store. Use rllog replay."
             )
-        run_id = read_description(folder).id or hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        run_id = _digest(_id_of(self._amends) + AMENDMENTS) if self._amends else _id_of(folder)
         self._run = RunInfo(run_id, name, folder, True, True, self._lane.logger)
         self._position_file = self._lane.position_file(self._run)
         self._started = False
@@ -98,7 +104,7 @@ class Sync:
             raise RuntimeError("it was killed in a rewind. Resume it once, which finishes that.")
         if not store.is_current(store.edition) or not self._sent_to:
             store.load()
-        config = read_hparams(store.folder)
+        config = amended_config(self._amends) if self._amends else read_hparams(store.folder)
         return CatchUp(store.state(), Hparams(config, time.time()) if config else None)
 
     def _is_news(self, end: CatchUp) -> bool:
@@ -138,6 +144,14 @@ class Sync:
         left = lane.undelivered()
         state = f"lacks {plural(left, 'record')}" if left else "is not up to date"
         return ConnectionError(f"{lane.label} {state}: {why}")
+
+
+def _id_of(folder: Path) -> str:
+    return read_description(folder).id or _digest(folder)
+
+
+def _digest(text: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def send_to(choice: Choice, folder: Path) -> None:

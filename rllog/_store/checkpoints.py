@@ -18,14 +18,23 @@ def saved_checkpoints(folder: Path) -> list[SavedCheckpoint]:
     return [*map(SavedCheckpoint, sorted(unlisted)), *(one for one in saved if one.step in on_disk)]
 
 
-def note_checkpoint(folder: Path, step: int, is_rolling: bool) -> None:
+def best_checkpoint(saved: list[SavedCheckpoint]) -> SavedCheckpoint | None:
+    """The first with the highest score. None if none has one."""
+    scores = {place: one.score for place, one in enumerate(saved) if one.score is not None}
+    return saved[max(scores, key=scores.__getitem__)] if scores else None
+
+
+def note_checkpoint(folder: Path, new: SavedCheckpoint) -> None:
     """Make a checkpoint the latest, just before its file appears."""
     with locked((folder / _LIST).with_suffix(".lock")):
         saved = saved_checkpoints(folder)
         # One that was saved for good stays so when it is saved again.
-        is_rolling = is_rolling and all(one.is_rolling for one in saved if one.step == step)
-        others = [one for one in saved if one.step != step]
-        listed = CheckpointList([*others, SavedCheckpoint(step, is_rolling)])
+        is_rolling = new.is_rolling and all(one.is_rolling for one in saved if one.step == new.step)
+        # A periodic save right after an evaluation's holds the same model.
+        is_repeat = new.score is None and saved and saved[-1].step == new.step
+        score = saved[-1].score if is_repeat else new.score
+        others = [one for one in saved if one.step != new.step]
+        listed = CheckpointList([*others, SavedCheckpoint(new.step, is_rolling, score)])
         write_json(folder / _LIST, listed.to_json())
 
 

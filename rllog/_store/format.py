@@ -41,6 +41,8 @@ class Status(str, Enum):
     """The program ended with the run still open and short of `total_steps`, for no known cause."""
     KILLED = "killed"
     """The verdict of a reader, or of the next attempt, on a running one whose process is gone."""
+    FORKED = "forked"
+    """It was made by `fork`, and has not trained since."""
     UNKNOWN = "unknown"
     """Never stored: another tool's run."""
 
@@ -52,7 +54,7 @@ class Status(str, Enum):
         """As one of the three that a backend's `finish` is told."""
         if self is Status.KILLED:
             return Status.FAILED
-        return Status.FINISHED if self in (Status.EXITED, Status.UNKNOWN) else self
+        return Status.FINISHED if self in (Status.EXITED, Status.FORKED, Status.UNKNOWN) else self
 
 
 _STATUS = Codec(lambda text: Status(text) if text else None, str)
@@ -156,6 +158,19 @@ class ConfigHistory(Stored):
 
 
 @dataclass
+class Parent(Stored):
+    """The run that a fork was made from."""
+
+    name: str = key("name", _TEXT)
+    path: str = key("path", _TEXT)
+    id: str | None = key("id", _TEXT, None)
+    step: int = key("step", _INTEGER, 0)
+    """That of the checkpoint."""
+    attempt_starts: list[float] = key("attempt_starts", list_of(_NUMBER), list)
+    """When the attempts began that the fork has its first points from, in seconds since 1970."""
+
+
+@dataclass
 class RunDescription(Stored):
     """All of run.json: the run's identity, and each attempt."""
 
@@ -179,6 +194,7 @@ class RunDescription(Stored):
     """The ids of the runs that this one is a copy of, oldest first."""
     inode: int | None = key("inode", _INTEGER, None, if_set=True)
     """The folder's, which it keeps when it is renamed and a copy does not."""
+    parent: Parent | None = key("forked_from", nested(Parent), None, if_set=True)
     other_keys: Json = field(default_factory=dict)
     """What a user has added to the file."""
 
@@ -191,6 +207,17 @@ class RunDescription(Stored):
     def last_opened(self) -> Attempt:
         """The one attempt that may still be going on."""
         return max([self.latest, *self.visits[-1:]], key=lambda attempt: attempt.number or 0)
+
+    def counts_at(self, state: "LogState") -> Counter[SeriesKey] | None:
+        """How many records the folder had at that moment. None if it is no moment of this log."""
+        if state.run_id not in (None, self.id, *self.copied_from) or state.restarts > self.restarts:
+            return None
+        if state.restarts < self.restarts:  # All that this folder has came later.
+            return Counter()
+        counts = Counter(state.counts)
+        for kept in self.gaps[state.gaps :]:  # What follows a gap is not what the state counted.
+            counts &= Counter(kept)
+        return counts
 
     def to_json(self) -> Json:
         return {**super().to_json(), **self.other_keys}
@@ -230,6 +257,7 @@ class SavedCheckpoint(Stored):
     step: int = key("step", _INTEGER)
     is_rolling: bool = key("rolling", _FLAG, False)
     """Whether it was saved with `keep`, so that later ones may displace it."""
+    score: float | None = key("score", _NUMBER, None)
 
 
 @dataclass
@@ -239,11 +267,33 @@ class CheckpointList(Stored):
     saved: list[SavedCheckpoint] = key("saved", list_of(nested(SavedCheckpoint)), list)
 
 
+# .rllog/pruned.json
+
+
+@dataclass
+class PrunedMedia(Stored):
+    """The media files that `rllog prune` has deleted."""
+
+    files: list[str] = key("files", list_of(_TEXT), list)
+
+
+# amendments/.rllog/passed-over.json
+
+
+@dataclass
+class PassedOver(Stored):
+    """How many amendments could not be read when their turn came to go into the event files."""
+
+    counts: Mapping[SeriesKey, int] = key("counts", _BY_SERIES, dict)
+
+
 # .rllog/position-*.json
 
 
 UNNAMED: SeriesKey = ("", "")
 """Stands for the series of refused records where the backend has only said how many."""
+# A position needs none of a tally's statistics, whose form has changed from release to release.
+_COUNTS = Codec(lambda content: Tally.from_json(content[:4]), lambda tally: tally.as_json()[:4])
 _RANGES = Codec(
     lambda rows: {(kind, name): [[int(a), int(b)] for a, b in spans] for kind, name, spans in rows},
     lambda by_series: [[*series, spans] for series, spans in by_series.items()],
@@ -273,7 +323,7 @@ class Overlap(NamedTuple):
 class Position(Stored):
     """What one backend has been sent."""
 
-    tally: Tally = key("tally", Codec(Tally.from_json, Tally.as_json), Tally)
+    tally: Tally = key("tally", _COUNTS, Tally)
     """Of the store's records that it has had, those that it refused included."""
     config_digest: str = key("config", _TEXT, "")
     rewinds_followed: int = key("rewinds", _INTEGER, 0)

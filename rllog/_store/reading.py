@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from math import nan
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .._support.cells import unescape
 from .._support.messages import explain, plural, warn
 from .._support.threads import this_thread
 from . import tables
+from .pruned import pruned_media
 from .rewind import log_version
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, Table
 
@@ -29,6 +31,10 @@ class Unreadable(Entry):
 
     def __post_init__(self) -> None:
         vars(self)["kind"] = self.row_kind
+
+
+class Pruned(Unreadable):
+    """Stands in for a media record whose file was deleted on purpose. No backend is owed it."""
 
 
 class Scanner:
@@ -113,6 +119,7 @@ def read(
 ) -> Iterator[Record]:
     """See `Store.read`. With `after_step`, only records whose step is greater."""
     folder, points = index.path.parent, []
+    pruned = cache(partial(pruned_media, folder))
     for series, fields in _wanted_rows(table, index, start, end, after_step):
         try:
             if table is SCALAR_TABLE:
@@ -122,7 +129,8 @@ def read(
                 record = _entry(table, folder, series, fields)
         except FileNotFoundError:
             problem = f"its file, {folder / fields[3]}, is gone"
-            record = Unreadable(series[1], int(fields[0]), 0.0, series[0], problem)
+            stand_in = Pruned if fields[3] in pruned() else Unreadable
+            record = stand_in(series[1], int(fields[0]), 0.0, series[0], problem)
         except (IsADirectoryError, ValueError, TypeError) as error:
             problem = f"{folder / table.file} has a row that can't be read ({explain(error)})"
             record = Unreadable(series[1], int(fields[0]), 0.0, series[0], problem)
@@ -189,9 +197,11 @@ def check_latest_media(folder: Path, index: Index) -> None:
     """Warn of damage where it is likeliest: a lost machine leaves its last files empty."""
     index.refresh()
     mark = index.last_mark(lambda before: before.counts != index.tally.counts)
-    for _, _, fields in deque(MEDIA_TABLE.rows(folder, mark.offset), _LATEST_MEDIA):
+    latest = deque(MEDIA_TABLE.rows(folder, mark.offset), _LATEST_MEDIA)
+    pruned = pruned_media(folder) if latest else set()
+    for _, _, fields in latest:
         try:
-            if fields:
+            if fields and fields[3] not in pruned:
                 media_class(fields[2])
                 _media_file(folder, fields)
         except (OSError, ValueError) as error:

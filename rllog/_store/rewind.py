@@ -61,7 +61,8 @@ def is_unfinished(folder: Path) -> bool:
 def abandoned_folder(folder: Path, plan: RewindPlan) -> Path:
     """Where what the plan does not keep goes. The first call chooses it."""
     if not plan.destination:
-        plan.destination = unused("rewind", {path.name for path in (folder / ABANDONED).glob("*")})
+        there = {path.name for path in (folder / ABANDONED).glob("*")}
+        plan.destination = unused("rewind", there | {cut.destination for cut in read_cuts(folder)})
     return folder / ABANDONED / plan.destination
 
 

@@ -15,7 +15,7 @@ from typer import Argument, Option
 from .._support.messages import choices
 from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
-from . import _results
+from . import _editing, _results
 from ._flags import Folder, Step, Where, read
 from ._terminal import print_table, track
 
@@ -38,8 +38,8 @@ _Options = Annotated[
     ),
 ]
 _KEY_HELP = (
-    "Sort by name, status, step, progress, rate, left, age, an hparam or a metric. A metric means "
-    "its last value, unless you add :best, :lowest, :highest or :recent."
+    "Sort by name, status, step, progress, rate, left, age, size, an hparam or a metric. A metric "
+    "means its last value, unless you add :best, :lowest, :highest or :recent."
 )
 
 
@@ -121,6 +121,11 @@ def _show(
 _app.command("plot")(_results.plot)
 _app.command("table")(_results.table)
 _app.command("report")(_results.report)
+
+
+_app.command("annotate")(_editing.annotate)
+_app.command("fork")(_editing.fork)
+_app.command("prune")(_editing.prune)
 
 
 @_app.command("export")

@@ -12,7 +12,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from .._reading.overview.keys import BASICS, PACE, fact, parse_condition
+from .._reading.overview.keys import BASICS, PACE, REMARKS, fact, parse_condition
 from .._reading.overview.listing import Listing, Query, cell_text, hparam_keys, labels, metric_keys
 from .._reading.overview.survey import Survey
 from .._support.messages import UnknownName, plural
@@ -54,8 +54,9 @@ def _print_unshortened(listing: Listing) -> None:
         criteria = [key for key in listing.criteria if key.kind == "metric"]
         metrics = listing.metrics or list(dict.fromkeys(criteria + known))[:_METRICS_IN_A_PIPE]
         hidden = 0 if listing.metrics else len({*known} - {*metrics})
-        pace = [key for key in map(fact, PACE) if any(cell_text(key, run) for run in runs)]
-        keys = [*map(fact, BASICS), *hparam_keys(runs), *metrics, *pace]
+        facts = map(fact, (*PACE, *["size"] * (fact("size") in listing.criteria), *REMARKS))
+        filled = [key for key in facts if any(cell_text(key, run) for run in runs)]
+        keys = [*map(fact, BASICS), *hparam_keys(runs), *metrics, *filled]
     else:
         keys = list(dict.fromkeys([fact("name"), *listing.columns, *listing.metrics]))
     rows = [[cell_text(key, run) for key in keys] for run in runs]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from .._reading.overview.keys import PACE, Key, fact
+from .._reading.overview.keys import FACTS, REMARKS, Key, fact
 from .._reading.overview.listing import Listing, cell_text, labels, metric_keys, telling_hparam_keys
 from .._reading.overview.survey import Overview
 from .._reading.text import ELLIPSIS, cut_middle, with_floats_rounded
@@ -104,15 +104,20 @@ def _wanted_keys(listing: Listing) -> tuple[list[Key], list[Key]]:
         is_live = any(run.status == Status.RUNNING for run in runs)
         pace = map(fact, ("age", "progress", "left", "rate") if is_live else ("age", "progress"))
         needed = [fact("status"), fact("step"), *(listing.metrics or criteria), *metrics[:1]]
-        needed += [key for key in pace if any(cell_text(key, run) for run in runs)]
+        needed += _filled([fact("tags"), *pace], runs)
         hparams = telling_hparam_keys(runs)
         common = [key for key in hparams if all(key.name in r.config for r in runs if r.config)]
         first = list(dict.fromkeys([key for key in hparams if key in listing.criteria] + common))
         first = first[:_FIRST_HPARAMS]
         pairs = zip_longest(metrics[1:], (key for key in hparams if key not in first))
-        optional = [*first, *(key for pair in pairs for key in pair if key)]
+        notes = _filled([fact("notes")], runs)
+        optional = [*first, *notes, *(key for pair in pairs for key in pair if key)]
     needed = [key for key in dict.fromkeys(needed) if key != fact("name")]
     return needed, [key for key in optional if key not in needed]
+
+
+def _filled(keys: list[Key], runs: list[Overview]) -> list[Key]:
+    return [key for key in keys if any(cell_text(key, run) for run in runs)]
 
 
 def _labelled(keys: list[Key]) -> list[tuple[Key, str]]:
@@ -186,7 +191,7 @@ def _in_parts(keys: list[Key], columns: dict[Key, _Column], room: int) -> list[l
 
 def _place(key: Key) -> int:
     if key.kind == "fact":
-        return ("status", "step", *PACE).index(key.name)
+        return FACTS.index(key.name) + 300 * (key.name in REMARKS)
     return 100 if key.kind == "hparam" else 200
 
 

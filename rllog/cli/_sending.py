@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._disk.layout import SCALARS, absolute, info_path, read_hparams
+from .._disk.layout import AMENDMENTS, SCALARS, absolute, info_path, read_hparams
 from .._reading.finding import find_runs
 from .._reading.formats.store import read_store
 from .._reading.stored_run import StoredRun
@@ -24,6 +24,12 @@ from .._registry import Choice, is_class_path
 from .._run.roles import Settings
 from .._run.run import Run
 from .._run.sync import Sync
+from .._store.amendments import (
+    AmendmentStore,
+    amendments_of,
+    amendments_owed,
+    options_for_amendments,
+)
 from .._store.claim import status_of
 from .._store.format import SavedPosition, Status, read_description
 from .._store.positions import PositionTaken, Shortfall, is_users_own, position_of, saved_positions
@@ -65,6 +71,7 @@ class _Target(NamedTuple):
     """Those from the run's folder."""
     sources: list[SavedPosition]
     """The positions that they come from."""
+    is_for_amendments: bool = False
 
 
 class _NeedsOptions(ValueError):
@@ -78,7 +85,7 @@ class Syncer:
         """Without `to`, each run goes to the backends that it has been sent to before."""
         self._root, self._to, self._choose = absolute(root), to, choose
         self._open: dict[tuple[Path, str], Sync] = {}
-        self._done: dict[tuple[Path, str], int] = {}
+        self._done: dict[tuple[Path, str], object] = {}
         """When each ended run's run.json was written. A later time means that it was resumed."""
         self._reported: dict[object, str] = {}
         self.failed = False
@@ -127,9 +134,17 @@ class Syncer:
             try:
                 for target in self._targets(folder, name):
                     self._sync_or_report(folder, name, target, watch)
+                    if amendments := amendments_of(folder):
+                        self._sync_amendments(amendments, f"{name}/{AMENDMENTS}", target, watch)
             except _FAILURES as error:
                 self._fail(folder, f"{name}: {message_of(error)}")
         return found
+
+    def _sync_amendments(self, folder: Path, name: str, target: _Target, watch: bool) -> None:
+        if target.adapter != "tensorboard":
+            self._sync_or_report(folder, name, target._replace(is_for_amendments=True), watch)
+        elif sent := AmendmentStore(folder.parent).fill_events():  # In turn with their writers.
+            print(printable(f"{name}: sent {plural(sent, 'record')} to tensorboard."), flush=True)
 
     def _sync_or_report(self, folder: Path, name: str, target: _Target, watch: bool) -> None:
         adapter = target.adapter
@@ -142,9 +157,9 @@ class Syncer:
                 key, f"{name}: left out, as another process is sending it to {adapter}."
             )
             if status_of(folder) is not Status.RUNNING:  # A job reports on its own backends.
-                self.failed |= not _is_complete(folder, target.sources)
+                self.failed |= not _is_complete(folder, target)
         except _NeedsOptions as error:
-            if not _is_complete(folder, target.sources) or self._gives_options(adapter):
+            if not _is_complete(folder, target) or self._gives_options(adapter):
                 self._fail(key, f"{name}: {error}")
             elif not watch:
                 print(printable(f"{name}: {adapter} is up to date."), flush=True)
@@ -175,11 +190,15 @@ class Syncer:
                 folder, f"{name}: name its backend with --to, and its options with --option."
             )
         if unnamed and status_of(folder) is not Status.RUNNING:
-            self.failed |= any(gap != (0, 0, 0) for gap in _shortfalls(folder, unnamed))
+            gaps = [
+                *_shortfalls(folder, unnamed),
+                *(amendments_owed(folder, one) for one in unnamed),
+            ]
+            self.failed |= any(gap != (0, 0, 0) for gap in gaps)
 
     def _choice_for(self, target: _Target) -> Choice:
         """The backend to build. No credential may go to an address that only a folder names."""
-        adapter, stored, sources = target
+        adapter, stored, sources, _ = target
         given, choice = self._choose(adapter, {}).options, self._choose(adapter, stored)
         how = f"rllog sync --to {shlex.quote(adapter)}"
         if withheld := sorted({name for one in sources for name in one.withheld} - given.keys()):
@@ -199,16 +218,24 @@ class Syncer:
                 f"only the run's folder says where {adapter} is, and your credentials would go "
                 f"there. If you trust that address, use {how} {flags}"
             )
+        if target.is_for_amendments:
+            choice.options = options_for_amendments(choice.options)
         return choice
 
     def _sync(self, key: tuple[Path, str], name: str, target: _Target, watch: bool) -> None:
         folder, adapter = key[0], target.adapter
-        written = info_path(folder).stat().st_mtime_ns if info_path(folder).exists() else 0
+        # Amendments have no run.json, and grow at any time.
+        watched = folder.iterdir() if target.is_for_amendments else [info_path(folder)]
+        written = [
+            (path.stat().st_mtime_ns, path.stat().st_size) for path in watched if path.is_file()
+        ]
         if self._done.get(key) == written:
             return
         if key not in self._open:
             _check_rows_are_ours(folder)
             own_name = str(read_description(folder).name)
+            if target.is_for_amendments:
+                own_name = f"{read_description(folder.parent).name}/{AMENDMENTS}"
             fits = folder.as_posix().endswith(f"/{own_name}")
             self._open[key] = Sync(self._choice_for(target), folder, own_name if fits else name)
         sync = self._open[key]
@@ -275,8 +302,11 @@ def _shortfalls(folder: Path, positions: list[SavedPosition]) -> list[Shortfall]
     return [Shortfall.of(position_of(saved, run_id), state, config) for saved in positions]
 
 
-def _is_complete(folder: Path, positions: list[SavedPosition]) -> bool:
-    """Whether the run has these backends, and they need nothing more."""
+def _is_complete(folder: Path, target: _Target) -> bool:
+    """Whether the run has this backend, and it needs nothing more."""
+    positions = target.sources
+    if target.is_for_amendments:
+        return {amendments_owed(folder.parent, saved) for saved in positions} == {(0, 0, 0)}
     status = status_of(folder).for_backends
     were_told = all(saved.position.told_status == status for saved in positions)
     return were_told and set(_shortfalls(folder, positions)) == {(0, 0, 0)}

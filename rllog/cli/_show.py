@@ -17,7 +17,7 @@ from .._disk.layout import holds_run
 from .._reading.finding import find_runs
 from .._reading.info import run_info
 from .._reading.names import by_interest
-from .._reading.text import duration
+from .._reading.text import byte_size, duration
 from .._store.attempts import CRASH, DIFF_FILE
 from .._store.format import Status
 from .._support.messages import plural
@@ -39,7 +39,7 @@ _FRAMES_BETWEEN_OWN = re.compile(
 )
 _PYTHON_STACK = re.compile(r"^(?:Thread 0x|Current thread 0x|Stack \()", re.MULTILINE)
 """Not "Current thread's C stack trace", which Python adds from 3.14 on."""
-_REWINDS_ON_SCREEN = 3
+_REWINDS_ON_SCREEN, _CHECKPOINTS_ON_SCREEN, _NOTES_ON_SCREEN = 3, 2, 2
 _ABSENT = "-"
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -72,13 +72,15 @@ def _story(info: Info, screen: Screen) -> list[Section]:
         failures = [] if info["status"] == Status.FINISHED else failures[-1:]
     return [
         Section([_headline(info, screen.width)], wraps=True),
+        Section(_remarks(info, screen), wraps=True),
         Section(facts("Attempts", _attempts(attempts, screen))),
         Section([*facts("Ended", _silent_end(info)), *_origin(info, screen)], wraps=True),
         Section(facts("Rewinds", _rewinds(info, screen)), wraps=True),
+        Section(facts("Saved", _checkpoints(info, screen)), wraps=True),
         Section(facts("Backends", _backends(info)), wraps=True),
         *(_traceback(attempt, number, len(attempts), screen) for number, attempt in failures),
         Section(_output(info, screen), "Output", keep_end=True, weight=2),
-        Section(packed(_config(info["hparams"]), screen.width or 0), "Config"),
+        Section(packed(_config(info), screen.width or 0), "Config"),
         _metrics(info, screen),
     ]
 
@@ -94,6 +96,41 @@ def _headline(info: Info, width: int | None) -> Text:
     if width and last and Text("  ").join(words).cell_len > width:
         words[-1] = plain(words[-1].plain.removeprefix("last record "))
     return Text("  ").join(words)
+
+
+def _remarks(info: Info, screen: Screen) -> list[Text]:
+    notes = list(map(plain, info["notes"]))
+    if screen.width:
+        hidden = len(notes[:-_NOTES_ON_SCREEN])
+        notes = [plain(f"({hidden} earlier ones)")] * bool(hidden) + notes[hidden:]
+        for note in notes:
+            note.truncate(2 * screen.width - LABEL_WIDTH, overflow="ellipsis")
+    parent = info["parent"]
+    return [
+        *facts("Tags", filter(None, [", ".join(info["tags"])])),
+        *facts("Notes", notes),
+        *facts(
+            "Fork of",
+            [f"{_near(parent['path'], os.getcwd())} at step {parent['step']:,}"] if parent else [],
+        ),
+    ]
+
+
+def _checkpoints(info: Info, screen: Screen) -> list[str]:
+    def described(one: Info) -> str:
+        words = ["best"] * one["best"] + (
+            [] if one["score"] is None else [f"score {one['score']:.5g}"]
+        )
+        return f"{one['step']:,}" + f" ({', '.join(words)})" * bool(words)
+
+    if not (saved := info["checkpoints"]):
+        return []
+    head = f"{plural(len(saved), 'checkpoint')}, {byte_size(sum(one['bytes'] for one in saved))}"
+    if not screen.width:
+        return [head, *(f"step {described(one)}" for one in saved)]
+    shown = [one for one in saved if one["best"] or one in saved[-_CHECKPOINTS_ON_SCREEN:]]
+    more = f"; {len(saved) - len(shown):,} more" * (len(shown) < len(saved))
+    return [f"{head}: step {'; '.join(map(described, shown))}{more}"]
 
 
 def _code_version(attempt: Info) -> str:
@@ -137,9 +174,12 @@ def _attempt(number: int, attempt: Info) -> list[Text | str]:
 
 
 def _rewinds(info: Info, screen: Screen) -> list[str]:
+    def whereabouts(folder: str) -> str:
+        return f"now in {_near(folder, info['path'])}" if os.path.isdir(folder) else "since deleted"
+
     lines = [
         f"{_local(_seconds(one['time']))}  {plural(one['records'], 'record')} from step "
-        f"{one['step']:,} on, now in {_near(one['folder'], info['path'])}".lstrip()
+        f"{one['step']:,} on, {whereabouts(one['folder'])}".lstrip()
         for one in info["rewinds"]
     ]
     hidden = len(lines) - _REWINDS_ON_SCREEN + 1
@@ -164,7 +204,7 @@ def _silent_end(info: Info) -> list[str]:
 
 
 def _origin(info: Info, screen: Screen) -> list[Text]:
-    if not info["attempts"]:
+    if not info["attempts"] or info["status"] == Status.FORKED:
         return facts("Path", [info["path"]])
     code = _code_version(info)
     if info["diff"]:
@@ -250,20 +290,21 @@ def _summary_of_frames(frames: re.Match[str]) -> str:
     return f"  ({len(places)} calls in {', '.join(dict.fromkeys(places))})\n"
 
 
-def _config(hparams: dict[str, Any]) -> list[Text]:
+def _config(info: Info) -> list[Text]:
     def is_loggers(item: tuple[str, Any]) -> bool:
         return isinstance(item[1], dict) and item[1].get("_target_") == "rllog.set_adapter"
 
     # Hydra puts the logger's own options first, where they would crowd out the experiment's.
-    flat = flatten(dict(sorted(hparams.items(), key=is_loggers)))
+    flat = info["choices"] | flatten(dict(sorted(info["hparams"].items(), key=is_loggers)))
     return [plain(f"{key}=", "dim") + plain(as_text(value)) for key, value in flat.items()]
 
 
 def _metrics(info: Info, screen: Screen) -> Section:
-    rows = [["", *_STATISTICS, "step"]]
+    rows = [["", *_STATISTICS, "best at", "step"]]
     for name in by_interest([info["metrics"]]):
         metric = info["metrics"][name]
-        rows.append([name, *(f"{metric[key]:.5g}" for key in _STATISTICS), f"{metric['step']:,}"])
+        steps = ("" if metric[key] is None else f"{metric[key]:,}" for key in ("best_step", "step"))
+        rows.append([name, *(f"{metric[key]:.5g}" for key in _STATISTICS), *steps])
     return screen.table("Metrics", rows, right_from=1, weight=2)
 
 
@@ -288,11 +329,15 @@ def _difference(a: Info, b: Info, screen: Screen) -> list[Section]:
         Section(
             [_lettered_headline("A", a, screen), _lettered_headline("B", b, screen)], wraps=True
         ),
-        _differences("Config", "key", flatten(a["hparams"]), flatten(b["hparams"]), screen),
+        _differences("Config", "key", _flat_config(a), _flat_config(b), screen),
         Section(_code_difference(a, b), "Code", weight=3),
         _packages(a, b, screen),
         _last_values(a, b, screen),
     ]
+
+
+def _flat_config(info: Info) -> dict[str, Any]:
+    return {**info["choices"], **flatten(info["hparams"])}
 
 
 def _lettered_headline(letter: str, info: Info, screen: Screen) -> Text:

@@ -24,9 +24,8 @@ from rllog._reading.overview.listing import Query
 from rllog._reading.overview.notebook import folder_html
 from rllog._reading.overview.survey import Overview, Survey
 from rllog._reading.text import duration, with_unit
-from rllog._records.tally import Tally
 from rllog._store import reading
-from rllog._store.format import read_description
+from rllog._store.format import Position, read_description
 from rllog.analysis._curves import smoothed
 from rllog.cli import main
 from rllog.cli._ls_table import cut_to, fitted_lines, without_shared_parts
@@ -326,9 +325,9 @@ def test_recent_reaches_back_less_far_among_few_values(command, values, recent):
     assert shown == {"x:recent": pytest.approx(recent)}
 
 
-def test_a_tally_with_the_statistics_of_an_older_release_still_loads():
+def test_a_position_with_the_statistics_of_an_older_release_still_loads():
     counts = {"scalar": {"x": 3}}
-    tally = Tally.from_json([counts, counts, 0, 3, {"x": bytes(56).hex()}])
+    tally = Position.from_json({"tally": [counts, counts, 0, 3, {"x": bytes(56).hex()}]}).tally
     assert (tally.counts, tally.stats) == ({("scalar", "x"): 3}, {})
 
 

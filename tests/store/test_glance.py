@@ -62,3 +62,18 @@ def test_a_glance_follows_a_rewind():
             run.log_scalar("a", value, step)
         run.flush()
         assert seen(glance, "a") == expected([1, 2, 3, 4, 0.5])
+
+
+def test_the_step_of_the_best_value_is_the_first_that_had_it():
+    random = np.random.default_rng(0)
+    logged = {name: random.integers(0, 5000, 20_000).astype(float) for name in ("return", "loss")}
+    logged["return"][:300], logged["diverged"] = math.nan, np.full(20_000, math.nan)
+    with rllog.set_adapter("csv", "run") as run:
+        for part in np.split(np.arange(20_000), [1, 2, 100, 7000]):
+            run.log_metrics({name: values[part] for name, values in logged.items()}, 3 * part)
+            run.flush()
+    best = {"return": 3 * np.nanargmax(logged["return"]), "loss": 3 * logged["loss"].argmin()}
+    for _ in range(2):
+        metrics = rllog.read_run(run.log_dir).info["metrics"]
+        assert {name: metrics[name]["best_step"] for name in logged} == {**best, "diverged": None}
+        shutil.rmtree(run.log_dir / ".rllog", ignore_errors=True)

@@ -10,9 +10,9 @@ _HYDRAS_OWN = ".hydra/hydra.yaml"
 
 def hydra_choices(folder: Path) -> dict[str, str]:
     """From run.json, or else from the files of the job whose output folder holds the run."""
-    job = read_description(folder).latest.launch.hydra
-    if job and job.choices:
-        return job.choices
+    for attempt in reversed(read_description(folder).attempts):
+        if (job := attempt.launch.hydra) and job.choices:
+            return job.choices
     paths = (place / _HYDRAS_OWN for place in (folder, *folder.parents[:HYDRA_LEVELS]))
     for path in filter(Path.is_file, paths):
         match read_hparams_file(path):

@@ -21,6 +21,7 @@ from ..._disk.layout import HPARAMS, beside
 from ..._disk.sheet import Report, Row, Sheet, torn_row_message
 from ..._store import resaved, snapshot
 from ..._store.format import read_description
+from ..._store.pruned import pruned_media
 from ..._store.tables import (
     HISTOGRAM_TABLE,
     MEDIA_TABLE,
@@ -47,7 +48,7 @@ def read_store(folder: Path, names: Collection[str] | None) -> Contents:
         if names is None:
             histograms = map(parse_histogram, _rows(HISTOGRAM_TABLE, tables, report))
             contents.histograms = list(map(StoredHistogram._of, histograms))
-        media = [_media(folder, fields) for fields in _rows(MEDIA_TABLE, tables, report)]
+        media = _listed_media(folder, tables, report)
         contents.media = _still_there(folder, media, report) if names is None else media
         return contents
 
@@ -56,7 +57,7 @@ def read_store(folder: Path, names: Collection[str] | None) -> Contents:
 
 def add_hparams_and_media(folder: Path, contents: Contents) -> Contents:
     contents.hparams = _hparams(folder)
-    contents.media += [_media(folder, fields) for fields in _rows(MEDIA_TABLE, folder, warn)]
+    contents.media += _listed_media(folder, folder, warn)
     return contents
 
 
@@ -68,6 +69,12 @@ def _hparams(folder: Path) -> dict[str, Any]:
 def _rows(table: Table, folder: Path, report: Report) -> Iterator[Row]:
     for sheet, rows in resaved.chunks(table, folder / table.file, report):
         yield from sheet.parse(rows, partial(resaved.plain_fields, table, sheet))
+
+
+def _listed_media(folder: Path, tables: Path, report: Report) -> list[StoredMedia]:
+    rows = list(_rows(MEDIA_TABLE, tables, report))
+    pruned = pruned_media(folder) if rows else set()
+    return [_media(folder, fields) for fields in rows if fields[3] not in pruned]
 
 
 def _media(folder: Path, fields: Row) -> StoredMedia:

@@ -14,10 +14,13 @@ from .survey import Overview
 
 BASICS = ("name", "status", "step")
 PACE = ("progress", "rate", "left", "age", "quiet")
+REMARKS = ("tags", "notes")
+FACTS = (*BASICS, *PACE, "size", *REMARKS)
 STATISTICS = ("last", "best", "lowest", "highest", "recent")
 _CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SIZE = re.compile(r"([\d.]+)\s*([kmgt]?)b?", re.IGNORECASE)
 
 
 class Key(NamedTuple):
@@ -35,6 +38,8 @@ class Key(NamedTuple):
         return self.name if self.statistic == "last" else f"{self.name}:{self.statistic}"
 
     def value(self, run: Overview) -> Any:
+        if self.kind == "fact" and self.name in REMARKS:
+            return ("," if self.name == "tags" else "; ").join(getattr(run, self.name)) or None
         if self.kind == "fact":
             return getattr(run, self.name)
         if self.kind == "hparam":
@@ -47,7 +52,7 @@ class Key(NamedTuple):
 
 
 def fact(name: str) -> Key:
-    """The key of one of `BASICS` and `PACE`, which `Overview` has as attributes."""
+    """The key of one of `FACTS`, which `Overview` has as attributes."""
     return Key("fact", name)
 
 
@@ -67,7 +72,7 @@ class KnownKeys:
         name, _, statistic = text.rpartition(":")
         if name in self._metrics:
             raise UnknownName(f"{name} has no {statistic!r}. {choices(statistic, STATISTICS)}")
-        known = {*BASICS, *PACE, *self._hparams, *self._metrics}
+        known = {*FACTS, *self._hparams, *self._metrics}
         text = metric_in(text)
         raise UnknownName(f"No run has an hparam or a metric {text!r}. {choices(text, known)}")
 
@@ -103,7 +108,8 @@ class KnownKeys:
             if name in self._hparams:
                 return Key("hparam", name)
         # A user's own `rate` comes before ours.
-        return self._metric(text) or (fact(text) if text in PACE else None)
+        name = f"{text}s" if f"{text}s" in REMARKS else text
+        return self._metric(text) or (fact(name) if name in FACTS else None)
 
     def _metric(self, text: str) -> Key | None:
         if text in self._metrics:
@@ -136,7 +142,9 @@ def select(runs: list[Overview], conditions: Iterable[str], known: KnownKeys) ->
             chosen = [r for r, v in values if isinstance(v, int | float) and _ORDERS[sign](v, goal)]
         else:
             # Hydra's names have commas of their own, and so have lists.
-            has_commas = any("," in as_text(_compared(key, run)) for run in runs)
+            has_commas = key != fact("tags") and any(
+                "," in as_text(_compared(key, run)) for run in runs
+            )
             options = [wanted] if has_commas else [part.strip() for part in wanted.split(",")]
             chosen = [
                 run
@@ -165,6 +173,8 @@ def _parse_value(text: str, key: Key) -> Any:
             return float(text[:-1]) * _SECONDS[text[-1]]
         if key == fact("progress") and text.endswith("%"):
             return float(text[:-1]) / 100
+        if key == fact("size") and (size := _SIZE.fullmatch(text)):
+            return float(size[1]) * 1000 ** ("", "k", "m", "g", "t").index(size[2].lower())
         return float(text)
     except ValueError:
         try:
@@ -176,6 +186,8 @@ def _parse_value(text: str, key: Key) -> Any:
 def _is(key: Key, run: Overview, wanted: str) -> bool:
     if key == fact("status") and wanted == "quiet":  # A quiet run is running as well.
         return run.quiet
+    if key == fact("tags"):
+        return any(tag == wanted or fnmatch.fnmatchcase(tag, wanted) for tag in run.tags)
     value, goal = _compared(key, run), _parse_value(wanted, key)
     both_nan = value != value and goal != goal
     text = as_text(value)

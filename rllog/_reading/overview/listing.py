@@ -9,12 +9,13 @@ from typing import Any
 
 from ..._support.nested import as_text, printable, unused
 from ..names import by_interest, is_bookkeeping, is_system
-from ..text import duration, short_number, with_unit
+from ..text import byte_size, duration, short_number, with_unit
 from .keys import (
     Key,
     KnownKeys,
     column_name,
     differing_keys,
+    fact,
     parse_condition,
     select,
     sort,
@@ -59,6 +60,11 @@ class Listing:
             "left": run.left,
             "age": run.age,
             "quiet": run.quiet,
+            "choices": run.choices,
+            "tags": run.tags,
+            "notes": run.notes,
+            # It takes a look at every file.
+            **({"size": run.size} if fact("size") in self.criteria + (self.columns or []) else {}),
         }
 
 
@@ -158,6 +164,8 @@ def _fact(name: str, value: Any, run: Overview, short: bool) -> str:
             return f"{with_unit(value, 2)}/s"
         case "left" | "age":
             return duration(value)
+        case "size" if short:
+            return byte_size(value)
         case "quiet":
             return "quiet" if value else ""
     return str(value)

@@ -20,6 +20,7 @@ from ..._store.reading import Glance
 from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
 from ..._support.nested import flatten
 from ..._tfevents.folder import files_beyond_store
+from ..amendments import own_and_amended, with_amendments
 from ..assembling import FolderReader, Track, read_each, read_file
 from ..contents import RunContents, Series, SeriesBuilder, tally_of
 from ..finding import FolderFiles, existing_path, files_in
@@ -133,18 +134,18 @@ class Overview:
     @classmethod
     def of(cls, run: RunContents) -> "Overview":
         overview = cls.without_metrics(run)
-        points = run.series()
-        overview.add_scalars(tally_of(points))
-        for items in (run.histograms, run.media):
-            overview.note_record(max((item.wall_time for item in items), default=math.nan))
+        points, amended = own_and_amended(run)
+        overview.add_scalars(tally_of(points), amended)
+        overview.note_record(run.last_own_entry)
         if overview.step is not None:
             training = {name: one for name, one in points.items() if not is_system(name)}
             overview.pace = _pace_of_points(training, overview.step, overview.started or 0)
         return overview
 
-    def add_scalars(self, tally: Tally) -> None:
+    def add_scalars(self, tally: Tally, amended: Tally) -> None:
+        """What was amended is among the metrics, and says nothing of how far training is."""
+        self.metrics = with_amendments(tally, amended).stats
         for name, stats in tally.stats.items():
-            self.metrics[name] = stats
             if not is_system(name):
                 step = tally.last_steps["scalar", name]
                 self.step = step if self.step is None else max(self.step, step)
@@ -159,6 +160,16 @@ class Overview:
     def config(self) -> dict[str, Any]:
         """The hparams by dotted key, after the options of Hydra's groups."""
         return self.choices | flatten(self.hparams)
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of all files in its folder."""
+        total = self.path.stat().st_size if self.path.is_file() else 0
+        for top, _, files in os.walk(self.path):
+            for file in files:
+                with suppress(FileNotFoundError):
+                    total += os.lstat(os.path.join(top, file)).st_size
+        return total
 
     @property
     def progress(self) -> float | None:
@@ -239,9 +250,12 @@ class Survey:
         overview = Overview.without_metrics(FolderReader(files, None, ()).describe(name))
         if (attempt := (folder, overview.started)) not in self._glances:
             self._glances[attempt] = Glance(folder)
-        if not self._glances[attempt].is_intact():
+        amended = Glance(files.amendments) if files.amendments else None
+        if not all(glance.is_intact() for glance in (self._glances[attempt], amended) if glance):
             return list(map(Overview.of, FolderReader(files, self._step, None).read(name, prefix)))
-        overview.add_scalars(self._glances[attempt].refresh())
+        overview.add_scalars(
+            self._glances[attempt].refresh(), amended.refresh() if amended else Tally()
+        )
         if overview.step is not None:
             overview.pace = _pace_of_store(folder, overview.step, overview.started or 0)
         if overview.status == Status.RUNNING:  # Later, a file's time may be that of a copy.

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..._disk.layout import checkpoint_path
-from ..._store.checkpoints import note_checkpoint, saved_checkpoints
-from ..._store.format import LogState
+from ..._store.checkpoints import best_checkpoint, note_checkpoint, saved_checkpoints
+from ..._store.format import LogState, SavedCheckpoint
 from ..._support.files import FileHeld, remove, replacing
 from ..._support.messages import explain, warn
 from ..._support.process import require
@@ -17,8 +17,10 @@ _VERSION = 3
 """Version 2 is the same without the tags of `objects.py`, and 1 also without packed arrays."""
 
 
-def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | None) -> Path:
-    """Write a checkpoint, and delete all but the last `keep` of those that were saved with one."""
+def save(
+    folder: Path, model: Any, step: int, logger_state: Any, keep: int | None, score: float | None
+) -> Path:
+    """Write a checkpoint. Of those that were saved with `keep`, so many stay, and the best."""
     torch = require("torch", "save_model", "torch")
     path, state = checkpoint_path(folder, step), state_of(model)
     if path.exists():
@@ -33,11 +35,13 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
                 f"state_dict() and load_state_dict(), or allow those classes with "
                 f"torch.serialization.add_safe_globals."
             )
-        note_checkpoint(folder, step, is_rolling=bool(keep))
-    rolling = [one.step for one in saved_checkpoints(folder) if one.is_rolling]
+        note_checkpoint(folder, SavedCheckpoint(step, bool(keep), score))
+    saved = saved_checkpoints(folder)
+    rolling, best = [one for one in saved if one.is_rolling], best_checkpoint(saved)
     for old in rolling[:-keep] if keep else ():
         try:
-            remove(checkpoint_path(folder, old))
+            if old is not best:
+                remove(checkpoint_path(folder, old.step))
         except FileHeld as error:
             warn(f"rllog: an old checkpoint stays until the next is saved. {error}")
     return path
@@ -46,9 +50,18 @@ def save(folder: Path, model: Any, step: int, logger_state: Any, keep: int | Non
 def load(folder: Path, model: Any, step: int) -> LogState | None:
     """Restore the model from a checkpoint, and return the moment of the log that it holds."""
     content = _read(checkpoint_path(folder, step))
-    state = LogState.from_json(content["logger"]) if content["logger"] else None
+    state = _log_state(content)
     restore(model, content["model"])
     return state
+
+
+def log_state(folder: Path, step: int) -> LogState | None:
+    """The moment of the log that a checkpoint holds. No tensor is read."""
+    return _log_state(_read(checkpoint_path(folder, step), "meta"))
+
+
+def _log_state(content: dict[str, Any]) -> LogState | None:
+    return LogState.from_json(content["logger"]) if content["logger"] else None
 
 
 def _write(content: dict[str, Any], file: IO[bytes]) -> None:
