@@ -12,7 +12,7 @@ demo: .venv/.demo
 # What is most often changed, without the tests that kill processes or wait for timeouts.
 QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary tests/adapters \
 	tests/delivery/test_backends.py tests/delivery/test_batch_logger.py \
-	tests/run/test_choosing.py tests/run/test_resume.py tests/cli
+	tests/run/test_choosing.py tests/run/test_resume.py tests/cli tests/editing
 
 check: lint mypy-linux compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)

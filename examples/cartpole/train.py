@@ -20,6 +20,10 @@ from torch import nn
 import rllog
 
 
+def make_policy(hidden: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(4, hidden), nn.Tanh(), nn.Linear(hidden, 2))
+
+
 def play(env: gym.Env, policy: nn.Module, frames: list | None = None) -> tuple[list, list]:
     """One episode's observations and actions. Each step earns a reward of 1."""
     observation, _ = env.reset()
@@ -54,7 +58,7 @@ def learn(
 
 def train(cfg: DictConfig, logger: rllog.Run) -> None:
     torch.manual_seed(cfg.seed)
-    policy = nn.Sequential(nn.Linear(4, cfg.hidden), nn.Tanh(), nn.Linear(cfg.hidden, 2))
+    policy = make_policy(cfg.hidden)
     optimizer = torch.optim.Adam(policy.parameters(), cfg.lr)
     agent = {"policy": policy, "optimizer": optimizer}
 
@@ -76,7 +80,8 @@ def train(cfg: DictConfig, logger: rllog.Run) -> None:
             frames = []
             play(env, policy, frames)
             logger.log_video("eval/rollout", frames, step, fps=50)
-        logger.save_model(agent, step, keep=2)
+        # The episodes that it has just learnt from stand in for an evaluation.
+        logger.save_model(agent, step, keep=2, score=np.mean(lengths))
 
 
 def how_to_view(cfg: DictConfig, folder: Path) -> str:

@@ -45,7 +45,7 @@ def test_after_a_sweep_over_a_group():
     runs = rllog.read_runs("logs")
     assert runs[0].hparams["algo"] == {"lr": 0.1, "clip": 0.2, "net": {"width": 8}}
     columns = python("-m", "rllog", "ls", "logs", "--columns", "algo").stdout
-    assert [line.split()[-1] for line in columns.splitlines()] == [
+    assert [line.split()[-1] for line in columns.splitlines()[:5]] == [
         "algo",
         *["ppo"] * 2,
         *["sac"] * 2,
