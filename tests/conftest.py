@@ -43,6 +43,14 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.fixture(autouse=True, scope="session")
+def cache_outside_the_home(tmp_path_factory):
+    """For the whole session, since fixtures of a wider scope than a test read runs too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RLLOG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def fresh_state(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -95,8 +95,19 @@ class SeriesBuilder:
     def extend(self, steps: Any, values: Any, wall_times: Any = np.nan) -> None:
         own: list[array[Any]] = [self.steps, self.values, self.wall_times]
         for column, new in zip(own, (steps, values, wall_times)):
-            spread = np.broadcast_to(np.asarray(new, column.typecode), len(steps))
-            column.frombytes(np.ascontiguousarray(spread).view(np.uint8).data)
+            if (numbers := np.asarray(new, column.typecode)).shape != (len(steps),):
+                numbers = np.broadcast_to(numbers, len(steps))
+            column.frombytes(np.ascontiguousarray(numbers).view(np.uint8).data)
+
+    def packed(self) -> bytes:
+        """The bytes of all steps, then of all values, then of all times."""
+        return b"".join((self.steps, self.values, self.wall_times))
+
+    def extend_packed(self, packed: bytes) -> None:
+        points, third = memoryview(packed), len(packed) // 3
+        self.steps.frombytes(points[:third])
+        self.values.frombytes(points[third : 2 * third])
+        self.wall_times.frombytes(points[2 * third :])
 
     def series(self) -> Series:
         steps = np.array(self.steps, np.int64)

@@ -1,6 +1,5 @@
 """NumPy's quick reading of scalars.csv gives what the careful reading row by row does."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import rllog
-from rllog._reading.formats import store
+from rllog._reading import cache
+from rllog._reading.formats import scalar_rows, store
 from rllog._reading.stored_run import read_found
 
 NAMES = ["a", "nan", "NA", "1", "True", " b", "=c", "'d", 'e,"f"', "g\nh", "é", "#i"]
@@ -25,20 +25,21 @@ def read_row_by_row(path):
         raise ValueError
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "_read_intact", refuse)
+        patch.setattr(store, "read_intact", refuse)
         return rllog.read_run(path)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("block", [7, 1000, store._BLOCK_CHARACTERS])
+@pytest.mark.parametrize("block", [90, 1000, cache.BLOCK_BYTES])
 def test_values_are_exact_wherever_a_block_ends(monkeypatch, block):
-    monkeypatch.setattr(store, "_BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(cache, "BLOCK_BYTES", block)
     values = np.random.default_rng(0).integers(0, 2**64, 2000, np.uint64).view(np.float64)
     values = [*values[np.isfinite(values)].tolist(), np.nan, np.inf, -np.inf, -0.0, 5e-324]
     with rllog.set_adapter("csv", "run") as run:
         for number, value in enumerate(values):
             run.log_scalar(NAMES[number % len(NAMES)], value, 2**62 + number)
-    assert store._read_intact(run.log_dir / "scalars.csv", None, print).names() == set(NAMES)
+    path = run.log_dir / "scalars.csv"
+    assert store.read_intact(path, path, None, print).names() == set(NAMES)
     stored = rllog.read_run(run.log_dir)
     for number, name in enumerate(NAMES):
         assert (
@@ -51,18 +52,17 @@ def test_values_are_exact_wherever_a_block_ends(monkeypatch, block):
 
 
 def test_a_row_that_is_being_written_is_not_taken_for_whole(monkeypatch, warned):
-    path, add_block = Path("scalars.csv"), store._add_block
+    path, parse = Path("scalars.csv"), scalar_rows._parse
     path.write_bytes(b"step,name,value,wall_time\n" + b"1,a,0.5,1700000000.5\n" * 4000)
 
     def add_while_the_run_writes(*arguments):
         with open(path, "a") as file:
             file.write("2,a,0.5,170")
-        add_block(*arguments)
+        return parse(*arguments)
 
-    monkeypatch.setattr(store, "_add_block", add_while_the_run_writes)
+    monkeypatch.setattr(scalar_rows, "_parse", add_while_the_run_writes)
     assert rllog.read_run(".").scalars("a").steps.tolist() == [1] * 4000
-    if os.name == "posix":  # Under Wine, a reader that has met the end sees nothing more.
-        assert "looks cut off" in warned[0]
+    assert warned == []
 
 
 def test_a_torn_last_row_leaves_the_rest_to_numpy(monkeypatch, warned):

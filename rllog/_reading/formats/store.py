@@ -1,16 +1,11 @@
 """Reading our own store."""
 
-import io
 import os
-import re
-import warnings
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +13,7 @@ import numpy as np
 
 from ..._config.limits import TooLarge, check_depth
 from ..._disk.layout import HPARAMS, beside
-from ..._disk.sheet import Report, Row, Sheet, torn_row_message
+from ..._disk.sheet import Report, Row, Sheet
 from ..._store import resaved, snapshot
 from ..._store.format import read_description
 from ..._store.tables import (
@@ -28,22 +23,19 @@ from ..._store.tables import (
     Table,
     parse_histogram,
 )
-from ..._support.cells import split_quoted, text_cell, unescape
+from ..._support.cells import unescape
 from ..._support.files import read_json
 from ..._support.messages import plural, warn
 from ..._support.nested import merge
 from ..contents import Contents, StoredHistogram, StoredMedia
-
-_NEEDS_A_LOOK = re.compile(r'["\r\n]')
-_BLOCK_CHARACTERS = 4 * 1024**2
-_SCALAR_ROW = np.dtype([("step", "i8"), ("name", "i8"), ("value", "f8"), ("wall_time", "f8")])
+from .scalar_rows import read_intact
 
 
 def read_store(folder: Path, names: Collection[str] | None) -> Contents:
     """Read a run's tables and hparams. With `names`, only those scalars and no histograms."""
 
     def read(tables: Path, report: Report) -> Contents:
-        contents = _read_scalars(tables / SCALAR_TABLE.file, names, report)
+        contents = _read_scalars(folder / SCALAR_TABLE.file, tables, names, report)
         if names is None:
             histograms = map(parse_histogram, _rows(HISTOGRAM_TABLE, tables, report))
             contents.histograms = list(map(StoredHistogram._of, histograms))
@@ -114,66 +106,23 @@ def read_json_or_warn(path: Path) -> dict[str, Any]:
 def read_scalar_table(path: Path, names: Collection[str] | None) -> Contents:
     """Read a scalars.csv by itself, whatever it is called."""
     if path.name != SCALAR_TABLE.file:
-        return _read_scalars(path, names, warn)
+        return _read_scalars(path, path.parent, names, warn)
     return snapshot.read_tables(
-        path.parent, lambda tables, report: _read_scalars(tables / path.name, names, report)
+        path.parent, lambda tables, report: _read_scalars(path, tables, names, report)
     )
 
 
-def _read_scalars(path: Path, names: Collection[str] | None, report: Report) -> Contents:
-    """By NumPy while the table is as rllog wrote it, and otherwise row by row."""
+def _read_scalars(
+    original: Path, tables: Path, names: Collection[str] | None, report: Report
+) -> Contents:
+    """In bulk while the table is as rllog wrote it, and otherwise row by row."""
+    path = tables / original.name
     with suppress(FileNotFoundError, ValueError, Warning):
-        return _read_intact(path, names, report)
+        return read_intact(path, original, names, report)
     contents = Contents(wanted=names)
     for sheet, rows in resaved.chunks(SCALAR_TABLE, path, report):
         _add_scalars(contents, sheet, rows)
     return contents
-
-
-def _read_intact(path: Path, names: Collection[str] | None, report: Report) -> Contents:
-    """Raises at the first sign of damage, or of another program having saved the file."""
-    contents, tail = Contents(wanted=names), ""
-    with open(path, encoding="utf-8", newline="") as file:
-        if file.readline() != SCALAR_TABLE.header.decode():
-            raise ValueError("another header")
-        while not tail and (block := file.read(_BLOCK_CHARACTERS) + file.readline()):
-            if block.count('"') % 2:  # It ends at a line break inside a name.
-                block += file.read()
-            end = block.rfind("\n") + 1
-            block, tail = block[:end], block[end:]
-            if block.count('"') % 2 or "\r" in tail:
-                raise ValueError("the last row does not start at the last line")
-            if block:
-                _add_block(contents, block)
-    if tail and SCALAR_TABLE.is_whole(split_quoted(tail)):
-        _add_block(contents, tail)
-    elif tail.strip():
-        report(torn_row_message(path, tail))
-    return contents
-
-
-def _add_block(contents: Contents, block: str) -> None:
-    codes: dict[str, int] = defaultdict(count().__next__)
-    with warnings.catch_warnings():
-        # An older NumPy reads the step 1.5 as 1, and only warns.
-        warnings.filterwarnings("error", "loadtxt")
-        rows = np.loadtxt(
-            io.StringIO(block, newline=""),
-            _SCALAR_ROW,
-            comments=None,
-            delimiter=",",
-            quotechar='"',
-            converters={1: codes.__getitem__},
-            encoding=None,
-            ndmin=1,
-        )
-    if '"' in block and any(
-        _NEEDS_A_LOOK.search(cell) and f",{text_cell(unescape(cell))}," not in block
-        for cell in codes
-    ):
-        raise ValueError("a stray quote has made one name of several rows")
-    points = rows["step"], rows["value"], rows["wall_time"]
-    contents.add_coded(map(unescape, codes), rows["name"], *points)
 
 
 def _add_scalars(contents: Contents, sheet: Sheet, rows: list[Row]) -> None:
