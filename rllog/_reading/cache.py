@@ -15,7 +15,7 @@ import hashlib
 import json
 import os
 import struct
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -96,14 +96,13 @@ class _Unusable(Exception):
     """A file of the cache is damaged, or was made from other bytes."""
 
 
-def _dump(block: Block, key: bytes, data: bytes) -> Iterator[bytes]:
+def _dump(block: Block, key: bytes, data: bytes) -> list[bytes]:
     scalars = [
         (name, block.last_steps[name], len(points), crc32c(points))
         for name, points in block.points.items()
     ]
     header = json.dumps([len(data), crc32c(data), block.length, scalars, block.facts]).encode()
-    yield _START.pack(len(header), crc32c(key + header)) + header
-    yield from block.points.values()
+    return [_START.pack(len(header), crc32c(key + header)), header, *block.points.values()]
 
 
 def _load(file: IO[bytes], key: bytes, data: bytes, wanted: Collection[str] | None) -> Block:

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,19 +35,18 @@ def open_folder() -> Path | None:
     return folder
 
 
-def save(path: Path, parts: Iterable[bytes]) -> None:
+def save(path: Path, parts: list[bytes]) -> None:
     """Put a file in the folder, if that can be done."""
-    folder, content = path.parent, b"".join(parts)
+    folder, size = path.parent, max(sum(map(len, parts)), _LEAST_BYTES)
     with suppress(OSError):
-        if len(content) > _LIMIT_BYTES / 16 or shutil.disk_usage(folder).free < _FREE_BYTES:
+        if size > _LIMIT_BYTES / 16 or shutil.disk_usage(folder).free < _FREE_BYTES:
             return
-        size = max(len(content), _LEAST_BYTES)
         if _room.get(folder, 0) < size:
             _room[folder] = _LIMIT_BYTES // 16
             _shrink(folder, _LIMIT_BYTES - _room[folder])
         _room[folder] -= size
         with replacing(path) as file:
-            file.write(content)
+            file.writelines(parts)
 
 
 def note_use(path: Path) -> None:

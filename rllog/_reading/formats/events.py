@@ -2,29 +2,26 @@
 
 import json
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate, compress, pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.event_pb2 import Event
 
 from ..._config.limits import check_depth
-from ..._support.cache import Cache
 from ..._support.messages import plural, warn
 from ..._tfevents import projector, summaries, values
-from ..._tfevents.framing import EventReader
-from ..._tfevents.scalars import parse_lone_scalars
 from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
 from ..contents import Contents, StoredHistogram, StoredMedia
+from .event_blocks import UNREADABLE, EventBlocks, Marker, Other
 from .hparams import masked
 
-_WORTH_VECTORISING = 200
 _Place = tuple[Path, int, int]
 """A payload's file, offset and length."""
 _Item = TypeVar("_Item", StoredHistogram, StoredMedia)
@@ -43,6 +40,7 @@ class _Purge(NamedTuple):
 
 
 def read_events(paths: Iterable[Path], names: Collection[str] | None) -> Contents:
+    """Read a run's event files. With `names`, its histograms are left out."""
     reader = _Reader(names)
     for path in paths:
         reader.read(path)
@@ -54,28 +52,34 @@ class _Reader:
 
     def __init__(self, names: Collection[str] | None) -> None:
         self._contents = Contents(wanted=names)
-        self._kinds: dict[str, str | None] = {}
+        self._kinds: dict[str, str] = {}
         self._config: dict[str, Any] = {}
-        self._appenders = Cache(self._make_appenders)
         self._file_bounds: list[_Counts] = [{}]
         """Where each file starts, and where the last one ends."""
         self._purges: list[_Purge] = []
 
     def read(self, path: Path) -> None:
-        file = EventReader(path)
-        for payloads, offsets in file.batches():
-            found, tags, steps, values, times = parse_lone_scalars(payloads)
-            changes = np.flatnonzero(np.diff(found)) + 1
-            for start, end in pairwise([0, *changes.tolist(), len(payloads)]):
-                if end - start >= _WORTH_VECTORISING and found[start]:
-                    columns = (column[start:end] for column in (steps, values, times))
-                    self._contents.add_mixed(tags[start:end], _scalar_name, *columns)
-                else:
-                    self._parse(file, payloads[start:end], offsets[start:end])
+        blocks, unreadable = EventBlocks(path, self._kinds), set[int]()
+        for block in blocks:
+            facts = block.facts
+            items: list[Other | Marker] = [*facts.others, *facts.markers]
+            for item in sorted(items, key=attrgetter("offset")):
+                try:
+                    if isinstance(item, Marker):
+                        self._add_purge(item)
+                    elif item.kind != "histogram" or self._contents.wanted is None:
+                        self._add(block.event_of(item), item, path)
+                except UNREADABLE:
+                    unreadable.add(item.offset)
+            for name, points in block.parsed.points.items():
+                self._contents.builder(name).extend_packed(points)
+            unreadable.update(facts.unreadable)
+            self._kinds = facts.kinds
         self._file_bounds.append(self._counts())
-        if file.damage:
-            more = f" and {plural(len(file.damage) - 1, 'more fault')}" if file.damage[1:] else ""
-            warn(f"rllog: {path} has {file.damage[0]}{more}. The whole records were read.")
+        events = (f"an unreadable event at byte {offset:,}" for offset in sorted(unreadable))
+        if damage := [*events, *blocks.damage]:
+            more = f" and {plural(len(damage) - 1, 'more fault')}" if damage[1:] else ""
+            warn(f"rllog: {path} has {damage[0]}{more}. The whole records were read.")
 
     def finish(self) -> Contents:
         contents = self._contents
@@ -89,28 +93,13 @@ class _Reader:
         self._contents.hparams = self._config or masked(self._contents.hparams, "an event file")
         return self._contents
 
-    def _parse(self, file: EventReader, payloads: list[bytes], offsets: list[int]) -> None:
-        appenders = self._appenders
-        for payload, offset in zip(payloads, offsets):
-            try:
-                event = Event.FromString(payload)
-                step, wall_time = event.step, event.wall_time
-                values = event.summary.value
-                if not values and event.session_log.status == SessionLog.START:
-                    own_file = len(self._file_bounds) - 1
-                    self._purges.append(
-                        _Purge(step, wall_time or math.inf, own_file, self._counts())
-                    )
-                for index, value in enumerate(values):
-                    if (number := value.simple_value) or value.HasField("simple_value"):
-                        add_step, add_value, add_time = appenders[value.tag]
-                        add_step(step)
-                        add_value(number)
-                        add_time(wall_time)
-                    else:
-                        self._add(event, index, (file.path, offset, len(payload)))
-            except (DecodeError, ValueError, TypeError, IndexError, OverflowError):
-                file.damage.append(f"an unreadable event at byte {offset:,}")
+    def _add_purge(self, marker: Marker) -> None:
+        """Call it before the points of the marker's block are added."""
+        place = self._counts()
+        for name, count in marker.points_before.items():
+            place["scalar", name] = place.get(("scalar", name), 0) + count
+        own_file = len(self._file_bounds) - 1
+        self._purges.append(_Purge(marker.step, marker.wall_time, own_file, place))
 
     def _counts(self) -> _Counts:
         contents = self._contents
@@ -153,11 +142,8 @@ class _Reader:
             kept &= ~(is_before & (steps >= purge.step))
         return kept
 
-    def _make_appenders(self, tag: str) -> list[Callable[[Any], None]]:
-        builder = self._contents.builder(_scalar_name(tag.encode()))
-        return [builder.steps.append, builder.values.append, builder.wall_times.append]
-
-    def _add(self, event: Any, index: int, place: _Place) -> None:
+    def _add(self, event: Any, other: Other, path: Path) -> None:
+        place, index, kind = (path, other.offset, other.length), other.number, other.kind
         value, contents = event.summary.value[index], self._contents
         if value.tag == HPARAMS_TABLE_TAG:
             contents.hparams.update(values.table_hparams(value))
@@ -167,13 +153,8 @@ class _Reader:
                 check_depth(config := dict(json.loads(values.unfence(values.text(value))[0])))
                 self._config = config
             return
-        kind = self._kinds[value.tag] = values.kind_of(value) or self._kinds.get(value.tag)
         head = name_of(str(kind), value.tag), event.step, event.wall_time
-        if kind == "scalar" or (kind is None and values.is_bare_number(value)):
-            contents.builder(head[0]).extend(
-                [event.step], values.array(value).item(), event.wall_time
-            )
-        elif kind == "histogram" and (binned := values.bins(value)):
+        if kind == "histogram" and (binned := values.bins(value)):
             contents.histograms.append(StoredHistogram(*head, **binned._asdict()))
         elif kind == "text":
             text, markdown = values.unfence(values.text(value))
@@ -186,10 +167,6 @@ class _Reader:
             fetch = partial(_fetch_summary, place, index)
             name = name_of("summary", value.tag)
             contents.media.append(StoredMedia(name, *head[1:], "summary", None, fetch))
-
-
-def _scalar_name(tag: bytes) -> str:
-    return name_of("scalar", tag.decode(errors="replace"))
 
 
 def _fetch_value(place: _Place, index: int) -> Any:

@@ -9,7 +9,7 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-from ..._disk.sheet import NUMBER, NumberParser, Row, Sheet, fold, open_text, unwrap_tensors
+from ..._disk.sheet import NUMBER, NumberParser, Report, Row, Sheet, fold, open_text, unwrap_tensors
 from ..._support.messages import plural, warn
 from ..._support.nested import unused
 
@@ -47,13 +47,14 @@ class Grid:
     length: int = 0
     config: dict[str, Any] = field(default_factory=dict)
     """What Ray Tune repeats in each line."""
+    report: Report = warn
 
 
-def read_grid(path: Path, step: str | None) -> Grid:
+def read_grid(path: Path, step: str | None, report: Report = warn) -> Grid:
     return (
-        _read_json_lines(path)
+        _read_json_lines(path, report)
         if is_json_lines(path)
-        else read_sheet(path, lambda row: has_step_column(row, step))
+        else read_sheet(path, lambda row: has_step_column(row, step), report)
     )
 
 
@@ -71,9 +72,9 @@ def json_header(path: Path) -> Row:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def read_sheet(path: Path, is_header: Callable[[Row], bool]) -> Grid:
-    sheet = Sheet(path, is_header, STEP_HINT, unwrap_tensors)
-    grid = Grid(path, sheet.numbers)
+def read_sheet(path: Path, is_header: Callable[[Row], bool], report: Report = warn) -> Grid:
+    sheet = Sheet(path, is_header, STEP_HINT, unwrap_tensors, report)
+    grid = Grid(path, sheet.numbers, report=report)
     names = [_new_column(grid, sheet.text(name)) for name in sheet.columns]
     for rows in sheet.chunks():
         names += [_new_column(grid, sheet.text(name)) for name in sheet.columns[len(names) :]]
@@ -98,12 +99,14 @@ def _new_column(grid: Grid, name: str) -> str:
         return ""
     grid.columns[distinct := unused(name, grid.columns)] = {}
     if distinct != name:
-        warn(f"rllog: {grid.path} has the column {name!r} again. It is read as {distinct!r}.")
+        grid.report(
+            f"rllog: {grid.path} has the column {name!r} again. It is read as {distinct!r}."
+        )
     return distinct
 
 
-def _read_json_lines(path: Path) -> Grid:
-    grid, damaged = Grid(path, NumberParser(path)), []
+def _read_json_lines(path: Path, report: Report) -> Grid:
+    grid, damaged = Grid(path, NumberParser(path), report=report), []
     columns: dict[str, Cells] = defaultdict(dict)
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
@@ -123,7 +126,9 @@ def _read_json_lines(path: Path) -> Grid:
                 f"{damaged[0]} is no whole JSON object."
             )
         count = plural(len(damaged), "damaged line")
-        warn(f"rllog: {path}: left out {count}; first, line {damaged[0]} is no whole JSON object.")
+        report(
+            f"rllog: {path}: left out {count}; first, line {damaged[0]} is no whole JSON object."
+        )
     if odd := next((name for name in columns if not _is_unicode(name)), None):
         raise ValueError(f"{path}: the name {odd!a} is not UTF-8. Save the file as UTF-8.")
     grid.columns = dict(columns)

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import warnings
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -21,6 +22,7 @@ from .. import cache
 from ..contents import Contents
 
 _NEEDS_A_LOOK = re.compile(r'["\r\n]')
+_NOT_BLANK = re.compile(rb"[^\r\n]")
 _ROW = np.dtype([("step", "i8"), ("name", "i8"), ("value", "f8"), ("wall_time", "f8")])
 _WORTH_ARROW = 256 * 1024
 
@@ -57,7 +59,7 @@ def read_intact(
     if "\n" in tail or "\r" in tail or start + len(data) < size:
         raise ValueError("the last row does not start at the last line")
     if tail and SCALAR_TABLE.is_whole(split_quoted(tail)):
-        _parse(data).add_to(contents)
+        _parse(data, len(data)).add_to(contents)
     elif tail.strip():
         report(torn_row_message(path, tail))
     return contents
@@ -69,15 +71,15 @@ def _whole_rows(data: bytes) -> cache.Block:
     while quotes % 2:  # That line break is inside a name.
         earlier = data.rfind(b"\n", 0, end - 1) + 1
         quotes, end = quotes - data.count(b'"', earlier, end), earlier
-    return _parse(data[:end])
+    return _parse(data, end)
 
 
-def _parse(rows: bytes) -> cache.Block:
-    contents = Contents()
-    if rows.lstrip(b"\r\n"):
-        cells, steps, codes, values, wall_times = _by_arrow(rows) or _by_numpy(rows.decode())
-        contents.add_coded(map(unescape, cells), codes, steps, values, wall_times)
-    return cache.Block.of(len(rows), contents)
+def _parse(data: bytes, end: int) -> cache.Block:
+    contents, rows = Contents(), memoryview(data)[:end]
+    if _NOT_BLANK.search(rows):
+        cells, steps, codes, *numbers = _by_arrow(data, rows) or _by_numpy(str(rows, "utf-8"))
+        contents.add_coded(map(unescape, cells), codes, steps, *numbers)
+    return cache.Block.of(end, contents)
 
 
 def _by_numpy(text: str) -> _Columns:
@@ -103,9 +105,9 @@ def _by_numpy(text: str) -> _Columns:
     return _Columns(list(codes), *(rows[column] for column in SCALAR_TABLE.columns))
 
 
-def _by_arrow(rows: bytes) -> _Columns | None:
+def _by_arrow(data: bytes, rows: memoryview) -> _Columns | None:
     """Four times as quick as NumPy. None if pyarrow is missing, or might read them otherwise."""
-    if len(rows) < _WORTH_ARROW or b'"' in rows or b"\r" in rows or not rows[:1].isascii():
+    if len(rows) < _WORTH_ARROW or b'"' in data or b"\r" in data or data.startswith(BOM_UTF8):
         return None
     with suppress(ImportError, ValueError):
         columns = _arrow_columns(rows)
@@ -115,13 +117,13 @@ def _by_arrow(rows: bytes) -> _Columns | None:
             np.count_nonzero(np.frombuffer(rows, np.uint8) == ord(letter))
             == sum(cell.count(letter) * number for cell, number in uses)
             for letter in "xX("
-            if ord(letter) in rows
+            if ord(letter) in data
         ):
             return columns
     return None
 
 
-def _arrow_columns(rows: bytes) -> _Columns:
+def _arrow_columns(rows: memoryview) -> _Columns:
     import pyarrow as arrow
     from pyarrow import csv
 

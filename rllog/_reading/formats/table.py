@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._config.plain import to_utf8
-from ..._disk.sheet import NUMBER, AmbiguousCell, Row, fold
-from ..._support.messages import choices, plural, warn
+from ..._disk.sheet import NUMBER, AmbiguousCell, Report, Row, fold
+from ..._support.messages import choices, plural
 from ..._support.nested import unused
 from ..contents import Contents
 from . import wandb_history
+from .cached_table import read_cached
 from .grid import (
     CERTAIN,
     IF_RISING,
@@ -89,7 +91,7 @@ def _rows_of_runs(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
                     f"no seed. Fill in the column {seeds[0]!r} in every row."
                 )
             return [whole]
-        warn(f"rllog: {grid.path}: left out {plural(without, 'row')} without a seed.")
+        grid.report(f"rllog: {grid.path}: left out {plural(without, 'row')} without a seed.")
     for key in keys:
         _warn_of_spellings(grid, key, values[key].values())
     return row_sets
@@ -160,7 +162,9 @@ def _warn_of_spellings(grid: Grid, key: str, labels: Iterable[object]) -> None:
     for label in dict.fromkeys(labels):
         plain = unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
         if (first := seen.setdefault(plain, label)) != label:
-            warn(f"rllog: {grid.path}: {key} has {first!r} and {label!r}, read as different runs.")
+            grid.report(
+                f"rllog: {grid.path}: {key} has {first!r} and {label!r}, read as different runs."
+            )
 
 
 def _is_label(grid: Grid, name: str) -> bool:
@@ -227,7 +231,13 @@ def read_table(
     path: Path, step: str | None, names: Collection[str] | None, by_seed: bool = True
 ) -> dict[str, Contents]:
     """The runs in a table by their label, such as "seed1". The label of an only run is empty."""
-    grid = read_grid(path, step)
+    return read_cached(path, (step, by_seed), names, partial(_read_table, path, step, by_seed))
+
+
+def _read_table(
+    path: Path, step: str | None, by_seed: bool, names: Collection[str] | None, report: Report
+) -> dict[str, Contents]:
+    grid = read_grid(path, step, report)
     if kind := summary_kind(list(grid.columns)):
         raise ValueError(f"{path} is {kind}.")
     if wandb_history.is_history(grid):
@@ -361,7 +371,7 @@ def _steps(grid: Grid, column: str) -> tuple[dict[int, int], list[int]]:
     if not steps:
         raise ValueError(f"{grid.path}: the column {column!r} holds no steps: {first}.")
     if problems:
-        warn(
+        grid.report(
             f"rllog: {grid.path}: left out {plural(len(problems), 'damaged row')}; first, {first}."
         )
     return steps, list(problems)
@@ -421,7 +431,9 @@ def _values(grid: Grid, name: str, cells: Cells) -> tuple[NDArray[np.int64], NDA
         words = [] if has_lists else list(filter(_is_dressed_number, words))
     if words:
         word = words[0][:40]
-        warn(f"rllog: {grid.path}: left out cells of {name!r} that are no numbers: {word!r}.")
+        grid.report(
+            f"rllog: {grid.path}: left out cells of {name!r} that are no numbers: {word!r}."
+        )
     return np.array(list(values), np.int64), np.array(list(values.values()))
 
 
