@@ -49,9 +49,8 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, length: int, contents: Contents, facts: Any = None) -> "Block":
-        found = {name: builder for name, builder in contents.scalars.items() if builder.steps}
-        points = {name: builder.packed() for name, builder in found.items()}
-        return cls(length, points, {name: one.steps[-1] for name, one in found.items()}, facts)
+        ends = contents.ends()
+        return cls(length, {name: contents.scalars[name].packed() for name in ends}, ends, facts)
 
     def add_to(self, contents: Contents) -> None:
         for name, step in self.last_steps.items():

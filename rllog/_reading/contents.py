@@ -87,10 +87,35 @@ class StoredMedia:
 class SeriesBuilder:
     """Collects one scalar's points while they are being read, and gives them as a `Series`."""
 
-    __slots__ = ("steps", "values", "wall_times")
+    __slots__ = ("_columns", "_packed")
 
     def __init__(self) -> None:
-        self.steps, self.values, self.wall_times = array("q"), array("d"), array("d")
+        self._columns: tuple[array[Any], ...] = array("q"), array("d"), array("d")
+        self._packed: list[bytes] = []
+        """Points that follow those in the columns. `series` copies them without a detour."""
+
+    @property
+    def steps(self) -> "array[int]":
+        return self._unpacked()[0]
+
+    @property
+    def values(self) -> "array[float]":
+        return self._unpacked()[1]
+
+    @property
+    def wall_times(self) -> "array[float]":
+        return self._unpacked()[2]
+
+    def _unpacked(self) -> "tuple[array[Any], ...]":
+        while self._packed:
+            for column, numbers in zip(self._columns, _thirds(self._packed.pop(0))):
+                column.frombytes(numbers)
+        return self._columns
+
+    def last_step(self) -> int | None:
+        """None if there are no points."""
+        steps = _thirds(self._packed[-1])[0].cast("q") if self._packed else self.steps
+        return steps[-1] if steps else None
 
     def extend(self, steps: Any, values: Any, wall_times: Any = np.nan) -> None:
         own: list[array[Any]] = [self.steps, self.values, self.wall_times]
@@ -104,14 +129,13 @@ class SeriesBuilder:
         return b"".join((self.steps, self.values, self.wall_times))
 
     def extend_packed(self, packed: bytes) -> None:
-        points, third = memoryview(packed), len(packed) // 3
-        self.steps.frombytes(points[:third])
-        self.values.frombytes(points[third : 2 * third])
-        self.wall_times.frombytes(points[2 * third :])
+        """Add one or more points, as `packed` gave them."""
+        self._packed.append(packed)
 
     def series(self) -> Series:
-        steps = np.array(self.steps, np.int64)
-        return Series(steps, np.array(self.values), np.array(self.wall_times))
+        columns = zip(self._columns, *map(_thirds, self._packed))
+        steps, values, wall_times = map(bytearray().join, columns)
+        return Series(np.frombuffer(steps, np.int64), *map(np.frombuffer, (values, wall_times)))
 
     def keep(self, chosen: NDArray[np.bool_]) -> None:
         old = self.series()
@@ -144,6 +168,11 @@ class SeriesBuilder:
         points, in_order = both.series(), SeriesBuilder()
         in_order.extend(*(column[np.argsort(points.steps, kind="stable")] for column in points))
         return in_order
+
+
+def _thirds(packed: bytes) -> list[memoryview]:
+    view, third = memoryview(packed), len(packed) // 3
+    return [view[:third], view[third : 2 * third], view[2 * third :]]
 
 
 def _as_in_events(values: Any) -> list[int]:
@@ -186,7 +215,12 @@ class Contents:
         return False
 
     def names(self) -> set[str]:
-        return {name for name, builder in self.scalars.items() if builder.steps} | self.unread
+        return {*self.ends(), *self.unread}
+
+    def ends(self) -> dict[str, int]:
+        """The last step of each of `scalars` that has points."""
+        steps = {name: builder.last_step() for name, builder in self.scalars.items()}
+        return {name: step for name, step in steps.items() if step is not None}
 
     def rename(self, new_names: dict[str, str]) -> None:
         def renamed(by_name: dict[str, Any]) -> dict[str, Any]:
@@ -273,14 +307,13 @@ class RunContents:
                 f"rllog: {self.path}: left out {plural(sum(unplaced.values()), 'value')} in rows "
                 f"that have no step, of {shorten(list(unplaced), 60)}."
             )
-        for key, builder in part.scalars.items():
-            if not (builder.steps and part.wants(key)):
-                continue
+        ends = part.ends()
+        for key in filter(part.wants, ends):
+            builder = part.scalars[key]
             if key not in earlier:
                 self.scalars[key] = builder
             elif not part.only_new_names:
                 self.scalars[key] = builder.laid_over(earlier[key])
-        ends = {key: builder.steps[-1] for key, builder in part.scalars.items() if builder.steps}
         self.last_steps |= {
             key: step for key, step in (part.last_steps | ends).items() if not is_system(key)
         }
