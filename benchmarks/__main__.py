@@ -89,13 +89,13 @@ COMPARISONS = {
         "Reading 1M scalars of an event file",
         "reading.events",
         1_000_000,
-        ["rllog", "EventAccumulator"],
+        ["rllog", "rllog, again", "EventAccumulator"],
     ),
     "read-csv": (
         "Reading 1M scalars of our CSV",
         "reading.csv",
         1_000_000,
-        ["rllog", "pandas"],
+        ["rllog", "rllog with pyarrow", "rllog, again", "pandas"],
     ),
     "compare": ("compare, 10 runs of 50,000 steps", "analysis.compare", 50_000, ["rllog"]),
     "ls": ("rllog ls on 4 runs", "listing.ls", 1_000_000, ["1,000,000 rows each", "empty runs"]),
@@ -128,6 +128,7 @@ def measure(function: str, side: str, size: int) -> dict[str, float]:
     )
     environment = {**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT}/tests", "SDL_VIDEODRIVER": "dummy"}
     with tempfile.TemporaryDirectory() as folder:
+        environment["RLLOG_CACHE"] = f"{folder}/.cache"
         command = [sys.executable, "-c", source]
         result = subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True

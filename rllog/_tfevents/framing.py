@@ -37,13 +37,13 @@ def header_for(length: int) -> bytes:
     return packed + _checksum(packed)
 
 
-def _span(header: bytes) -> int:
+def record_span(header: bytes) -> int:
     """The size of the record with this header; past any file's end if it is not a header."""
     length = int.from_bytes(header[:8], "little")
     return length + _FRAME_BYTES if header == header_for(length) else 2**64
 
 
-_headers, _spans = Cache(header_for), Cache(_span)
+_headers, _spans = Cache(header_for), Cache(record_span)
 
 
 def frame(payload: bytes) -> bytes:
@@ -96,15 +96,15 @@ class EventReader:
                 if start + length + _FRAME_BYTES > size:
                     break
                 chunk = header + file.read(max(length + 4, _READ_BYTES))
-                edges = _record_edges(chunk)
+                edges = record_edges(chunk)
                 if len(edges) < 2:
                     break
-                yield self._check(chunk, np.array(edges), start)
+                yield self.check(chunk, np.array(edges), start)
                 start += edges[-1]
             if start < size:
                 self.damage.append(f"a torn last record at byte {start:,}")
 
-    def _check(self, chunk: bytes, edges: NDArray[np.int64], start: int) -> Batch:
+    def check(self, chunk: bytes, edges: NDArray[np.int64], start: int) -> Batch:
         begins, ends = edges[:-1] + HEADER_BYTES, edges[1:] - 4
         payloads = [chunk[begin:end] for begin, end in zip(begins.tolist(), ends.tolist())]
         stored = gather(np.frombuffer(chunk, np.uint8), ends, "<u4")
@@ -115,7 +115,7 @@ class EventReader:
         return Batch(payloads, (start + begins).tolist())
 
 
-def _record_edges(chunk: bytes) -> list[int]:
+def record_edges(chunk: bytes) -> list[int]:
     """Where the records start, and the last whole one ends. It stops at a corrupt length."""
     edges, position, size, spans = [], 0, len(chunk), _spans
     while position <= size:

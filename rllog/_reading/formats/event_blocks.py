@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._support.cache import Cache
 from ..._tfevents import values
-from ..._tfevents.framing import HEADER_BYTES, EventReader, _record_edges, _span
+from ..._tfevents.framing import HEADER_BYTES, EventReader, record_edges, record_span
 from ..._tfevents.scalars import parse_lone_scalars
 from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
 from .. import cache
@@ -90,7 +90,7 @@ class EventBlocks:
         blocks, start, kinds = cache.BlockCache(self._path, "events", None), 0, self._kinds
         with open(self._path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
-            while (first := _span(file.read(HEADER_BYTES))) <= size - start:
+            while (first := record_span(file.read(HEADER_BYTES))) <= size - start:
                 file.seek(start)
                 data = file.read(min(max(first, cache.BLOCK_BYTES), size - start))
                 parse = partial(_parse_block, self._path, start, kinds)
@@ -106,10 +106,10 @@ class EventBlocks:
 
 
 def _parse_block(path: Path, start: int, kinds: dict[str, str], data: bytes) -> cache.Block:
-    framing, edges = EventReader(path), _record_edges(data)
+    framing, edges = EventReader(path), record_edges(data)
     parser = _Parser(Facts([], [], {**kinds}, framing.damage, []))
     if edges[-1]:
-        parser.parse(*framing._check(data, np.array(edges), start))
+        parser.parse(*framing.check(data, np.array(edges), start))
     return cache.Block.of(edges[-1], parser.contents, parser.facts)
 
 
