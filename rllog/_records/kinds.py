@@ -172,6 +172,21 @@ class Scalars(Record):
         return np.fromiter(map(make, self._labels), object, len(self._labels))[self._codes]
 
     @cached_property
+    def _is_grid(self) -> bool:
+        """Whether it is calls of the same several names, as when a dict is logged at every step.
+
+        Each call has all of `_labels` in their order, with one step and one time.
+        """
+        width, times = len(self._labels), self.wall_times
+        if width < 2 or self._count % width or times[0] != times[width - 1]:
+            return False
+        return bool(
+            (self._codes.reshape(-1, width) == np.arange(width)).all()
+            and (self.steps == self.steps[::width].repeat(width)).all()
+            and (times == times[::width].repeat(width)).all()
+        )
+
+    @cached_property
     def _groups(self) -> _Groups:
         counts = np.bincount(self._codes)
         # NumPy sorts short integers in linear time.

@@ -7,26 +7,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-import orjson
-from numpy.typing import NDArray
+from typing import IO
 
 from .._disk.layout import ABANDONED, SCALARS
 from .._records.histogram import Binned
-from .._records.kinds import MAX_NAME_LENGTH, MAX_STEP, Histogram, Media, Scalars
+from .._records.kinds import MAX_NAME_LENGTH, MAX_STEP, Histogram, Media
 from .._records.tally import SeriesKey
-from .._support.cache import Cache
 from .._support.cells import split_quoted, text_cell, unescape
 from .._support.files import replacing
 from .._support.messages import warn
+from .scalar_rows import scalar_rows as scalar_rows
 
 _QUICK_LOOK_BYTES = 1 << 22
 _LONGEST_NAME_BYTES = 4 * MAX_NAME_LENGTH
 _WHOLE_LAST_CELL = re.compile(r"\s*(\d{10}|\d+[.,]\d+|\[.*\])\s*")
-# `str.join` is quicker than `bytes.join`, so UTF-8 is carried as text of a character a byte.
-_name_cells: Cache[str, str] = Cache(lambda name: f",{text_cell(name)},".encode().decode("latin-1"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,42 +149,6 @@ HISTOGRAM_TABLE = Table(
 )
 MEDIA_TABLE = Table("media.csv", ("step", "name", "kind", "file", "wall_time"), None, slice(4, 5))
 TABLES = (SCALAR_TABLE, HISTOGRAM_TABLE, MEDIA_TABLE)
-
-
-def scalar_rows(block: Scalars) -> bytes:
-    if point := block._lone_point:
-        name, step, value, wall_time = point
-        return f"{step}{_name_cells[name]}{value!r},{wall_time!r}\n".encode("latin-1")
-    cells = [""] * (4 * len(block))
-    cells[0::4] = _repeating_cells(block.steps)
-    cells[1::4] = block._for_each_name(_name_cells.__getitem__).tolist()
-    cells[2::4] = _number_cells(block.values)
-    cells[3::4] = _repeating_cells(block.wall_times, ",", "\n")
-    return "".join(cells).encode("latin-1")
-
-
-def _repeating_cells(numbers: NDArray[Any], before: str = "", after: str = "") -> list[str]:
-    """The points of one call share a step and a time, which are then printed once."""
-    edges = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
-    if 2 * len(edges) > len(numbers) - 2:
-        return _number_cells(numbers, before, after)
-    edges = np.concatenate(([0], edges, [len(numbers)]))
-    cells = _number_cells(numbers[edges[:-1]], before, after)
-    repeated: list[str] = np.fromiter(cells, object, len(cells)).repeat(np.diff(edges)).tolist()
-    return repeated
-
-
-def _number_cells(numbers: NDArray[Any], before: str = "", after: str = "") -> list[str]:
-    # orjson prints the shortest text that reads back exactly, as `repr` does, ten times faster.
-    text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode()
-    if before or after:
-        cells = f"{before}{text.replace(',', f'{after} {before}')}{after}".split(" ")
-    else:
-        cells = text.split(",")
-    if "n" in text:  # It prints null for what is not finite.
-        for index in np.flatnonzero(~np.isfinite(numbers)).tolist():
-            cells[index] = f"{before}{numbers.item(index)!r}{after}"
-    return cells
 
 
 def histogram_row(record: Histogram) -> bytes:

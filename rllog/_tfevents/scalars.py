@@ -38,7 +38,7 @@ def scalar_prefix(tag: str) -> bytes:
     return _varint_field(VALUE, len(fields) + 4) + fields
 
 
-def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
+def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes | memoryview:
     """Framed events. Neighbours of one step share an event if they were logged together.
 
     The events are laid out with blanks, and each column of numbers is then filled in at once.
@@ -50,20 +50,21 @@ def scalar_events(block: Scalars, prefix_of: Callable[[str], bytes]) -> bytes:
         value = prefix_of(name) + values.tobytes()
         fields = struct.pack("<Bd", WALL_TIME, wall_time) + _varint_field(STEP, step % 2**64)
         return frame(fields + _varint_field(SUMMARY, len(value)) + value)
-    steps, times = block.steps, block.wall_times
+    stride = len(block._labels) if block._is_grid else 1  # No event starts within a call.
+    steps, times = block.steps[::stride], block.wall_times[::stride]
     moments = np.floor(times / _SAME_MOMENT)
     is_first = np.append(True, (steps[1:] != steps[:-1]) | (moments[1:] != moments[:-1]))
-    firsts = np.flatnonzero(is_first)
-    varints = _varints(steps[firsts])
+    firsts = np.flatnonzero(is_first) * stride
+    varints = _varints(block.steps[firsts])
 
     blanks = [prefix_of(name) + bytes(4) for name in block._labels]
     openings = _openings[varints.itemsize]
-    alike = _are_alike(block._codes, is_first, len(firsts))
+    alike = is_first.all() if block._is_grid else _are_alike(block._codes, is_first, len(firsts))
     lay_out = _lay_out_copies if alike else _lay_out_each
     data, starts, value_ends = lay_out(blanks, openings, block._codes, firsts)
     starts += len(BLANK_CHECKSUM) + HEADER_BYTES
     scatter(data, value_ends - 4, values)
-    scatter(data, starts + 1, times[firsts].astype("<f8"))
+    scatter(data, starts + 1, block.wall_times[firsts].astype("<f8"))
     scatter(data, starts + 10, varints)
     return seal(data, starts)
 
