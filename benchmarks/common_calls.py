@@ -47,7 +47,24 @@ def dicts(side: str, steps: int) -> dict[str, float]:
     steps, values = _steps_and_values(side, steps)
     if side == "torch":
         return _one_by_one(open_logger(side), "add_scalar", values.tolist())
-    rows = [dict(zip(NAMES, row)) for row in values.tolist()]
+    return _log_dicts(side, [dict(zip(NAMES, row)) for row in values.tolist()])
+
+
+def nested_dicts(side: str, steps: int) -> dict[str, float]:
+    """Ten numbers in four dicts, up to three deep. expman-rs gets them as one flat dict."""
+    if side == "expman-rs":
+        return dicts(side, steps)
+
+    def tree(row: list[float]) -> dict[str, Any]:
+        loss = dict(zip(("policy", "value", "entropy"), row[:3]))
+        train = dict(zip(("approx_kl", "clip_fraction", "learning_rate"), row[3:6]))
+        episode = dict(zip(("return", "length", "success"), row[6:9]))
+        return {"train": {"loss": loss, **train}, "episode": episode, "steps_per_second": row[9]}
+
+    return _log_dicts(side, [*map(tree, _steps_and_values(side, steps)[1].tolist())])
+
+
+def _log_dicts(side: str, rows: list[dict[str, Any]]) -> dict[str, float]:
     logger = _open_expman() if side == "expman-rs" else open_logger(side)
     log = logger.log_vector if side == "expman-rs" else logger.log_metrics
 
@@ -55,8 +72,8 @@ def dicts(side: str, steps: int) -> dict[str, float]:
         for step, row in enumerate(rows):
             log(row, step)
 
-    figures = _per_step(logger, work, steps)
-    _check_expman(steps) if side == "expman-rs" else check_scalars(values.size)
+    figures = _per_step(logger, work, len(rows))
+    _check_expman(len(rows)) if side == "expman-rs" else check_scalars(len(rows) * len(NAMES))
     return figures
 
 

@@ -14,6 +14,7 @@ from itertools import groupby, starmap
 from typing import Any
 
 from .._inputs.drafts import Draft, pack_one, packer, points_in
+from .._inputs.shapes import Shape
 from .._store.format import Status
 from .._support.latch import Latch
 from .._support.messages import explain, warn
@@ -67,14 +68,15 @@ class Pump:
         if self._congested or self._batch_ready(BATCH_POINTS):
             self.make_room(BATCH_POINTS)
 
-    def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
-        """Register these names for the fast path: their id, and a group's packer and batch size."""
+    def enable_fast_path(self, names: str | Shape) -> None:
+        """Register a name or a shape for the fast path: its id, and a shape's packer and batch."""
         ids = self.fanout.name_ids
         if isinstance(names, str):
             self._fast_names[names] = ids[names]
         elif ids.has_room_for(names):
-            calls = min(BATCH_POINTS, _BATCH_POINTS_OF_GROUPS // len(names))
-            self._fast_names[names] = ids[names], packer(len(names)), calls
+            points = ids.count_names(name_id := ids[names])
+            calls = min(BATCH_POINTS, _BATCH_POINTS_OF_GROUPS // points)
+            self._fast_names[names] = name_id, packer(points), calls
         if self._dozing:
             self._wake_or_start()
 

@@ -19,6 +19,7 @@ from .._config.secrets import Masker
 from .._records.kinds import MAX_STEP, Entry, Hparams, Record, Scalars, Text, number_names
 from .._records.tally import SeriesKey
 from .._support.nested import merge
+from .shapes import Shape, names_in
 
 RELATIVE = 1
 pack_one = struct.Struct("qqdd").pack
@@ -157,8 +158,8 @@ def points_in(call: bytes) -> int:
     return len(call) // _WORD - _WORDS_BEFORE_VALUES
 
 
-class NameIds(dict[str | tuple[str, ...], int]):
-    """The id of each name, and of each tuple of names logged together, that one run has seen.
+class NameIds(dict[str | Shape, int]):
+    """The id of each name, and of each shape of dict, that one run has seen.
 
     Any thread may ask for one, with no lock: a race only gives the same names a second id.
     """
@@ -168,16 +169,19 @@ class NameIds(dict[str | tuple[str, ...], int]):
         self._unused_ids = count(2, 2)
         self._names_in_tuples = 0
 
-    def __missing__(self, names: str | tuple[str, ...]) -> int:
+    def __missing__(self, names: str | Shape) -> int:
         name_id = next(self._unused_ids)
-        self._names[name_id] = (names,) if isinstance(names, str) else names
+        self._names[name_id] = (names,) if isinstance(names, str) else names_in(names)
         self._names_in_tuples += 0 if isinstance(names, str) else len(names)
         self[names] = name_id
         return name_id
 
-    def has_room_for(self, names: tuple[str, ...]) -> bool:
+    def has_room_for(self, names: Shape) -> bool:
         """Whether these names may have an id. Ever new combinations must not fill the memory."""
         return names in self or self._names_in_tuples + len(names) <= _MOST_NAMES_IN_TUPLES
+
+    def count_names(self, name_id: int) -> int:
+        return len(self._names[name_id])
 
     def pack(self, points: Points) -> list[bytes]:
         steps, relative = points.steps_or_durations()
@@ -190,6 +194,8 @@ class NameIds(dict[str | tuple[str, ...], int]):
         if len(words) == len(calls) * (_WORDS_BEFORE_VALUES + 1):
             name_ids, steps, times, values = words.reshape(len(calls), -1).T
             labels, codes, places = self._look_up(name_ids)
+        elif (words[:: len(calls[0]) // _WORD] == words[0]).all():  # One id, and so one length.
+            return self._unpack_alike(words.reshape(len(calls), -1))
         else:
             lengths = np.fromiter(map(len, calls), np.intp, len(calls)) // _WORD
             starts, sizes = lengths.cumsum() - lengths, lengths - _WORDS_BEFORE_VALUES
@@ -200,6 +206,15 @@ class NameIds(dict[str | tuple[str, ...], int]):
             places = (first_names - points_before).repeat(sizes) + points
         block = Scalars._coded(labels, codes[places], steps, values.view("d"), times.view("d"))
         return block, (name_ids & RELATIVE).astype(bool)
+
+    def _unpack_alike(self, calls: NDArray[np.int64]) -> tuple[Scalars, NDArray[np.bool_]]:
+        """The same for calls of one id, each as a row of words."""
+        name_id = calls.item(0)
+        labels, codes = number_names(self._names[name_id & ~RELATIVE])
+        steps, times = calls[:, 1].repeat(len(codes)), calls[:, 2].view("d").repeat(len(codes))
+        values = calls[:, _WORDS_BEFORE_VALUES:].ravel().view("d")
+        block = Scalars._coded(labels, np.tile(codes, len(calls)), steps, values, times)
+        return block, np.full(len(block), bool(name_id & RELATIVE))
 
     def _look_up(
         self, name_ids: NDArray[np.int64]

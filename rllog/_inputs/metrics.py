@@ -14,7 +14,7 @@ from .._support.messages import describe
 from .scalars import PLAIN_REALS, fetch_together, to_float, to_name, to_optional_step, to_step
 
 MAX_METRICS = 1_000_000
-_MAX_NESTING = 32
+MAX_NESTING = 32
 _BLOCK_POINTS = 32_768
 _Value = TypeVar("_Value")
 
@@ -101,7 +101,8 @@ def _converted(
     for name, leaf in zip(names, leaves):
         is_named = False
         try:
-            to_name(name)
+            if not (name and name.isascii()):  # Its length was checked as it was joined.
+                to_name(name)
             is_named = True
             values.append(convert(leaf))
             kept.append(name)
@@ -160,13 +161,13 @@ def _add_leaves(
     found: tuple[list[str], list[Any]],
     key_numbers: Iterator[int],
 ) -> None:
-    if depth > _MAX_NESTING:
-        raise ValueError(f"the mapping is more than {_MAX_NESTING} levels deep, or holds itself.")
+    if depth > MAX_NESTING:
+        raise ValueError(f"the mapping is more than {MAX_NESTING} levels deep, or holds itself.")
     names, leaves = found
     for key, value in _members(branch):
         if next(key_numbers) > MAX_METRICS:
             raise ValueError(f"the mapping has over {MAX_METRICS:,} keys. Log it in parts.")
-        name = prefix + (key if type(key) is str else _key_text(key))
+        name = prefix + (key if type(key) is str else key_text(key))
         if len(name) > MAX_NAME_LENGTH:  # Refused here, before it is copied into many names.
             to_name(name)
         if type(value) not in PLAIN_REALS and is_branch(value):
@@ -177,6 +178,8 @@ def _add_leaves(
 
 
 def _members(branch: Any) -> Iterable[tuple[Any, Any]]:
+    if type(branch) is dict:
+        return branch.items()
     if is_mapping(branch):
         return items_of(branch)
     if isinstance(branch, tuple):
@@ -192,7 +195,7 @@ def _has_fields(value: object) -> bool:
 
 def _is_branch(value: Any) -> bool:
     """Whether a value holds further names. Whatever is one number is a leaf, a Series too."""
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # The first is much quicker to ask for.
         return True
     if not _has_fields(value):
         return is_series(value) and len(value) > 1 and is_mapping(value)
@@ -205,7 +208,7 @@ def _is_branch(value: Any) -> bool:
     return False
 
 
-def _key_text(key: object) -> str:
+def key_text(key: object) -> str:
     if not isinstance(key, str | int | np.integer):
         raise TypeError(f"a key is {describe(key)}. Use strings.")
     return plain_str(key if isinstance(key, str) else str(key))

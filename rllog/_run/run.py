@@ -3,7 +3,6 @@
 import os
 import sys
 import weakref
-from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
@@ -20,6 +19,7 @@ from .._inputs import calls
 from .._inputs.drafts import RELATIVE, Draft, Points
 from .._inputs.metrics import flatten_names
 from .._inputs.scalars import ITEM_TYPES, PLAIN_REALS, fetch_together, to_float, to_step
+from .._inputs.shapes import DICTS, Shape, names_in, shape_and_leaves
 from .._logger import Logger, Prefixed
 from .._record_logger import RecordLogger
 from .._store.format import LogState, Status
@@ -35,7 +35,6 @@ from .ranks import Undecided, rank_zeros_folder
 from .resuming import BEST, Loaded, choose_checkpoint, which_checkpoint
 from .roles import Deferred, Role, Settings, Silent, Starting, Worker
 
-_DICTS = frozenset({dict, defaultdict, OrderedDict})
 _PACKABLE = PLAIN_REALS | {int}
 
 open_runs: list["Run"] = []
@@ -165,10 +164,15 @@ class Run(RecordLogger):
             owner.pump.make_room(BATCH_POINTS)
 
     def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
-        if type(mapping) not in _DICTS or not (group := self._fast_names.get(tuple(mapping))):
+        if type(mapping) not in DICTS or not (known := self._fast_names):
             return self._log_new_names(mapping, step, strict)
-        name_id, pack, batch = group
-        values, whole_step = mapping.values(), step
+        if group := known.get(tuple(mapping)):
+            values = mapping.values()
+        else:
+            shape, values = shape_and_leaves(mapping)
+            if not (group := known.get(shape)):
+                return self._log_new_names(mapping, step, strict)
+        (name_id, pack, batch), whole_step = group, step
         try:
             if not _PACKABLE.issuperset(map(type, values)):
                 values = map(to_float, fetch_together(_checked_types([*values])))
@@ -180,7 +184,8 @@ class Run(RecordLogger):
         except (TypeError, ValueError, OverflowError, PackingError):
             packed = None
         if packed is None:
-            return self._log_new_names(mapping, step, strict)
+            self._submit_metrics(mapping, step, strict)  # It may be bad, or only unusual.
+            return None
         intake = self._intake
         intake.append(packed)
         if (len(intake) > batch or not self._fast_names) and (owner := self._owner):
@@ -192,15 +197,26 @@ class Run(RecordLogger):
             self._enable_fast_path(points.names[0])
 
     def _log_new_names(self, mapping: Any, step: Any, strict: bool) -> None:
-        if not Switch.on:
+        draft = self._submit_metrics(mapping, step, strict)
+        if not (isinstance(draft, Points) and type(mapping) in DICTS and self._owner):
             return
-        draft: Draft | None = None
-        for draft in calls.metric_drafts(mapping, step, time(), self._leave_out(strict)):
-            self._submit(draft)
-        if isinstance(draft, Points) and type(mapping) in _DICTS and draft.names == [*mapping]:
+        if draft.names == [*mapping]:
             self._enable_fast_path(tuple(draft.names))
+            return
+        shape, leaves = shape_and_leaves(mapping)
+        # They differ if a value was left out, or if a leaf held names, as a dataclass does.
+        if 0 < len(leaves) == len(draft.names) and [*names_in(shape)] == draft.names:
+            self._enable_fast_path(shape)
 
-    def _enable_fast_path(self, names: str | tuple[str, ...]) -> None:
+    def _submit_metrics(self, mapping: Any, step: Any, strict: bool) -> Draft | None:
+        """Log any tree, with every check. Returns the last draft."""
+        draft: Draft | None = None
+        if Switch.on:
+            for draft in calls.metric_drafts(mapping, step, time(), self._leave_out(strict)):
+                self._submit(draft)
+        return draft
+
+    def _enable_fast_path(self, names: str | Shape) -> None:
         if names:
             self._role.enable_fast_path(names)
             if self._is_closed or not Switch.on:
@@ -473,14 +489,6 @@ class PrefixedRun(Prefixed):
     """A prefixed view of a run, which also has `log_series` and `log_buffer`."""
 
     _logger: Run
-
-    def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
-        if type(mapping) is dict and {*map(type, mapping)} == {str}:
-            # A run takes a flat dict several times as fast as a nested one.
-            flat = dict(zip(map(self._prefix.__add__, mapping), mapping.values()))
-            self._logger.log_metrics(flat, step, strict=strict)
-        else:
-            super().log_metrics(mapping, step, strict=strict)
 
     def log_series(self, name: str, values: Any, durations: Any = None) -> None:
         self._logger.log_series(self._name(name), values, durations)
