@@ -2,6 +2,7 @@
 
     runs = rllog.read_runs("logs")
     analysis.plot(runs, "return", by="algo", panel="env").savefig("curves.pdf")
+    analysis.rank(runs, "return")
     scores = analysis.scores(runs, "return", by="algo", task="env")
     analysis.table(scores, rows="env", columns="algo")
     analysis.aggregate(scores, by="algo", task="env", normalize="minmax")

@@ -5,6 +5,7 @@ from ._aggregate import improvement as improvement
 from ._aggregate import profile as profile
 from ._figures.drawing import plot as plot
 from ._listing import summary as summary
+from ._ranking import rank as rank
 from ._report.table import table as table
 from ._scores import scores as scores
 from ._types import Series as Series

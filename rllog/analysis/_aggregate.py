@@ -70,7 +70,7 @@ def aggregate(
 
     Returns:
         A DataFrame with a row per method and `stat`, with its `center`, `low` and `high`.
-        `attrs["notes"]` says what was left out.
+        `attrs["score"]` says what a score is, and `attrs["notes"]` what was left out.
 
     A NaN score is a run that diverged: it ranks last, and a mean over it is NaN. Tasks may have
     different numbers of runs. One that some method lacks is left out for all.
@@ -115,7 +115,7 @@ def profile(
 
     Returns:
         A DataFrame with a row per method and `threshold`, with `center`, `low` and `high`.
-        `attrs["notes"]` says what was left out.
+        `attrs["score"]` says what a score is, and `attrs["notes"]` what was left out.
     """
     check_choice("band", band, BANDS_OVER_TASKS)
     given = read_scores(scores, by, task, pool, lower_is_better)
@@ -204,6 +204,11 @@ def on_one_scale(
     results = [Results(method, [], lower_is_better) for method in methods]
     for task in tasks:
         scale = scale_of(task, scores.values[task.members], normalize, scores.lower_is_better)
+        if scores.counts_steps and normalize is not None and scale[0] < scale[1]:
+            raise ValueError(
+                f"These scores are steps, of which fewer are better, but {scale[0]:g} is to count "
+                f"as 0 and {scale[1]:g} as 1. Normalise by 'minmax', or by steps: the worse first."
+            )
         for own in results:
             values = rescaled(scores.values[own.method.within(task)], scale)
             own.tasks.append(np.where(np.isnan(values), worst, values))
@@ -252,6 +257,6 @@ def _frame(
         }
         for method, what, interval in rows
     )
-    frame.attrs["notes"] = scores.notes + notes
+    frame.attrs = {"score": scores.definition, "notes": scores.notes + notes}
     warn_of(notes)
     return frame

@@ -10,14 +10,17 @@ import numpy as np
 from .._reading.names import is_bookkeeping, is_task, lower_is_better, rllog_settings
 from .._reading.overview.keys import sort_key
 from .._reading.stored_run import StoredRun
+from .._store.annotations import EXCLUDE
 from .._store.format import Status
 from .._support.messages import describe, plural
 from .._support.nested import flatten
 from ._arguments import check_scalar
+from ._choices import infer_choices, settings_with_choices
 from ._groups import Group, GroupBy, KeyValues, key_values, split
-from ._points import CountedRun, cut
+from ._points import CountedRun, cut, trained_and_amended
 from ._problems import (
     DIVERGED,
+    EXCLUDED,
     JOINED,
     LEFT_OUT,
     NOT_FINITE,
@@ -27,7 +30,7 @@ from ._problems import (
     STOPPED_EARLY,
     Problem,
 )
-from ._settings import Pool, kept_apart, seeds_of, settings_of, subset, with_tasks, without_pooled
+from ._settings import Pool, kept_apart, pooled_keys, seeds_of, subset, with_tasks, without
 
 At = int | str | None
 """Where runs are scored: at a step, each at its "end", or by default where it is fair."""
@@ -41,6 +44,7 @@ class Comparison:
         methods: The groups of `by`, split further wherever their runs were not seeds.
         tasks, panels: The groups of `task` and of `panel`.
         keys: Each run's value for every key of those groups.
+        settings: Each run's value for every hparam that differs, and could keep runs apart.
         lower_is_better: Which way is better.
     """
 
@@ -62,7 +66,9 @@ class Comparison:
         self.lower_is_better = lower_is_better(name) if lower is None else lower
         self._remarks: list[Problem] = []
         every = self._join_folders(runs)
-        roles = key_values([_whole(run) for run in every], by, task, panel)
+        pooled = pooled_keys(pool, {key for run in every for key in run.config})
+        infer_choices(every, pooled)
+        roles = key_values(list(map(_whole, every)), [run.config for run in every], by, task, panel)
         if both := roles[0].keys() & roles[1].keys():
             raise ValueError(
                 f"{', '.join(sorted(both))} can't name both the method and the task. Give it to "
@@ -71,8 +77,7 @@ class Comparison:
         counted = self._choose_runs(every, {k: v for role in roles for k, v in role.items()})
         self.runs, count = [every[index] for index in counted], len(counted)
         by_keys, task_keys, panel_keys = (subset(role, counted) for role in roles)
-        known = {key for run in every for key in run.hparams}
-        settings = without_pooled(settings_of([run.hparams for run in self.runs]), pool, known)
+        self.settings = settings = without(settings_with_choices(self.runs), pooled)
         if finds_tasks:
             task_keys = with_tasks(by_keys, task_keys, settings, count)
         given = {**by_keys, **task_keys, **panel_keys}
@@ -94,6 +99,11 @@ class Comparison:
         """The seeds of each method, on each task and in each panel."""
         return split(self.keys, len(self.runs))
 
+    @cached_property
+    def _rivals(self) -> list[Group]:
+        """The runs on each task, also where the task is a key of `by` or of `panel`."""
+        return split({key: self.keys[key] for key in self._task_keys}, len(self.runs))
+
     def scoring_steps(self, at: At) -> list[int | None]:
         """The step at which each run is scored; None for its own end."""
         if at is None:
@@ -107,11 +117,31 @@ class Comparison:
             raise ValueError(f"at is {at}, but the first point of any run is at step {first:,}.")
         return [at] * len(self.runs)
 
+    def spans(self, ends: list[int | None], at: At) -> list[tuple[int, int]]:
+        """The steps that the area under each run's curve is over: the same for a task's runs.
+
+        They begin once every method has a value. With `at="end"`, only seeds have the same.
+        """
+        spans = [(int(run.steps[0]), int(run.steps[-1])) for run in self.runs]
+        trained = Group({}, [i for i, run in enumerate(self.runs) if not run.is_only_amended])
+        for group in self.cells if at == "end" else self._rivals:
+            if members := group.within(trained):
+                end = ends[members[0]]
+                stop = max(int(self.runs[index].trained_steps[-1]) for index in members)
+                stop = stop if end is None else min(stop, int(end))
+                methods = filter(None, (one.among(trained).within(group) for one in self.methods))
+                firsts = [min(spans[index][0] for index in method) for method in methods]
+                start = max((first for first in firsts if first < stop), default=stop)
+                for index in members:
+                    spans[index] = start, stop
+        return [(a, b if end is None else min(b, int(end))) for (a, b), end in zip(spans, ends)]
+
     def problems(self, ends: list[int | None], diverged: list[bool]) -> list[Problem]:
         """All that must be said, if each run is cut at its end and some count as diverged."""
         found = list(self._remarks)
         for cell in self.cells:
-            furthest = max(self.runs[index].reached for index in cell.members)
+            seeds = (self.runs[index] for index in cell.members)
+            furthest = max((run.reached for run in seeds if not run.is_only_amended), default=0)
             for index in cell.members:
                 found += _problems_of(self.runs[index], ends[index], furthest, diverged[index])
         return found
@@ -130,28 +160,39 @@ class Comparison:
                 same.folders.append(run)
                 same.folders.sort(key=self._last_time)
                 same.hparams = config | same.hparams
+                same.choices = run._contents.choices | same.choices
                 if same.folders[-1] is run:
                     name, same.name = same.name, name
                 self._remarks.append(Problem(name, JOINED, f"with {same.name}"))
             else:
-                same_id.append(CountedRun(name, [run], config, self.name))
+                same_id.append(
+                    CountedRun(name, [run], config, self.name, {**run._contents.choices})
+                )
                 runs.append(same_id[-1])
         return runs
 
     def _last_time(self, run: StoredRun) -> float:
-        times = run.scalars(self.name).wall_times if self.name in run.names else np.empty(0)
+        times = trained_and_amended(run, self.name)[0].wall_times
         return float(np.nan_to_num(times).max(initial=0))
 
     def _choose_runs(self, runs: list[CountedRun], keys: KeyValues) -> list[int]:
-        """The places of the runs that have values, without the twins that a relaunch leaves."""
-        present = [index for index, run in enumerate(runs) if len(run.steps)]
-        self._remarks += [
-            Problem(run.name, LEFT_OUT, f"no values of {self.name}")
-            for run in runs
-            if not len(run.steps)
-        ]
+        """The places of the runs that count, without the twins that a relaunch leaves."""
+        present = []
+        for index, run in enumerate(runs):
+            if run.is_excluded:
+                self._remarks.append(Problem(run.name, EXCLUDED, "; ".join(run.notes) or "no note"))
+            elif not len(run.steps):
+                self._remarks.append(Problem(run.name, LEFT_OUT, f"no values of {self.name}"))
+            else:
+                present.append(index)
+        if not present:
+            raise ValueError(
+                f"Every run with values of {self.name} has the tag {EXCLUDE}, so there is nothing "
+                f"to compare. To count one again: rllog annotate RUN --untag {EXCLUDE}"
+            )
         configs = [runs[index].hparams for index in present]
-        columns = [*subset(keys, present).values(), *settings_of(configs).values()]
+        settings = settings_with_choices([runs[index] for index in present])
+        columns = [*subset(keys, present).values(), *settings.values()]
         twins: dict[object, list[int]] = {}
         for place, index in enumerate(present):
             setting = tuple(sort_key(column[place]) for column in columns)
@@ -180,10 +221,14 @@ class Comparison:
     def _common_steps(self) -> list[int | None]:
         """On each task where one method trained for less than another, the step that it got to."""
         ends: list[int | None] = [None] * len(self.runs)
-        for task in split({key: self.keys[key] for key in self._task_keys}, len(self.runs)):
+        for task in self._rivals:
             rivals = [[self.runs[i] for i in method.within(task)] for method in self.methods]
-            # A run that diverged has its result, and must not cut the others short.
-            healthy = ([run for run in runs if not run.ended_diverged] for runs in rivals)
+            # A run that diverged has its result, and must not cut the others short. Nor must the
+            # step of an evaluation that was added afterwards.
+            healthy = (
+                [run for run in runs if not (run.ended_diverged or run.is_only_amended)]
+                for runs in rivals
+            )
             longest = [max(runs, key=lambda run: run.reached) for runs in healthy if runs]
             goal = max((run.reached for run in longest), default=0)
             if short := [run for run in longest if run.falls_short_of(goal)]:
@@ -237,7 +282,8 @@ def _problems_of(
     goal = furthest if end is None else end
     is_short = run.falls_short_of(goal)
     if not diverged and (is_short or (run.was_interrupted and end is None)):
-        detail = f"at step {steps[-1]:,}" + f" of {goal:,}" * is_short
+        last = run.reached if run.is_only_amended else min(steps[-1], run.trained_steps[-1])
+        detail = f"at step {last:,}" + f" of {goal:,}" * is_short
         if run.status == Status.RUNNING:
             yield Problem(run.name, STILL_RUNNING, detail)
         else:

@@ -38,12 +38,12 @@ def smoothed(points: Series, smooth: Window) -> Series:
         else:
             starts = (np.arange(len(steps)) - min(smooth, len(steps)) + 1).clip(min=0)
         known = ~np.isnan(values)
-        sums, counts = (_sums_from(starts, one) for one in (np.nan_to_num(values), known * 1.0))
+        sums, counts = (window_sums(starts, one) for one in (np.nan_to_num(values), known * 1.0))
         values = np.where(known, sums / counts.clip(min=1), np.nan)
     return Series(steps, values, wall_times)
 
 
-def _sums_from(starts: NDArray[Any], values: Floats) -> Floats:
+def window_sums(starts: NDArray[Any], values: Floats) -> Floats:
     """For each value, the sum from its start up to itself.
 
     It adds up blocks of 1, 2, 4... values. After one spike of 1e20, differences of a running sum

@@ -37,7 +37,7 @@ class Group:
     def label(self) -> str:
         """A name speaks for itself, and a number needs its key: "ppo, lr = 0.1"."""
         parts = (
-            value if _is_name(value) else f"{key} = {value_text(value)}"
+            value if is_name(value) else f"{key} = {value_text(value)}"
             for key, value in self.values.items()
             if key not in self.unlabelled
         )
@@ -51,7 +51,7 @@ class Group:
         return replace(self, members=self.within(other))
 
 
-def _is_name(value: Any) -> bool:
+def is_name(value: Any) -> bool:
     """Whether a value is text, and more than numbers such as "[64, 64]" or "0.1→0.3"."""
     return bool(value) and isinstance(value, str) and not re.fullmatch(r"\W*\d[\de\W]*", value)
 
@@ -72,10 +72,13 @@ def value_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else as_text(value)
 
 
-def key_values(runs: list[StoredRun], *roles: GroupBy) -> list[KeyValues]:
+def key_values(
+    runs: list[StoredRun], configs: list[dict[str, Any]], *roles: GroupBy
+) -> list[KeyValues]:
     """The values for each of several arguments, such as `by` and `panel`.
 
-    A pattern's group can be named in another argument, and then belongs to that one.
+    `configs` has each run's hparams and choices, by dotted key. A pattern's group can be named
+    in another argument, and then belongs to that one.
     """
     listed = [_as_list(role) for role in roles]
     every = [key for role in listed for key in role]
@@ -86,7 +89,7 @@ def key_values(runs: list[StoredRun], *roles: GroupBy) -> list[KeyValues]:
         result: KeyValues = {}
         for key in role:
             if isinstance(key, str):
-                result[key] = captured.get(key) or _from_hparams(runs, key)
+                result[key] = captured.get(key) or _from_hparams(configs, key)
             elif isinstance(key, re.Pattern):
                 result.update({n: values for n, values in matched[key].items() if n not in every})
             else:
@@ -137,8 +140,8 @@ def _typed(text: str | None) -> Any:
     return text
 
 
-def _from_hparams(runs: list[StoredRun], key: str) -> list[Any]:
-    configs = [_with_list_items(flatten(run.hparams)) for run in runs]
+def _from_hparams(configs: list[dict[str, Any]], key: str) -> list[Any]:
+    configs = list(map(_with_list_items, configs))
     if not any(key in config for config in configs):
         known = {other for config in configs for other in config}
         hint = "" if known else " To group by the runs' names, pass a pattern: (?P<algo>[a-z]+)."

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._reading.contents import Series, SeriesBuilder
 from .._reading.stored_run import StoredRun
+from .._store.annotations import EXCLUDE
 from .._store.format import Status
 
 _TOLERANCE = 0.05
@@ -27,11 +28,19 @@ def cut(points: Series, end: float | None) -> Series:
     return points if end is None else take(points, points.steps <= end)
 
 
+def trained_and_amended(run: StoredRun, name: str) -> tuple[Series, Series]:
+    """The points of a scalar that training logged, and those that were added afterwards."""
+    points = run.scalars(name) if name in run.names else SeriesBuilder().series()
+    amended = run._contents.amended.get(run._contents.aliases.get(name, name), 0)
+    is_trained = np.arange(len(points.steps)) < len(points.steps) - amended
+    return take(points, is_trained), take(points, ~is_trained)
+
+
 def attempts_of(run: StoredRun, name: str) -> list[Series]:
-    """A scalar's points, parted wherever an attempt or a later event file began."""
-    if name not in run.names:
+    """What training logged of a scalar, parted wherever an attempt or a later event file began."""
+    points, contents = trained_and_amended(run, name)[0], run._contents
+    if not len(points.steps):
         return []
-    points, contents = run.scalars(name), run._contents
     if not contents.attempt_starts and name not in contents.file_starts:
         # A table has no mark of an attempt, but that its steps go back. Workers' do all the time.
         setbacks = np.flatnonzero(np.diff(points.steps) < 0) + 1
@@ -49,7 +58,7 @@ def latest_points(attempts: Iterable[Series]) -> Series:
     for later in attempts:
         if len(points.steps) and _starts_again(points.steps, np.unique(later.steps)):
             points = take(points, points.steps < later.steps.min())
-        points = Series._make(map(np.concatenate, zip(points, later)))
+        points = _joined(points, later)
     return take(points, np.argsort(points.steps, kind="stable"))
 
 
@@ -60,6 +69,46 @@ def _starts_again(earlier: NDArray[Any], later: NDArray[Any]) -> bool:
     # A resumed program may log one point at step 0, and then go on from where it was.
     leaps_over = later[1] > earlier.max() and len(np.unique(earlier[earlier > later[0]])) > 1
     return not leaps_over
+
+
+def _amendments(folders: list[StoredRun], name: str) -> Series:
+    """Those of all folders. What a copy has taken along counts once."""
+    points = SeriesBuilder().series()
+    for folder in folders:
+        own = trained_and_amended(folder, name)[1]
+        seen = set(zip(points.steps.tolist(), points.wall_times.tolist()))
+        is_new = [point not in seen for point in zip(own.steps.tolist(), own.wall_times.tolist())]
+        points = _joined(points, take(own, np.array(is_new, bool)))
+    return points
+
+
+def _with_amendments(trained: Series, amended: Series) -> Series:
+    """Both in the order of steps. An amendment gets the time at which training was at its step."""
+    if not len(amended.steps):
+        return trained
+    times = np.full(len(amended.steps), np.nan)
+    if len(trained.steps):
+        times = np.interp(amended.steps, trained.steps, trained.wall_times, np.nan, np.nan)
+    points = _joined(trained, amended._replace(wall_times=times))
+    return take(points, np.argsort(points.steps, kind="stable"))
+
+
+def _joined(first: Series, second: Series) -> Series:
+    return Series._make(map(np.concatenate, zip(first, second)))
+
+
+def _from_first_value(points: Series) -> Series:
+    first = np.argmin(np.isnan(points.values)) if len(points.steps) else 0
+    return take(points, np.arange(first, len(points.steps)))
+
+
+class _Points(NamedTuple):
+    """What counts of one scalar of a run."""
+
+    every: Series
+    trained: Series
+    """Without the amendments."""
+    replaced: int
 
 
 def falls_short(steps: NDArray[Any], goal: float, reached: float | None = None) -> bool:
@@ -86,6 +135,21 @@ class CountedRun:
     hparams: dict[str, Any]
     """By dotted key."""
     metric: str
+    choices: dict[str, str] = field(default_factory=dict)
+    """The option of each of Hydra's config groups."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """All that runs can be grouped by."""
+        return self.choices | self.hparams
+
+    @property
+    def is_excluded(self) -> bool:
+        return any(EXCLUDE in folder.tags for folder in self.folders)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for folder in self.folders for note in folder.notes))
 
     @property
     def status(self) -> str:
@@ -106,48 +170,62 @@ class CountedRun:
         NaNs before the first value are left out. They are a mean over no episodes yet, and no
         fault.
         """
-        return self._read(name)[0]
+        return self._read(name).every
 
     @property
     def points(self) -> Series:
         """Those of the metric that is being compared."""
-        return self._metric[0]
+        return self._metric.every
 
     @property
     def replaced_points(self) -> int:
         """How many of the metric's points a later attempt has replaced."""
-        return self._metric[1]
+        return self._metric.replaced
 
     @cached_property
-    def _metric(self) -> tuple[Series, int]:
+    def _metric(self) -> _Points:
         return self._read(self.metric)
 
-    def _read(self, name: str) -> tuple[Series, int]:
+    def _read(self, name: str) -> _Points:
         attempts = [attempts_of(run, name) for run in self.folders]
         by_folder = list(map(latest_points, attempts))
         logged = sum(len(one.steps) for own in attempts for one in own)
         replaced = logged - sum(len(one.steps) for one in by_folder)
-        points = latest_points(by_folder)
-        first = np.argmin(np.isnan(points.values)) if len(points.steps) else 0
-        return take(points, np.arange(first, len(points.steps))), replaced
+        trained = _from_first_value(latest_points(by_folder))
+        every = _with_amendments(trained, _amendments(self.folders, name))
+        return _Points(_from_first_value(every), trained, replaced)
 
     @cached_property
     def steps(self) -> NDArray[np.int64]:
         return np.unique(self.points.steps)
 
+    @cached_property
+    def trained_steps(self) -> NDArray[np.int64]:
+        """Those at which training logged the metric. Only they tell how far it got."""
+        return np.unique(self._metric.trained.steps)
+
+    @property
+    def is_only_amended(self) -> bool:
+        """Whether all values of the metric were added afterwards."""
+        return not len(self.trained_steps)
+
     @property
     def ended_diverged(self) -> bool:
-        return not math.isfinite(self.points.values[-1])
+        ends = [*self._metric.trained.values[-1:], self.points.values[-1]]
+        return not all(map(math.isfinite, ends))
 
     @cached_property
     def reached(self) -> int:
         """The step that it trained to. Its last episode may have ended well before that."""
-        last, contents = int(self.steps[-1]), self.folders[-1]._contents
+        steps, contents = self.trained_steps, self.folders[-1]._contents
+        if self.is_only_amended:
+            return max(contents.last_steps.values(), default=0)
+        last = int(steps[-1])
         total = contents.total_steps if self.status == Status.FINISHED else None
-        if total and 0 <= total - last <= _LONGEST_LAST_EPISODE * _widest_gap(self.steps):
+        if total and 0 <= total - last <= _LONGEST_LAST_EPISODE * _widest_gap(steps):
             return total
         # A scalar that is much further on counts something else, such as frames.
         return max([last, *(step for step in contents.last_steps.values() if step < 2 * last)])
 
     def falls_short_of(self, goal: float) -> bool:
-        return falls_short(self.steps, goal, self.reached)
+        return not self.is_only_amended and falls_short(self.trained_steps, goal, self.reached)

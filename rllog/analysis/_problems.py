@@ -9,13 +9,18 @@ from .._support.messages import plural, warn
 LEFT_OUT, DIVERGED, STOPPED_EARLY = "left out", "diverged", "stopped early"
 STILL_RUNNING, NOT_FINITE, SAME_SEED = "still running", "not always finite", "with a repeated seed"
 JOINED, RESTARTED = "joined", "started again"
-FAULTS = (DIVERGED, STOPPED_EARLY, STILL_RUNNING, NOT_FINITE, SAME_SEED)
+EXCLUDED, NEVER_REACHED = "excluded", "never reached the threshold"
+ABSENT = (EXCLUDED, LEFT_OUT)
+"""The kinds for which a run does not count."""
+FAULTS = (DIVERGED, NEVER_REACHED, STOPPED_EARLY, STILL_RUNNING, NOT_FINITE, SAME_SEED)
 """The kinds for which a run counts, but not as a sound one would."""
 _CONSEQUENCES = {
+    EXCLUDED: " Such a run has the tag exclude.",
     LEFT_OUT: "",
     JOINED: " Folders with one id are one run.",
     RESTARTED: "",
     DIVERGED: " Such a run ranks last, and a mean over it has no value.",
+    NEVER_REACHED: " Such a run ranks last, and a mean over it has no value.",
     STOPPED_EARLY: " Such a run counts as far as it got.",
     STILL_RUNNING: "",
     NOT_FINITE: "",
@@ -45,7 +50,8 @@ def sentences(problems: Iterable[Problem]) -> list[str]:
     """One for each kind of problem, with the names of its first few runs."""
     found: dict[str, list[str]] = {kind: [] for kind in _CONSEQUENCES}
     for run, kind, detail in problems:
-        found[kind].append(f"{run} ({detail})")
+        # A note on an excluded run was not written for a paper's caption.
+        found[kind].append(run if kind == EXCLUDED else f"{run} ({detail})")
     return [
         f"{plural(len(runs), 'run')} {kind}: {some(runs)}.{_CONSEQUENCES[kind]}"
         for kind, runs in found.items()

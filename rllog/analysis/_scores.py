@@ -6,16 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from .._reading.contents import Series
 from .._reading.overview.keys import column_name
 from .._support.messages import UnknownName, choices, describe
 from .._support.process import require
-from ._arguments import Runs, Window, check_window, load_runs, percent, window_text
+from ._arguments import Runs, Window, load_runs
 from ._comparison import At, Comparison
 from ._groups import Group, GroupBy, KeyValues, plain_value, split
+from ._measures import Measure
 from ._points import cut
-from ._problems import DIVERGED, JOINED, LEFT_OUT, NOT_FINITE, Problem, sentences, warn_of
-from ._settings import Pool, kept_apart, settings_of, with_tasks, without_pooled
+from ._problems import (
+    ABSENT,
+    DIVERGED,
+    JOINED,
+    NEVER_REACHED,
+    NOT_FINITE,
+    STILL_RUNNING,
+    STOPPED_EARLY,
+    Problem,
+    sentences,
+    warn_of,
+)
+from ._settings import Pool, kept_apart, pooled_keys, settings_of, with_tasks, without
 from ._stats.bands import Floats
 
 ColumnNames = str | Sequence[str] | None
@@ -28,17 +39,33 @@ class Scores:
 
     names: list[str]
     values: Floats
-    """NaN for a run that diverged."""
+    """NaN for a run that diverged, or never reached the threshold."""
     steps: list[int | None]
     """Where each run was scored; None for its own end."""
     methods: list[Group]
     tasks: list[Group]
     lower_is_better: bool
     problems: list[Problem]
+    metric: str = ""
+    measure: Measure | None = None
+    """None for scores that a user has worked out."""
+
+    @property
+    def definition(self) -> str:
+        """The sentence that says what a score is, if that is known."""
+        return self.measure.definition(self.metric) if self.measure else ""
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.measure is not None and self.measure.counts_steps
+
+    def unscored_text(self, unscored: int, count: int) -> str:
+        """What stands in place of a mean that has no value."""
+        return f"{unscored} of {count} {'never reached it' if self.counts_steps else 'diverged'}"
 
     @property
     def ranked(self) -> Floats:
-        """The values, with the worst possible one for a run that diverged."""
+        """The values, with the worst possible one for a run that has no score."""
         worst = np.inf if self.lower_is_better else -np.inf
         return np.where(np.isnan(self.values), worst, self.values)
 
@@ -68,11 +95,12 @@ def scores(
     *,
     task: GroupBy = None,
     pool: Pool = None,
+    score: str = "final",
     last: Window = "10%",
     at: At = None,
     lower_is_better: bool | None = None,
 ) -> Any:
-    """Give each run one final score, for `table`, `aggregate`, `profile` and `improvement`.
+    """Give each run one score, for `table`, `aggregate`, `profile` and `improvement`.
 
     Args:
         runs: Runs, their paths, or a folder that holds them.
@@ -82,23 +110,28 @@ def scores(
             is added.
         task: What names the task, given like `by`. A key such as `env` or `game` does so anyway.
         pool: Hparams that may differ between the seeds of one method.
-        last: Which points are averaged into the score: the last 100 with 100, or those in the
-            last tenth of the run's steps with "10%".
+        score: "final", the mean of a run's last points; "best", the best mean over any stretch of
+            as many; "mean", the area under its curve per step; or "steps-to=475", the first step
+            at which it has reached 475, and stays there on average for such a stretch.
+        last: How long that stretch is: 100 points with 100, or a tenth of the run's steps with
+            "10%". With 1, "best" and "steps-to" go by single points.
         at: Score every run as if it had ended at this step, or each at its own "end". By default
             it is the end, unless a method trained for over 5% less than another on the same task.
-            Then it is the step that this method got to.
-        lower_is_better: Which way is better. By default it is down for a loss, an error or a cost.
+            Then it is the step that this method got to, except for "steps-to".
+        lower_is_better: Which way the scalar is better. By default it is down for a loss, an error
+            or a cost. Of steps to a threshold, fewer are always better.
 
     Returns:
         A DataFrame with a row per run that counts: `run`, a column per key, and `score`, which is
-        NaN if the run diverged. `attrs["notes"]` says where runs were scored and what was left
-        out, and `attrs["problems"]` maps a run to what is wrong with it.
+        NaN if the run diverged or never reached the threshold. `attrs["score"]` says what a score
+        is, `attrs["notes"]` where runs were scored and what was left out, and `attrs["problems"]`
+        maps a run to what is wrong with it.
     """
     pandas = require("pandas", "scores", "analysis")
     comparison = Comparison(
         load_runs(runs), name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
     )
-    result = score_runs(comparison, last, at)
+    result = score_runs(comparison, last, at, score)
     members = sorted(index for method in result.methods for index in method.members)
     keys = {column_name(key, _SCORE_COLUMNS): values for key, values in comparison.keys.items()}
     frame = pandas.DataFrame({"run": result.names, **keys, "score": result.values})
@@ -108,7 +141,9 @@ def scores(
         "lower_is_better": result.lower_is_better,
         "at": {run: step for run, step in zip(result.names, result.steps) if step is not None},
         "problems": problems_by_run(result.problems),
+        "score": result.definition,
         "notes": result.notes,
+        "_score": [name, score, last, comparison.lower_is_better],
         "_problems": list(map(list, result.problems)),
     }
     warn_of(result.notes if at is None else sentences(result.problems))
@@ -122,37 +157,49 @@ def problems_by_run(problems: list[Problem]) -> dict[str, str]:
     return {run: "; ".join(found) for run, found in sorted(texts.items())}
 
 
-def score_runs(comparison: Comparison, last: Window, at: At) -> Scores:
+def score_runs(comparison: Comparison, last: Window, at: At, score: str = "final") -> Scores:
     """Score each of `comparison.runs`. One that has no value by then is in no group."""
-    check_window("last", last)
-    steps = comparison.scoring_steps(at)
-    points = [cut(run.points, step) for run, step in zip(comparison.runs, steps)]
-    values = np.array([_score(one, last) for one in points])
+    measure, runs = Measure.parse(score, last, comparison.lower_is_better), comparison.runs
+    # Training for longer does not get a run to a threshold any sooner.
+    ends = comparison.scoring_steps("end" if at is None and measure.counts_steps else at)
+    places = zip(runs, ends, comparison.spans(ends, at))
+    values = np.array([measure.of(run.points, end, span) for run, end, span in places])
+    points = [cut(run.points, end) for run, end in zip(runs, ends)]
     scored = Group({}, [index for index, one in enumerate(points) if len(one.steps)])
+    if measure.counts_steps:
+        problems = _problems_on_the_way(comparison, values, ends)
+    else:
+        problems = comparison.problems(ends, np.isnan(values).tolist())
     return Scores(
-        [run.name for run in comparison.runs],
+        [run.name for run in runs],
         values,
-        steps,
+        ends,
         [own for method in comparison.methods if (own := method.among(scored)).members],
         [own for task in comparison.tasks if (own := task.among(scored)).members],
-        comparison.lower_is_better,
-        comparison.problems(steps, np.isnan(values).tolist()),
+        comparison.lower_is_better or measure.counts_steps,
+        problems,
+        comparison.name,
+        measure,
     )
 
 
-def score_text(name: str, last: Window) -> str:
-    return f"A run's score is its mean {name} over the last {window_text(last)}."
-
-
-def _score(points: Series, last: Window) -> float:
-    steps, values, _ = points
-    if not len(steps):
-        return np.nan
-    if isinstance(last, str):
-        values = values[(steps[-1] - steps) * 100.0 <= percent(last) * (steps[-1] - steps[0])]
-    else:
-        values = values[steps >= steps[-last:][0]]  # The values at one step have no order.
-    return float(values.mean()) if np.isfinite(values).all() else np.nan
+def _problems_on_the_way(
+    comparison: Comparison, steps: Floats, ends: list[int | None]
+) -> list[Problem]:
+    """For steps to a threshold. A run that got there may stop when it likes."""
+    arrived, diverged, never = set(), [], []
+    for run, step, end in zip(comparison.runs, steps, ends):
+        own = cut(run.points, end)
+        diverged.append(bool(np.isnan(step)) and not np.isfinite(own.values[-1:]).all())
+        if not np.isnan(step):
+            arrived.add(run.name)
+        elif len(own.steps) and not diverged[-1]:
+            never.append(Problem(run.name, NEVER_REACHED, f"by step {own.steps[-1]:,}"))
+    return never + [
+        problem
+        for problem in comparison.problems(ends, diverged)
+        if not (problem.run in arrived and problem.kind in (STOPPED_EARLY, STILL_RUNNING))
+    ]
 
 
 def read_scores(
@@ -178,12 +225,13 @@ def read_scores(
     further = [key for key in attrs.get("by", frame) if key in frame and key not in _SCORE_COLUMNS]
     columns = _columns(frame, further)
     rows = [{str(key): values[i] for key, values in columns.items()} for i in range(count)]
-    settings = without_pooled(settings_of(rows), pool, list(map(str, frame)))
+    settings = without(settings_of(rows), pooled_keys(pool, list(map(str, frame))))
     if finds_tasks:
         task_keys = with_tasks(by_keys, task_keys, settings, count)
     names = list(map(str, frame["run"] if "run" in frame else frame.index.map("row {}".format)))
     values = frame["score"].to_numpy(float, copy=True, na_value=np.nan)
     values[~np.isfinite(values)] = np.nan
+    metric, *how = attrs.get("_score", [""])
     return Scores(
         names,
         values,
@@ -192,6 +240,8 @@ def read_scores(
         split(task_keys, count),
         attrs.get("lower_is_better", False) if lower_is_better is None else lower_is_better,
         _problems_in(names, values, [Problem(*one) for one in attrs.get("_problems", ())]),
+        metric,
+        Measure.parse(*how) if how else None,
     )
 
 
@@ -214,9 +264,10 @@ def _problems_in(names: list[str], values: Floats, known: list[Problem]) -> list
     problems = [
         one._replace(kind=NOT_FINITE) if one.kind == DIVERGED and one.run not in unscored else one
         for one in known
-        if one.run in present or one.kind in (LEFT_OUT, JOINED)
+        if one.run in (unscored if one.kind == NEVER_REACHED else present)
+        or one.kind in (*ABSENT, JOINED)
     ]
-    named = {one.run for one in problems if one.kind == DIVERGED}
+    named = {one.run for one in problems if one.kind in (DIVERGED, NEVER_REACHED)}
     return problems + [
         Problem(run, DIVERGED, "no finite score") for run in unscored if run not in named
     ]

@@ -26,8 +26,11 @@ def seeds_of(config: dict[str, Any]) -> tuple[str, ...]:
     return tuple(value for value in values if value.isdecimal())
 
 
-def settings_of(configs: list[dict[str, Any]]) -> KeyValues:
-    """The hparams that say what was tried and that differ, with those that name it best first."""
+def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> KeyValues:
+    """The hparams that say what was tried and that differ, with those that name it best first.
+
+    The keys in `first` are known to be good names.
+    """
     ours = {key for config in configs for key in rllog_settings(config)}
     seeds, settings = list(map(seeds_of, configs)), {}
     for key in dict.fromkeys(key for config in configs for key in config):
@@ -41,7 +44,14 @@ def settings_of(configs: list[dict[str, Any]]) -> KeyValues:
         is_common = all(key in config for config in configs if config)
         is_name = all(isinstance(value, str | None) for value in settings[key])
         is_made_up = any("*" in str(value) for value in settings[key])
-        return not is_task(key), not is_common, is_made_up, not is_name, "." in key
+        return (
+            not is_task(key),
+            not is_common,
+            key not in first,
+            is_made_up,
+            not is_name,
+            "." in key,
+        )
 
     return {key: settings[key] for key in sorted(settings, key=obscurity)}
 
@@ -72,8 +82,12 @@ def _templates(value: Any, seeds: tuple[str, ...]) -> list[str]:
     ]
 
 
-def without_pooled(settings: KeyValues, pool: Pool, known: Collection[str]) -> KeyValues:
-    """The settings that still keep runs apart. `known` are all keys that could be pooled."""
+def without(settings: KeyValues, keys: Collection[str]) -> KeyValues:
+    return {key: values for key, values in settings.items() if key not in keys}
+
+
+def pooled_keys(pool: Pool, known: Collection[str]) -> set[str]:
+    """Those of the `known` keys that are not to keep runs apart."""
     patterns = list(pool) if isinstance(pool, list | tuple | set) else [pool] * (pool is not None)
     pooled = set()
     for pattern in patterns:
@@ -87,7 +101,7 @@ def without_pooled(settings: KeyValues, pool: Pool, known: Collection[str]) -> K
         if not found and pattern != "*":
             raise UnknownName(f"There is no key {pattern!r} to pool. {choices(pattern, known)}")
         pooled |= found
-    return {key: values for key, values in settings.items() if key not in pooled}
+    return pooled
 
 
 def telling_keys(groups: Iterable[list[int]], settings: KeyValues) -> KeyValues:

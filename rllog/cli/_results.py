@@ -1,4 +1,4 @@
-"""`rllog plot`, `table` and `report`: from runs to figures and tables."""
+"""`rllog plot`, `rank`, `table` and `report`: from runs to figures and tables."""
 
 import shlex
 import sys
@@ -61,12 +61,20 @@ _Smooth = Annotated[
         help="Give each run a moving average, over N points or N% of its steps.",
     ),
 ]
+_Score = Annotated[
+    str,
+    Option(
+        metavar="KIND",
+        help="A run's score: final, best, mean (the area under its curve, per step), or the steps "
+        "that it takes to reach a value, as in steps-to=475.",
+    ),
+]
 _Last = Annotated[
     Any,
     Option(
         parser=_window,
         metavar="N|N%",
-        help="A run's score is the mean over its last N points or N% of its steps.",
+        help="A score averages N points, or N% of the run's steps: for final, the last ones.",
     ),
 ]
 _At = Annotated[
@@ -155,12 +163,55 @@ def plot(
         print_chart(chart)
 
 
+def rank(
+    folder: Folder,
+    name: _Name,
+    by: _By = None,
+    task: _Task = None,
+    pool: _Pool = None,
+    score: _Score = "final",
+    last: _Last = "10%",
+    at: _At = None,
+    normalize: Annotated[
+        str | None, Option(metavar="FILE", help=f"{_SCALES_HELP} By default minmax.")
+    ] = None,
+    stat: _Stat = "mean",
+    band: _Band = "ci",
+    lower_is_better: _LowerIsBetter = None,
+    top: Annotated[
+        int | None, Option(metavar="N", min=1, help="Show only the N best settings.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with unrounded numbers.")] = False,
+    where: Where = None,
+    step: Step = None,
+) -> None:
+    """List the settings that were tried, best first.
+
+    Each has the mean score of its seeds, with an interval. Several tasks are put on one scale.
+    """
+    from ..analysis._comparison import Comparison
+    from ..analysis._normalize import parse_normalize
+    from ..analysis._ranking import rank_settings
+    from ._rank import print_json, print_ranking
+
+    scales = parse_normalize(normalize)
+    runs = read(folder, where, step, names=[name])
+    comparison = Comparison(
+        runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
+    )
+    ranking = rank_settings(
+        comparison, score=score, last=last, at=at, normalize=scales, stat=stat, band=band
+    )
+    (print_json if as_json else print_ranking)(ranking, top)
+
+
 def table(
     folder: Folder,
     name: _Name,
     by: _By = None,
     task: _Task = None,
     pool: _Pool = None,
+    score: _Score = "final",
     last: _Last = "10%",
     at: _At = None,
     stat: _Stat = "mean",
@@ -179,14 +230,14 @@ def table(
     where: Where = None,
     step: Step = None,
 ) -> None:
-    """Show each method's final score on each task.
+    """Show each method's score on each task.
 
     --by names the method, and --task the task. Each score comes with an interval over its runs.
     """
     from ..analysis._arguments import check_choice
     from ..analysis._comparison import Comparison
     from ..analysis._report.table import FORMATS, plain_rows, tabulate
-    from ..analysis._scores import score_runs, score_text
+    from ..analysis._scores import score_runs
     from ._export import check_not_a_source
 
     form = form or _TABLE_SUFFIXES.get(output.suffix.lower() if output else "", "text")
@@ -199,7 +250,7 @@ def table(
     comparison = Comparison(
         runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
     )
-    results = tabulate(score_runs(comparison, last, at), stat, band)
+    results = tabulate(score_runs(comparison, last, at, score), stat, band)
     results.turn_if_wide()
     if output:
         check_not_a_source(output, runs)
@@ -209,7 +260,7 @@ def table(
             results.is_turned = len(comparison.methods) > len(comparison.tasks)
         header, *rows = plain_rows(results)
         print_table(header, rows, text_columns=len(header))
-        print_paragraphs(["", score_text(name, last), *results.notes("*")])
+        print_paragraphs(["", *results.notes("*")])
     else:
         sys.stdout.buffer.write(FORMATS[form](results).encode())
 
@@ -224,6 +275,7 @@ def report(
     task: _Task = None,
     pool: _Pool = None,
     normalize: Annotated[str, Option(metavar="FILE", help=_SCALES_HELP)] = "minmax",
+    score: _Score = "final",
     last: _Last = "10%",
     at: _At = None,
     smooth: _Smooth = "5%",

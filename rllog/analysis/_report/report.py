@@ -28,7 +28,7 @@ from .._groups import Group, value_text
 from .._normalize import Normalize, Scale, scale_of, values_text
 from .._points import CountedRun
 from .._problems import LEFT_OUT, counts
-from .._scores import problems_by_run, score_runs, score_text
+from .._scores import problems_by_run, score_runs
 from .._stats.bands import BANDS, RESAMPLES
 from .._stats.stratified import (
     AGGREGATES,
@@ -186,7 +186,7 @@ class Report:
         results = tabulate(self._scores, band=self._band)
         results.turn_if_wide()
         self._files["table.tex"] = FORMATS["latex"](results).encode()
-        notes = [score_text(self._comparison.name, self._last), *results.notes("Bold")]
+        notes = results.notes("Bold")
         self._add("Final scores", " ".join([*notes, "(table.tex)"]), html.results_table(results))
 
     def _draw_curves(self, **options: Any) -> Any:

@@ -18,7 +18,7 @@ from ..._support.nested import printable
 from ..._support.process import require
 from .._arguments import check_choice, check_statistics
 from .._groups import value_text
-from .._problems import FAULTS, LEFT_OUT
+from .._problems import ABSENT, FAULTS
 from .._scores import ColumnNames, Scores, read_scores
 from .._settings import Pool
 from .._stats.bands import BANDS, STATS, summarise
@@ -51,7 +51,18 @@ _ESCAPES = {
     "†": r"$^\dagger$",
 }
 FLAG = "†"
-_CSV_COLUMNS = ("center", "low", "high", "n", "best", "flagged", "diverged", "at", "left_out")
+_CSV_COLUMNS = (
+    "center",
+    "low",
+    "high",
+    "n",
+    "best",
+    "flagged",
+    "diverged",
+    "at",
+    "left_out",
+    "score",
+)
 _MOST_COLUMNS, _NOTE_WIDTH = 5, 90
 
 
@@ -116,7 +127,7 @@ class ResultsTable:
             )
             if any(cell.best and cell.count == 1 for cell in cells):
                 notes[-1] += " One run is too few for that test."
-        notes += self.scores.notes
+        notes += filter(None, [self.scores.definition, *self.scores.notes])
         if any(cell.flagged and not math.isnan(cell.center) for cell in cells):
             notes.append(f"{FLAG} The cell has one of the runs named above.")
         return list(map(printable, notes))
@@ -129,13 +140,14 @@ class ResultsTable:
 
     def _texts(self, cell: Cell, largest: float) -> tuple[str, str, str]:
         if math.isnan(cell.center):
-            return "", "", f"{cell.diverged} of {cell.count} diverged"
-        center, low, high = (_number(v, largest) for v in (cell.center, cell.low, cell.high))
+            return "", "", self.scores.unscored_text(cell.diverged, cell.count)
+        center, low, high = (rounded(v, largest) for v in (cell.center, cell.low, cell.high))
         remarks = [f"(n={cell.count})"] * (cell.count != self.usual_count) + [FLAG] * cell.flagged
         return center, "" if math.isnan(cell.low) else f"[{low}, {high}]", " ".join(remarks)
 
 
-def _number(value: float, largest: float) -> str:
+def rounded(value: float, largest: float) -> str:
+    """With as many decimals as give `largest` four digits."""
     if not 1e-4 <= largest < 1e9:
         return f"{value:.4g}"
     text = f"{value:.{max(0, 3 - math.floor(math.log10(largest)))}f}"
@@ -285,13 +297,18 @@ def _csv(results: ResultsTable) -> str:
 
     tasks, methods = results.scores.tasks, results.scores.methods
     keys = {**tasks[0].values, **methods[0].values}
-    left_out = "; ".join(one.run for one in results.scores.problems if one.kind == LEFT_OUT)
+    left_out = "; ".join(one.run for one in results.scores.problems if one.kind in ABSENT)
     lines: list[list[Any]] = [[*(column_name(key, _CSV_COLUMNS) for key in keys), *_CSV_COLUMNS]]
     for task, row in zip(tasks, results.cells):
         for method, cell in zip(methods, row):
             if cell:
                 numbers = [cell.center, cell.low, cell.high, cell.count, cell.best, cell.flagged]
-                remarks = [cell.diverged, "" if cell.step is None else cell.step, left_out]
+                remarks = [
+                    cell.diverged,
+                    "" if cell.step is None else cell.step,
+                    left_out,
+                    results.scores.definition,
+                ]
                 lines.append([*{**task.values, **method.values}.values(), *numbers, *remarks])
     return "".join(",".join(map(write, line)) + "\n" for line in lines)
 
