@@ -10,7 +10,7 @@ from .._support.messages import UnknownName, choices, describe
 from .._support.process import require
 from ._arguments import check_choice
 from ._groups import Group, plain_value
-from ._normalize import Normalize, check_given, rescaled, scale_of, values_text
+from ._normalize import Normalize, Scale, check_given, rescaled, scale_of, values_text
 from ._problems import some, warn_of
 from ._scores import ColumnNames, Scores, read_scores
 from ._settings import Pool
@@ -22,6 +22,7 @@ from ._stats.stratified import (
     improvement_interval,
     profile_interval,
 )
+from ._style import Baseline
 
 _MAX_THRESHOLDS = 300
 _RESULT_COLUMNS = ("stat", "threshold", "center", "low", "high")
@@ -213,6 +214,17 @@ def on_one_scale(
             values = rescaled(scores.values[own.method.within(task)], scale)
             own.tasks.append(np.where(np.isnan(values), worst, values))
     return results, notes
+
+
+def baselines_over(
+    on_tasks: list[dict[str, Baseline]], scales: list[Scale]
+) -> dict[str, list[Floats]]:
+    """The baselines that all of these tasks have, each as a method with one run on each."""
+    return {
+        name: [rescaled(np.array([own[name].value]), scale) for own, scale in zip(on_tasks, scales)]
+        for name in (on_tasks[0] if on_tasks else ())
+        if all(name in own for own in on_tasks)
+    }
 
 
 class NoSharedTask(ValueError):

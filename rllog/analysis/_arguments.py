@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Collection, Iterable
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import yaml
 
 from .._reading.stored_run import StoredRun, read_run, read_runs
 from .._support.messages import UnknownName, choices, describe, plural
@@ -21,6 +23,14 @@ def load_runs(runs: Runs) -> list[StoredRun]:
     given = read_runs(runs) if isinstance(runs, str | os.PathLike) else runs
     listed = [given] if isinstance(given, StoredRun) else given
     return check_some([run if isinstance(run, StoredRun) else read_run(run) for run in listed])
+
+
+def read_as_texts(path: Path) -> Any:
+    """A YAML or JSON file with all values as text, so a task "no" or "1.10" keeps its name."""
+    text = path.read_text("utf-8-sig")
+    if path.suffix.lower() == ".json":
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML not.
+    return yaml.load(text, yaml.BaseLoader)
 
 
 def check_some(runs: list[_T]) -> list[_T]:

@@ -16,7 +16,7 @@ from .._support.messages import describe, plural
 from .._support.nested import flatten
 from ._arguments import check_scalar
 from ._choices import infer_choices, settings_with_choices
-from ._groups import Group, GroupBy, KeyValues, key_values, split
+from ._groups import Group, GroupBy, KeyValues, key_values, split, value_text
 from ._points import CountedRun, cut, trained_and_amended
 from ._problems import (
     DIVERGED,
@@ -31,6 +31,7 @@ from ._problems import (
     Problem,
 )
 from ._settings import Pool, kept_apart, pooled_keys, seeds_of, subset, with_tasks, without
+from ._style import StyleSource, read_style
 
 At = int | str | None
 """Where runs are scored: at a step, each at its "end", or by default where it is fair."""
@@ -46,6 +47,7 @@ class Comparison:
         keys: Each run's value for every key of those groups.
         settings: Each run's value for every hparam that differs, and could keep runs apart.
         lower_is_better: Which way is better.
+        style: The author's. The groups have its labels, and are in its order.
     """
 
     def __init__(
@@ -59,10 +61,11 @@ class Comparison:
         pool: Pool = None,
         lower: bool | None = None,
         finds_tasks: bool = False,
+        style: StyleSource = None,
     ) -> None:
         """With `finds_tasks`, a key such as `env` that keeps runs apart joins `task`, not `by`."""
         check_scalar(runs, name)
-        self.name = name
+        self.name, self.style = name, read_style(style)
         self.lower_is_better = lower_is_better(name) if lower is None else lower
         self._remarks: list[Problem] = []
         every = self._join_folders(runs)
@@ -88,6 +91,26 @@ class Comparison:
         added = {key: settings[key] for key in self.methods[0].values if key not in given}
         self.keys = {**given, **added}
         self._task_keys = [key for key in self.keys if key in task_keys or is_task(key)]
+        if style is not None:
+            self._apply_style(runs)
+
+    def _apply_style(self, given: list[StoredRun]) -> None:
+        groups = self.methods, self.tasks, self.panels
+        self.style.check_names(
+            [group for role in groups for group in role],
+            [self.name, *(name for names in self.task_names for name in names)],
+            {name for run in given for name in _names_in(run)},
+        )
+        self.methods, self.tasks, self.panels = map(self.style.arranged, groups)
+
+    @cached_property
+    def task_names(self) -> list[list[str]]:
+        """All that each run's task is called, also where all runs have the same."""
+        return [
+            [value_text(self.keys[key][index]) for key in self._task_keys]
+            + [value_text(value) for key, value in run.config.items() if is_task(key)]
+            for index, run in enumerate(self.runs)
+        ]
 
     @property
     def worst(self) -> float:
@@ -120,21 +143,22 @@ class Comparison:
     def spans(self, ends: list[int | None], at: At) -> list[tuple[int, int]]:
         """The steps that the area under each run's curve is over: the same for a task's runs.
 
-        They begin once every method has a value. With `at="end"`, only seeds have the same.
+        They begin once every method has a value. With `at="end"`, only seeds have the same. A run
+        that has only amendments keeps its own.
         """
         spans = [(int(run.steps[0]), int(run.steps[-1])) for run in self.runs]
-        trained = Group({}, [i for i, run in enumerate(self.runs) if not run.is_only_amended])
+        method_of = {i: place for place, one in enumerate(self.methods) for i in one.members}
         for group in self.cells if at == "end" else self._rivals:
-            if members := group.within(trained):
-                end = ends[members[0]]
-                stop = max(int(self.runs[index].trained_steps[-1]) for index in members)
-                stop = stop if end is None else min(stop, int(end))
-                methods = filter(None, (one.among(trained).within(group) for one in self.methods))
-                firsts = [min(spans[index][0] for index in method) for method in methods]
-                start = max((first for first in firsts if first < stop), default=stop)
-                for index in members:
-                    spans[index] = start, stop
-        return [(a, b if end is None else min(b, int(end))) for (a, b), end in zip(spans, ends)]
+            members = [index for index in group.members if not self.runs[index].is_only_amended]
+            firsts: dict[int, list[int]] = {}
+            for index in members:
+                firsts.setdefault(method_of[index], []).append(spans[index][0])
+            stop = max((int(self.runs[index].trained_steps[-1]) for index in members), default=0)
+            stop = _at_most(stop, ends[group.members[0]])
+            start = max((min(own) for own in firsts.values() if min(own) < stop), default=stop)
+            for index in members:
+                spans[index] = start, stop
+        return [(start, _at_most(stop, end)) for (start, stop), end in zip(spans, ends)]
 
     def problems(self, ends: list[int | None], diverged: list[bool]) -> list[Problem]:
         """All that must be said, if each run is cut at its end and some count as diverged."""
@@ -242,6 +266,15 @@ class Comparison:
 def _whole(run: CountedRun) -> StoredRun:
     """The run as `by` is to see it: its latest folder, or else one that has the hparams."""
     return next((folder for folder in run.folders[::-1] if folder.hparams), run.folders[-1])
+
+
+def _at_most(step: int, end: int | None) -> int:
+    return step if end is None else int(min(step, end))
+
+
+def _names_in(run: StoredRun) -> list[str]:
+    config = run._contents.choices | flatten(run.hparams)
+    return [*run.names, *config, *map(value_text, config.values())]
 
 
 def _agree(first: dict[str, Any], second: dict[str, Any]) -> bool:

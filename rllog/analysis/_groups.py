@@ -28,18 +28,25 @@ class Group:
     members: list[int]
     unlabelled: frozenset[str] = frozenset()
     """Keys that tell other groups apart, and that this one's label can do without."""
+    title: str | None = None
+    """The label that a style has given it."""
 
     @property
     def identity(self) -> tuple[Any, ...]:
         return tuple(map(sort_key, self.values.values()))
 
     @property
+    def labelled(self) -> dict[str, Any]:
+        return {key: value for key, value in self.values.items() if key not in self.unlabelled}
+
+    @property
     def label(self) -> str:
         """A name speaks for itself, and a number needs its key: "ppo, lr = 0.1"."""
+        if self.title is not None:
+            return self.title
         parts = (
             value if is_name(value) else f"{key} = {value_text(value)}"
-            for key, value in self.values.items()
-            if key not in self.unlabelled
+            for key, value in self.labelled.items()
         )
         return printable(", ".join(parts))
 

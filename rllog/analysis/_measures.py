@@ -12,6 +12,7 @@ from .._reading.contents import Series
 from .._support.messages import choices, describe
 from ._arguments import Window, check_window, percent, window_text
 from ._curves import Curve, smoothed, values_at, window_sums
+from ._labels import joined
 from ._points import cut
 from ._stats.bands import Floats
 
@@ -51,8 +52,8 @@ class Measure:
     def title(self, metric: str) -> str:
         """A few words, for a heading or a figure."""
         if self.counts_steps:
-            return f"steps to {metric} {self.threshold:.12g}"
-        return f"{self.kind} {metric}"
+            return joined("steps to ", metric, f" {self.threshold:.12g}")
+        return joined(f"{self.kind} ", metric)
 
     def definition(self, metric: str) -> str:
         window = window_text(self.window)
@@ -67,7 +68,7 @@ class Measure:
         else:
             what = f"the first step at which its {metric} is {self.threshold:.12g} or {side}"
             what += f", and stays so on average for {window}" * (self.window != 1)
-        return f"A run's score is {what}."
+        return f"The score of a run is {what}."
 
     def of(self, points: Series, end: int | None, span: tuple[int, int]) -> float:
         """A run's score if it had ended at `end`, or NaN. An area is over the steps of `span`."""
@@ -138,8 +139,8 @@ def _first_lasting_lead(steps: NDArray[Any], leads: Floats, window: Window) -> f
         return math.nan
     # Near the end, the last whole window decides, and not a few lucky episodes. But a run that
     # is stopped once it has solved its task has nothing after its first arrival.
+    last_whole = ahead[has_room][-1]
     has_room[arrivals[0]] = True
-    last_whole = ahead[np.flatnonzero(_is_whole_window(backwards, window)[::-1])[-1]]
     means = np.where(has_room, ahead, last_whole)[arrivals]
     lasting = arrivals[np.isfinite(means) & (means >= 0)]
     return float(steps[lasting[0]]) if len(lasting) else math.nan

@@ -14,6 +14,7 @@ from .._disk.sheet import GROUPED, NUMBER, Row, Sheet
 from .._reading.names import is_task
 from .._support.cells import unescape
 from .._support.messages import UnknownName, choices, describe
+from ._arguments import read_as_texts
 from ._groups import Group, plain_value, value_text
 from ._stats.bands import Floats
 
@@ -109,11 +110,7 @@ def _read_scales(path: Path) -> dict[str, Scale]:
         if path.suffix.lower() in (".csv", ".tsv"):
             pairs = _table_pairs(path)
         else:
-            text = path.read_text("utf-8-sig")
-            if path.suffix.lower() == ".json":
-                text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML not.
-            # This loader keeps all as text, so a task called "no" or "1.10" keeps its name.
-            content = yaml.load(text, yaml.BaseLoader)
+            content = read_as_texts(path)
             pairs = list(content.items()) if isinstance(content, dict) else []
         if not pairs:
             raise ValueError("Write CSV rows such as pong,-20.7,14.6 or YAML: pong: [-20.7, 14.6]")

@@ -15,7 +15,7 @@ ABSENT = (EXCLUDED, LEFT_OUT)
 FAULTS = (DIVERGED, NEVER_REACHED, STOPPED_EARLY, STILL_RUNNING, NOT_FINITE, SAME_SEED)
 """The kinds for which a run counts, but not as a sound one would."""
 _CONSEQUENCES = {
-    EXCLUDED: " Such a run has the tag exclude.",
+    EXCLUDED: "",
     LEFT_OUT: "",
     JOINED: " Folders with one id are one run.",
     RESTARTED: "",

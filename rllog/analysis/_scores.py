@@ -1,7 +1,7 @@
 """One number for each run: from a comparison, as a DataFrame, and from a DataFrame again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from ._problems import (
 )
 from ._settings import Pool, kept_apart, pooled_keys, settings_of, with_tasks, without
 from ._stats.bands import Floats
+from ._style import Baseline, Style
 
 ColumnNames = str | Sequence[str] | None
 _SCORE_COLUMNS = ("run", "score")
@@ -49,11 +50,29 @@ class Scores:
     metric: str = ""
     measure: Measure | None = None
     """None for scores that a user has worked out."""
+    task_names: list[list[str]] = field(default_factory=list)
+    """All that each run's task is called."""
+    style: Style = field(default_factory=Style)
+
+    def styled(self, style: Style) -> "Scores":
+        names = [self.metric, *(name for own in self.task_names for name in own)]
+        style.check_names([*self.methods, *self.tasks], names)
+        methods, tasks = style.arranged(self.methods), style.arranged(self.tasks)
+        return replace(self, methods=methods, tasks=tasks, style=style)
+
+    def baselines_on(self, task: Group) -> dict[str, Baseline]:
+        """They are values of the metric, and so can't stand beside steps."""
+        return {} if self.counts_steps else self.style.baselines_on(task, self.task_names)
 
     @property
     def definition(self) -> str:
         """The sentence that says what a score is, if that is known."""
-        return self.measure.definition(self.metric) if self.measure else ""
+        return self.measure.definition(self.style.label(self.metric)) if self.measure else ""
+
+    @property
+    def title(self) -> str:
+        """What a score is, in a few words."""
+        return self.measure.title(self.style.label(self.metric)) if self.measure else "score"
 
     @property
     def counts_steps(self) -> bool:
@@ -144,6 +163,7 @@ def scores(
         "score": result.definition,
         "notes": result.notes,
         "_score": [name, score, last, comparison.lower_is_better],
+        "_task_names": dict(zip(result.names, result.task_names)),
         "_problems": list(map(list, result.problems)),
     }
     warn_of(result.notes if at is None else sentences(result.problems))
@@ -180,6 +200,8 @@ def score_runs(comparison: Comparison, last: Window, at: At, score: str = "final
         problems,
         comparison.name,
         measure,
+        comparison.task_names,
+        comparison.style,
     )
 
 
@@ -242,6 +264,7 @@ def read_scores(
         _problems_in(names, values, [Problem(*one) for one in attrs.get("_problems", ())]),
         metric,
         Measure.parse(*how) if how else None,
+        [attrs.get("_task_names", {}).get(name, []) for name in names],
     )
 
 

@@ -93,6 +93,13 @@ _LowerIsBetter = Annotated[
         help="Which score wins. By default the lowest, if NAME is a loss, an error or a cost.",
     ),
 ]
+_Style = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A YAML or JSON file with labels, order, colors, baselines, width and rc.",
+    ),
+]
 _SCALES_HELP = (
     "How to put tasks on one scale: a CSV, JSON or YAML file with the scores that count as 0 and "
     "1 on each task; minmax, for the worst and best seen; or none, if they are already."
@@ -128,6 +135,7 @@ def plot(
     smooth: _Smooth = 1,
     pool: _Pool = None,
     lower_is_better: _LowerIsBetter = None,
+    style: _Style = None,
     title: Annotated[str, Option(help="A title above the plot.")] = "",
     xlabel: Annotated[str, Option(help="The x axis's label. By default it follows --x.")] = "step",
     ylabel: Annotated[str | None, Option(help="The y axis's label. By default it is NAME.")] = None,
@@ -148,7 +156,7 @@ def plot(
     with collected_warnings(), progress_bar() as progress:
         progress.add_task("Drawing", start=False)
         comparison = Comparison(
-            runs, name, by, task=task, panel=panel, pool=pool, lower=lower_is_better
+            runs, name, by, task=task, panel=panel, pool=pool, lower=lower_is_better, style=style
         )
         chart = make_chart(comparison, x=x, normalize=scales, stat=stat, band=band, smooth=smooth)
         chart.title = printable_lines(title)
@@ -217,6 +225,7 @@ def table(
     stat: _Stat = "mean",
     band: _Band = "ci",
     lower_is_better: _LowerIsBetter = None,
+    style: _Style = None,
     form: Annotated[
         str | None,
         Option(
@@ -248,7 +257,7 @@ def table(
         )
     runs = read(folder, where, step, names=[name])
     comparison = Comparison(
-        runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
+        runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True, style=style
     )
     results = tabulate(score_runs(comparison, last, at, score), stat, band)
     results.turn_if_wide()
@@ -283,6 +292,7 @@ def report(
         str, Option(help="The intervals: ci, or bootstrap for those of Agarwal et al. 2021.")
     ] = "ci",
     lower_is_better: _LowerIsBetter = None,
+    style: _Style = None,
     where: Where = None,
     step: Step = None,
 ) -> None:
@@ -300,9 +310,18 @@ def report(
     with collected_warnings() as warnings:
         runs = read(folder, where, step, names=[name])
         comparison = Comparison(
-            runs, name, by, task=task, pool=pool, lower=lower_is_better, finds_tasks=True
+            runs,
+            name,
+            by,
+            task=task,
+            pool=pool,
+            lower=lower_is_better,
+            finds_tasks=True,
+            style=style,
         )
-        made = Report(comparison, last=last, at=at, normalize=scales, smooth=smooth, band=band)
+        made = Report(
+            comparison, score=score, last=last, at=at, normalize=scales, smooth=smooth, band=band
+        )
         for add_section in track(made.sections, "Drawing"):
             add_section()
     files = made.finish(shlex.join(["rllog", *sys.argv[1:]]), warnings)

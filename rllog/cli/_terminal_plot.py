@@ -1,5 +1,6 @@
 """Learning curves drawn with characters, by plotext."""
 
+import itertools
 import math
 from typing import Any
 
@@ -10,12 +11,15 @@ from rich.text import Text
 
 from .._reading.text import cut_middle, short_number, with_unit
 from ..analysis._figures.chart import Chart, Line, legend_names, value_range
+from ..analysis._style import Baseline
 from ._terminal import encodable, packed
 
 # The terminal's own colours, which suit its background: blue, red, green, magenta, cyan, yellow.
 _COLOURS = (12, 9, 2, 13, 6, 3)
+_GREY = 8
 _SYMBOLS = "*o+x#@%=&~"
 _BRAILLE, _BAND, _BREAK = "⠒", ".", "X"
+_BASELINE_SYMBOLS = "-=~_"
 _NARROWEST, _LOWEST, _HIGHEST, _HEIGHT_OF_SEVERAL = 20, 8, 30, 15
 _COLUMNS_PER_TICK, _LINES_PER_TICK = 12, 3
 
@@ -37,16 +41,25 @@ def print_chart(chart: Chart) -> None:
         Text.assemble((symbol * 2, f"color({colour})"), " ", encodable(name))
         for (symbol, colour), name in zip(styles, legend_names(chart).values())
     ]
+    dashes = dict(zip(chart.style.baselines, itertools.cycle(_BASELINE_SYMBOLS)))
+    entries += [
+        Text(f"{dash * 2} {encodable(chart.style.baseline_label(name))}")
+        for name, dash in dashes.items()
+        if any(name in own for own in chart.baselines)
+    ]
     footer = [*packed(entries, console.width, gap=3), Text(encodable(chart.note), style="dim")]
     height = min(console.height - len(footer) - 4, _HIGHEST)
     height = max(_LOWEST, min(height, _HEIGHT_OF_SEVERAL) if chart.panels[1:] else height)
     size = max(_NARROWEST, console.width), height
     for line in chart.title.splitlines():
         console.print(Text(encodable(line), style="bold"))
-    for title, lines in chart.panels:
+    for (title, lines), baselines in zip(chart.panels, chart.baselines):
         console.print(Text(encodable(": ".join(filter(None, (title, chart.ylabel)))), style="bold"))
         if any(line is not None and np.isfinite(line.center).any() for line in lines):
-            drawing = _draw(lines, styles, size, is_unicode).string(colorless=not has_colour)
+            levels = [(one, dashes[name]) for name, one in baselines.items()]
+            drawing = _draw(lines, styles, levels, size, is_unicode).string(
+                colorless=not has_colour
+            )
             for row in drawing.splitlines():
                 (text := Text.from_ansi(row)).rstrip()
                 console.print(text, soft_wrap=True)
@@ -60,7 +73,11 @@ def print_chart(chart: Chart) -> None:
 
 
 def _draw(
-    lines: list[Line | None], styles: list[tuple[str, int]], size: tuple[int, int], is_unicode: bool
+    lines: list[Line | None],
+    styles: list[tuple[str, int]],
+    baselines: list[tuple[Baseline, str]],
+    size: tuple[int, int],
+    is_unicode: bool,
 ) -> Any:
     """The user's texts are kept from plotext, which takes each character to be one column wide."""
     figure = plotext.figure
@@ -71,7 +88,7 @@ def _draw(
     figure.axes(is_unicode)
     drawn = [(line, style) for line, style in zip(lines, styles) if line is not None]
     xs = np.concatenate([line.x[np.isfinite(line.center)] for line, _ in drawn]).astype(float)
-    ys = np.array(value_range([line for line, _ in drawn]))
+    ys = np.array(value_range([line for line, _ in drawn], [one for one, _ in baselines]))
     across = _Axis(xs, size[0] // _COLUMNS_PER_TICK, is_x=True)
     up = _Axis(ys, size[1] // _LINES_PER_TICK, is_x=False)
 
@@ -83,6 +100,9 @@ def _draw(
                 points = across.place(x[part]), up.place(y[part])
                 figure.draw(figure.signal(*points, marker=marker).lines(joined))
 
+    for baseline, dash in baselines:
+        ends = np.array([across.low, across.high])
+        add(ends, np.full(2, baseline.value), dash, _GREY, joined=True)
     for line, (_, colour) in drawn:
         # The band's edges get a dot in every other column, so that the curves stand out.
         x = np.linspace(across.low, across.high, size[0] // 2) if line.x[1:].size else line.x

@@ -2,7 +2,9 @@
 
 import io
 import math
+import re
 
+import matplotlib
 import numpy as np
 import pytest
 from experiments import make_run
@@ -148,8 +150,10 @@ def test_given_axes_and_names_that_look_like_markup():
     figure = Figure()
     places = figure.subplots(1, 2)
     assert analysis.plot("logs", r"$\oops$", by="algo", panel="env", ax=places) is figure
-    figure.savefig(io.BytesIO(), format="svg")
-    assert {r"$\bad{$", r"$\oops$", " _hidden $\\x$ (1 run)"} <= set(texts(figure))
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(svg := io.StringIO(), format="svg")
+    shown = re.findall(r">([^<>]+)</text>", svg.getvalue())
+    assert {r"$\bad{$", r"$\oops$", " _hidden $\\x$ (1 run)"} <= set(shown)
     with pytest.raises(ValueError, match="one for each of 2 panels"):
         analysis.plot("logs", r"$\oops$", panel="env", ax=places[0])
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.extra
 
 
 def test_the_package_has_only_documented_names_and_is_light():
-    names = ["aggregate", "improvement", "plot", "profile", "scores", "summary", "table"]
+    names = ["aggregate", "improvement", "plot", "profile", "rank", "scores", "summary", "table"]
     names[:0] = ["Series", "StoredHistogram", "StoredMedia", "StoredRun"]
     assert dir(analysis) == names
     assert all(getattr(analysis, name).__doc__ for name in names)

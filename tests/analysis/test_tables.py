@@ -57,7 +57,7 @@ def test_csv_has_the_unrounded_numbers(scores):
     error = statistics.stdev([10, 20, 30]) / math.sqrt(3)
     assert [float(first[key]) for key in ("center", "low", "high")] == [20, 20 - error, 20 + error]
     assert (first["env"], first["algo"], first["n"], first["best"]) == ("pong", "dqn", "3", "true")
-    assert ",".join(last.values()) == "seaquest,ppo,0.01234,,,1,false,false,0,,"
+    assert ",".join(last.values()) == "seaquest,ppo,0.01234,,,1,false,false,0,,,"
 
 
 @pytest.fixture

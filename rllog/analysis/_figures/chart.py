@@ -1,6 +1,7 @@
 """What a figure of learning curves shows: its panels, and in each the line of each group."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,20 +11,23 @@ from numpy.typing import NDArray
 from ..._reading.contents import Series
 from ..._reading.text import TIME_UNITS
 from ..._support.messages import plural
-from ..._support.nested import printable
-from .._aggregate import shared_tasks
+from .._aggregate import baselines_over, shared_tasks
 from .._arguments import Window, check_scalar, check_statistics, check_window, window_text
 from .._comparison import Comparison
 from .._curves import Curve, against_scalar, against_time, common_grid, ranked_at, smoothed
 from .._groups import Group
-from .._normalize import Normalize, check_given, rescaled, scale_of
+from .._labels import joined
+from .._normalize import Normalize, Scale, check_given, rescaled, scale_of
 from .._points import CountedRun, cut, falls_short
 from .._problems import LEFT_OUT, Problem, counts, some
 from .._stats.bands import BANDS, RESAMPLES, STATS, Floats, centers, summarise
 from .._stats.stratified import BANDS_OVER_TASKS, aggregate_centers, aggregate_interval
+from .._style import Baseline, Style
 
 _POINTS_ALONE, _POINTS_IN_PANELS, _POINTS_OVER_TASKS = 1000, 400, 100
 _ROOM_FOR_BANDS = 0.25
+_Scales = dict[tuple[Any, ...], Scale]
+"""By the identity of each task that has values."""
 
 
 class Line(NamedTuple):
@@ -45,12 +49,14 @@ class Line(NamedTuple):
         return int(drawn[-1]) if len(drawn) and self.counts[drawn[-1] + 1 :].any() else None
 
 
-def value_range(lines: list[Line]) -> tuple[float, float]:
+def value_range(lines: list[Line], baselines: Iterable[Baseline] = ()) -> tuple[float, float]:
     """What the y axis should span. The band of two runs is so wide that it would flatten all."""
     edges = np.concatenate([edge for line in lines for edge in (line.center, line.low, line.high)])
     low, high = min(line.extent[0] for line in lines), max(line.extent[1] for line in lines)
     room = _ROOM_FOR_BANDS * high - _ROOM_FOR_BANDS * low
     shown = edges[np.isfinite(edges)].clip(low - room, high + room)
+    for value, spread in baselines:
+        shown = np.append(shown, value + np.nan_to_num([-spread, spread]))
     return float(shown.min()), float(shown.max())
 
 
@@ -66,6 +72,11 @@ class Chart:
     ylabel: str
     note: str
     title: str = ""
+    style: Style = field(default_factory=Style)
+    colours: list[Any] = field(default_factory=list)
+    """What the style gives each group; None where it says nothing."""
+    baselines: list[dict[str, Baseline]] = field(default_factory=list)
+    """Those of each panel, by name."""
 
 
 class _Seeds(NamedTuple):
@@ -111,19 +122,24 @@ def make_chart(
         if len(one.steps) and not len(curve.x)
     ]
     usable = Group({}, [i for method in methods for i in method.members if len(curves[i].x)])
+    scales = _scales(curves, comparison, normalize)
     if normalize is not None:
-        curves = _normalised(curves, comparison, normalize)
+        curves = _normalised(curves, comparison.tasks, scales)
     # A run that went past `end` got there, wherever its last point before that is.
-    steps = [run.steps if end is None else np.unique(run.steps.clip(max=end)) for run in runs]
+    steps = [run.steps if run.is_only_amended else run.trained_steps for run in runs]
+    steps = [own if end is None else np.unique(own.clip(max=end)) for own in steps]
     worst = comparison.worst if normalize is None else -np.inf
     maker = _LineMaker(curves, steps, worst, stat, band)
 
-    drawn = []
+    drawn, baselines, style = [], [], comparison.style
     for panel in panels:
         here = [method.among(panel).among(usable) for method in methods]
         if over_tasks:
-            lines = maker.lines_over_tasks(here, comparison.tasks)
+            tasks = maker.shared_tasks(here, comparison.tasks)
+            lines = maker.lines_over_tasks(here, tasks)
+            baselines.append(_baselines_over_tasks(comparison, tasks, scales, stat))
         else:
+            baselines.append(style.baselines_on(panel, comparison.task_names))
             size = _POINTS_IN_PANELS if len(panels) > 4 else _POINTS_ALONE
             lines = [maker.line(method, size) for method in here]
         drawn.append((panel.label, lines))
@@ -133,9 +149,16 @@ def make_chart(
     notes += counts(problems) + maker.notes
     if any(line and line.break_point is not None for _, lines in drawn for line in lines):
         notes.append(f"X: from here on, diverged runs leave the {STATS[stat]} without a value")
-    ylabel = comparison.name if normalize is None else f"normalised {comparison.name}"
-    labels = [method.label for method in methods]
-    return Chart(labels, drawn, xlabel, printable(ylabel), "; ".join(dict.fromkeys(notes)))
+    return Chart(
+        [method.label for method in methods],
+        drawn,
+        style.label(xlabel),
+        joined("normalised " * (normalize is not None), style.label(comparison.name)),
+        "; ".join(dict.fromkeys(notes)),
+        style=style,
+        colours=list(map(style.color, methods)),
+        baselines=baselines,
+    )
 
 
 def legend_names(chart: Chart) -> dict[int, str]:
@@ -146,7 +169,7 @@ def legend_names(chart: Chart) -> dict[int, str]:
         sizes = {int(count) for line in lines for count in line.counts if count} or {0}
         runs = plural(max(sizes), "run")
         runs = f"{min(sizes)}-{runs}" if len(sizes) > 1 else runs
-        names[index] = f"{label} ({runs})" if label else runs
+        names[index] = joined(label, f" ({runs})") if label else runs
     return names
 
 
@@ -156,22 +179,40 @@ def _curves(runs: list[CountedRun], points: list[Series], x: str) -> tuple[list[
     folders = [folder for run in runs for folder in run.folders]
     if x != "time" or any(x in folder.names for folder in folders):
         check_scalar(folders, x)
-        return [against_scalar(run, one, x) for run, one in zip(runs, points)], printable(x)
+        return [against_scalar(run, one, x) for run, one in zip(runs, points)], x
     curves = list(map(against_time, runs, points))
     if not (ends := [curve.x[-1] for curve in curves if len(curve.x)]):
-        raise ValueError("These runs' files have no times. Plot against the step, or a scalar.")
+        raise ValueError(
+            "These points have no times of training. Plot against the step, or a scalar."
+        )
     unit, seconds = next((u for u in TIME_UNITS if max(ends) >= 3 * u[1]), TIME_UNITS[-1])
     return [Curve(curve.x / seconds, curve.y) for curve in curves], f"elapsed time ({unit})"
 
 
-def _normalised(curves: list[Curve], comparison: Comparison, normalize: Normalize) -> list[Curve]:
-    result = list(curves)
+def _scales(curves: list[Curve], comparison: Comparison, normalize: Normalize) -> _Scales:
+    scales = {}
     for task in comparison.tasks:
         if len(values := np.concatenate([curves[index].y for index in task.members])):
-            scale = scale_of(task, values, normalize, comparison.lower_is_better)
-            for index in task.members:
-                result[index] = Curve(curves[index].x, rescaled(curves[index].y, scale))
+            scales[task.identity] = scale_of(task, values, normalize, comparison.lower_is_better)
+    return scales
+
+
+def _normalised(curves: list[Curve], tasks: list[Group], scales: _Scales) -> list[Curve]:
+    result = list(curves)
+    for task in tasks:
+        for index in task.members if task.identity in scales else ():
+            result[index] = Curve(curves[index].x, rescaled(curves[index].y, scales[task.identity]))
     return result
+
+
+def _baselines_over_tasks(
+    comparison: Comparison, tasks: list[Group], scales: _Scales, stat: str
+) -> dict[str, Baseline]:
+    found = [comparison.style.baselines_on(task, comparison.task_names) for task in tasks]
+    return {
+        name: Baseline(aggregate_centers([one[:, None] for one in values], stat).item())
+        for name, values in baselines_over(found, [scales[t.identity] for t in tasks]).items()
+    }
 
 
 class _LineMaker:
@@ -200,12 +241,15 @@ class _LineMaker:
             grid[shown], *summarise(matrix[:, shown], self._stat, self._band), _extent(matrix)
         )
 
-    def lines_over_tasks(self, methods: list[Group], tasks: list[Group]) -> list[Line | None]:
+    def shared_tasks(self, methods: list[Group], tasks: list[Group]) -> list[Group]:
         if not (present := [method for method in methods if method.members]):
-            return [None] * len(methods)
+            return []
         shared, notes = shared_tasks(present, [t for t in tasks if any(map(t.within, present))])
         self.notes += [note[0].lower() + note[1:-1] for note in notes]
-        lines = [self._line_over_tasks(one, shared) if one.members else None for one in methods]
+        return shared
+
+    def lines_over_tasks(self, methods: list[Group], tasks: list[Group]) -> list[Line | None]:
+        lines = [self._line_over_tasks(one, tasks) if one.members else None for one in methods]
         if lacking := [one.label for one, line in zip(methods, lines) if one.members and not line]:
             self.notes.append(f"no curve where the tasks have no x in common: {some(lacking)}")
         return lines

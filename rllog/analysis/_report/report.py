@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,25 @@ import numpy as np
 from ..._support.files import read_json, replacing, write_json
 from ..._support.messages import plural
 from ..._version import __version__
-from .._aggregate import NoSharedTask, Results, chance_to_beat, default_thresholds, on_one_scale
+from .._aggregate import (
+    NoSharedTask,
+    Results,
+    baselines_over,
+    chance_to_beat,
+    default_thresholds,
+    on_one_scale,
+    shared_tasks,
+)
 from .._arguments import Window, check_choice, check_window, window_text
 from .._comparison import At, Comparison
 from .._figures.chart import make_chart
-from .._figures.drawing import (
-    Interval,
-    aggregate_figure,
-    draw_chart,
-    improvement_figure,
-    profile_figure,
-)
+from .._figures.drawing import Interval, ScoreFigures, draw_chart
 from .._figures.style import MOST_GROUPS, figure_bytes
 from .._groups import Group, value_text
+from .._labels import joined
 from .._normalize import Normalize, Scale, scale_of, values_text
 from .._points import CountedRun
-from .._problems import LEFT_OUT, counts
+from .._problems import ABSENT, EXCLUDED, LEFT_OUT, counts
 from .._scores import problems_by_run, score_runs
 from .._stats.bands import BANDS, RESAMPLES
 from .._stats.stratified import (
@@ -70,6 +73,7 @@ class Report:
         self,
         comparison: Comparison,
         *,
+        score: str = "final",
         last: Window,
         at: At,
         normalize: Normalize,
@@ -78,15 +82,21 @@ class Report:
     ) -> None:
         check_window("smooth", smooth)
         check_choice("band", band, BANDS_OVER_TASKS)
-        self._comparison, self._last, self._smooth, self._band = comparison, last, smooth, band
-        self._scores = scores = score_runs(comparison, last, at)
+        self._comparison, self._smooth, self._band = comparison, smooth, band
+        self._scores = scores = score_runs(comparison, last, at, score)
         self._end = None if isinstance(at, str) else at
-        self._scales, self._scale_text = self._choose_scales(normalize)
-        self._score_label = "score" if self._scales is None else "normalised score"
+        # A file has values of the metric. Where scores are steps, it serves only the curves.
+        is_only_for_curves = scores.counts_steps and isinstance(normalize, Mapping)
+        self._scales, self._scale_text = self._choose_scales(
+            "minmax" if is_only_for_curves else normalize
+        )
+        self._curve_scales = normalize if scores.counts_steps else self._scales
+        self._score_label = joined("normalised " * (self._scales is not None), scores.title)
         try:
             self._results, self._task_notes = on_one_scale(scores, scores.methods, self._scales)
         except NoSharedTask as error:
             self._results, self._task_notes = [], [str(error)]
+        self._title = "Final scores" if score == "final" else "Scores"
         self._shown = self._best_few()
         """The places of the methods that the figures have, in the order of their colours."""
         self._files: dict[str, bytes] = {}
@@ -94,11 +104,19 @@ class Report:
 
     @property
     def sections(self) -> list[Callable[[], None]]:
-        over_tasks = [self._aggregate, self._aggregate_curve, self._profile, self._improvement]
+        # One test score for each run, each at a step of its own, makes no curve.
+        runs = self._comparison.runs
+        has_curves = not all(run.is_only_amended and len(run.steps) == 1 for run in runs)
+        curves = [self._curves, self._curves_against_time] * has_curves
+        over_tasks = [
+            self._aggregate,
+            *[self._aggregate_curve] * has_curves,
+            self._profile,
+            self._improvement,
+        ]
         return [
             self._table,
-            self._curves,
-            self._curves_against_time,
+            *curves,
             *(over_tasks if self._results else []),
             self._method,
             self._runs,
@@ -122,7 +140,9 @@ class Report:
         notes += [f"The figures show {one}. The tables have all." for one in self._choice_note()]
         if notes:
             top += [html.element("h2", "Notes"), html.bullets(notes)]
-        page = html.page(f"Results: {self._comparison.name}", [*top, *self._parts])
+        page = html.page(
+            f"Results: {scores.style.label(self._comparison.name)}", [*top, *self._parts]
+        )
         return {**self._files, PAGE: page.encode()}
 
     def _choose_scales(self, normalize: Normalize) -> tuple[dict[str, Scale] | None, str]:
@@ -143,7 +163,8 @@ class Report:
             return scales, "On each task, scores are normalised by these, from the given file."
         return scales, (
             "On each task, the worst score of any run counts as 0 and the best as 1. These numbers "
-            "therefore change with the runs; --normalize FILE gives fixed ones."
+            "therefore change with the runs"
+            + ("." if self._scores.counts_steps else "; --normalize FILE gives fixed ones.")
         )
 
     def _best_few(self) -> list[int]:
@@ -154,7 +175,8 @@ class Report:
         results = self._results or [
             on_one_scale(self._scores, [method], self._scales)[0][0] for method in methods
         ]
-        return _best_first(results)[:MOST_GROUPS]
+        best = _best_first(results)[:MOST_GROUPS]
+        return sorted(best) if self._scores.style.order else best
 
     @property
     def _methods(self) -> list[Group]:
@@ -165,12 +187,26 @@ class Report:
         return [f"the {shown} of {count} methods with the best IQM"] if shown < count else []
 
     @property
-    def _figure_note(self) -> str:
-        """What a figure of final scores must say, as it will be seen without this page."""
+    def _figures(self) -> ScoreFigures:
+        """With a note of what they must say, as they will be seen without this page."""
         scores = self._scores
-        notes = [BANDS[self._band], *self._choice_note(), *counts(scores.problems)]
+        notes = [scores.title, BANDS[self._band], *self._choice_note(), *counts(scores.problems)]
         notes += [note[0].lower() + note[1:-1] for note in scores.step_notes + self._task_notes]
-        return "; ".join(notes)
+        return ScoreFigures(
+            scores.style, list(map(scores.style.color, self._methods)), "; ".join(notes)
+        )
+
+    @property
+    def _baselines(self) -> dict[str, Results]:
+        """The style's, on the methods' scale and tasks. One that lacks a task is left out."""
+        tasks, _ = shared_tasks(self._scores.methods, self._scores.tasks)
+        scales = [self._scales[values_text(task)] if self._scales else (0.0, 1.0) for task in tasks]
+        found = baselines_over(list(map(self._scores.baselines_on, tasks)), scales)
+        lower_is_better, label = self._results[0].lower_is_better, self._scores.style.baseline_label
+        return {
+            name: Results(Group({}, [], title=label(name)), values, lower_is_better)
+            for name, values in found.items()
+        }
 
     def _add(self, title: str, text: str, *parts: str) -> None:
         self._parts += [html.element("h2", title), html.element("p", text), *parts]
@@ -186,8 +222,8 @@ class Report:
         results = tabulate(self._scores, band=self._band)
         results.turn_if_wide()
         self._files["table.tex"] = FORMATS["latex"](results).encode()
-        notes = results.notes("Bold")
-        self._add("Final scores", " ".join([*notes, "(table.tex)"]), html.results_table(results))
+        text = " ".join([*results.notes("Bold"), "(table.tex)"])
+        self._add(self._title, text, html.results_table(results))
 
     def _draw_curves(self, **options: Any) -> Any:
         options |= {"band": self._band, "smooth": self._smooth, "end": self._end}
@@ -207,7 +243,7 @@ class Report:
     def _curves_against_time(self) -> None:
         title = "Against time"
         if not (spans := [span for run in self._comparison.runs for span in _time_span(run)]):
-            self._add(title, "There is no such figure, as these runs' files have no times.")
+            self._add(title, "There is no such figure, as these points have no times of training.")
         elif np.median(spans) < _SHORTEST_SECONDS:
             self._add(title, "There is no such figure, as each run was logged at one moment.")
         else:
@@ -219,31 +255,35 @@ class Report:
             self._add_figure("curves_time", figure, title, text)
 
     def _aggregate(self) -> None:
+        baselines = self._baselines
+        results = [*self._results, *baselines.values()]
         intervals = [
-            {stat: own.aggregate(stat, self._band) for stat in AGGREGATES} for own in self._results
+            {stat: own.aggregate(stat, self._band) for stat in AGGREGATES} for own in results
         ]
-        labels = [own.method.label or "all runs" for own in self._results]
+        labels = [own.method.label or "all runs" for own in results]
+        shown: dict[int | str, int] = dict(enumerate(self._shown))
+        shown |= {name: index for index, name in enumerate(baselines, len(self._results))}
         by_stat = {
             stat: [
-                Interval(labels[index], colour, *intervals[index][stat])
-                for colour, index in enumerate(self._shown)
+                Interval(labels[index], group, *intervals[index][stat])
+                for group, index in shown.items()
             ]
             for stat in AGGREGATES
         }
         rows = [["method", *AGGREGATES.values()]] + [
             [labels[index], *(_interval_text(*one) for one in intervals[index].values())]
-            for index in _best_first(self._results)
+            for index in _best_first(results)
         ]
         text = (
             "IQM is the mean of the middle half of all runs. Mean and median are over the tasks' "
             "means. The optimality gap is the mean shortfall from 1, so less is better."
         )
-        figure = aggregate_figure(by_stat, self._score_label, self._figure_note)
+        figure = self._figures.aggregate(by_stat, self._score_label)
         self._add_figure("aggregate", figure, "Over all tasks", text, html.text_table(rows, True))
 
     def _aggregate_curve(self) -> None:
         if self._scores.tasks[0].values:
-            figure = self._draw_curves(normalize=self._scales, stat="iqm")
+            figure = self._draw_curves(normalize=self._curve_scales, stat="iqm")
             text = "The IQM over all tasks and runs at each step, as far as the shortest task goes."
             self._add_figure("aggregate_curve", figure, "Sample efficiency", text)
 
@@ -256,7 +296,7 @@ class Report:
             )
             for colour, (method, own, _) in enumerate(results)
         ]
-        figure = profile_figure(thresholds, methods, self._score_label, self._figure_note)
+        figure = self._figures.profile(thresholds, methods, self._score_label)
         text = "The share of runs that score above each threshold. Each task weighs the same."
         self._add_figure("profile", figure, "Performance profile", text)
 
@@ -270,7 +310,7 @@ class Report:
             center, low, high = chance_to_beat(self._scores, methods[i], methods[j], self._band)
             if center < 0.5:
                 i, j, center, low, high = j, i, 1 - center, 1 - high, 1 - low
-            label = f"{methods[i].label} beats {methods[j].label}"
+            label = joined(methods[i].label, " beats ", methods[j].label)
             pairs.append(Interval(label, i, center, low, high))
         if pairs:
             rows = [["", "probability"], *([one.label, _interval_text(*one[2:])] for one in pairs)]
@@ -278,10 +318,7 @@ class Report:
                 "The chance that a run of one method beats a run of another on a random task, with "
                 "a tie as half. It does not say by how much."
             )
-            title, figure = (
-                "Probability of improvement",
-                improvement_figure(pairs, self._figure_note),
-            )
+            title, figure = "Probability of improvement", self._figures.improvement(pairs)
             self._add_figure("improvement", figure, title, text, html.text_table(rows, True))
 
     def _method(self) -> None:
@@ -302,7 +339,7 @@ class Report:
 
     def _runs(self) -> None:
         comparison, scores = self._comparison, self._scores
-        remarks = problems_by_run([one for one in scores.problems if one.kind != LEFT_OUT])
+        remarks = problems_by_run([one for one in scores.problems if one.kind not in ABSENT])
         rows = [["run", *comparison.keys, "status", "last step", "score", "remarks"]]
         for index in sorted(index for method in scores.methods for index in method.members):
             run, score = comparison.runs[index], scores.values[index]
@@ -313,7 +350,7 @@ class Report:
                     run.status,
                     f"{run.steps[-1]:,}",
                     "none" if math.isnan(score) else f"{score:.6g}",
-                    remarks.get(run.name, ""),
+                    "; ".join(filter(None, [remarks.get(run.name), *run.notes])),
                 ]
             )
         scored = f"{np.isfinite(scores.values).sum():,} of {plural(len(rows) - 1, 'run')}"
@@ -321,6 +358,9 @@ class Report:
         if left_out := [[one.run, one.detail] for one in scores.problems if one.kind == LEFT_OUT]:
             table = html.text_table([["run", "why"], *left_out])
             self._add("Left out", "These are in no table and no figure.", table)
+        if excluded := [[one.run, one.detail] for one in scores.problems if one.kind == EXCLUDED]:
+            text = "These have the tag exclude, and so are in no table and no figure."
+            self._add("Excluded", text, html.text_table([["run", "notes"], *excluded]))
 
 
 def _best_first(results: list[Results]) -> list[int]:

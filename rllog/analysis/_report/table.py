@@ -3,7 +3,6 @@
 import math
 import re
 import textwrap
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,38 +17,14 @@ from ..._support.nested import printable
 from ..._support.process import require
 from .._arguments import check_choice, check_statistics
 from .._groups import value_text
+from .._labels import joined, latex, written
 from .._problems import ABSENT, FAULTS
 from .._scores import ColumnNames, Scores, read_scores
 from .._settings import Pool
 from .._stats.bands import BANDS, STATS, summarise
 from .._stats.best import TESTS, best_and_tied
+from .._style import Baseline, StyleSource, read_style
 
-# pdfLaTeX has Greek letters only in maths, and only those that do not look like Latin ones.
-_GREEK = {
-    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
-    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-}
-_ESCAPES = {
-    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-    # Bare, these would be read as an argument of the \\ that ends the row before.
-    **{sign: f"{{{sign}}}" for sign in "[*"},
-    **{
-        letter: f"$\\{name.title() if letter.isupper() else name}$"
-        for letter, name in _GREEK.items()
-    },
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
-    '"': r"\texttt{\char34}",
-    "±": r"$\pm$",
-    "→": r"$\to$",
-    "†": r"$^\dagger$",
-}
 FLAG = "†"
 _CSV_COLUMNS = (
     "center",
@@ -64,16 +39,15 @@ _CSV_COLUMNS = (
     "score",
 )
 _MOST_COLUMNS, _NOTE_WIDTH = 5, 90
-
-
-def _latex_text(text: str) -> str:
-    escaped = text.translate(str.maketrans(_ESCAPES))
-    return re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Two hyphens would become a dash.
+_SECOND_LINE = r"\\[-2pt] \scriptsize"
+_LETTERS_PER_INCH = 16
+"""Roughly, of a table's numbers at 10 points."""
 
 
 def _latex_number(text: str, bold: bool = False) -> str:
     """A number, or several in brackets, with true minus signs and powers of ten."""
     maths = re.sub(r"e([-+]\d+)", lambda match: rf"\times 10^{{{int(match[1])}}}", text)
+    maths = maths.replace("±", r"\pm")
     return rf"$\mathbf{{{maths}}}$" if bold else f"${maths}$"
 
 
@@ -109,14 +83,28 @@ class ResultsTable:
     def turn_if_wide(self) -> None:
         self.is_turned = len(self.scores.methods) > max(_MOST_COLUMNS, len(self.scores.tasks))
 
-    def notes(self, best_is: str) -> list[str]:
-        """The caption: what the numbers are, and what was left out."""
+    @property
+    def baselines(self) -> dict[str, list[Baseline | None]]:
+        """Each of the style's that is known on one of these tasks, on each task."""
+        found = list(map(self.scores.baselines_on, self.scores.tasks))
+        names = (name for name in self.scores.style.baselines if any(name in on for on in found))
+        return {name: [on_task.get(name) for on_task in found] for name in names}
+
+    @property
+    def legend(self) -> str:
+        """What a cell's numbers are."""
         cells = [cell for row in self.cells for cell in row if cell]
         stat = STATS[self.stat][0].upper() + STATS[self.stat][1:]
         others = ", or of n where given" * any(c.count != self.usual_count for c in cells)
-        notes = [f"{stat} [{BANDS[self.band]}] of {plural(self.usual_count, 'run')}{others}."]
+        legend = f"{stat} [{BANDS[self.band]}] of {plural(self.usual_count, 'run')}{others}."
         if any(math.isnan(c.low) and not math.isnan(c.center) for c in cells):
-            notes[0] += " With too few runs there is no interval."
+            legend += " With too few runs there is no interval."
+        return legend
+
+    def notes(self, best_is: str) -> list[str]:
+        """The caption: what the numbers are, and what was left out."""
+        cells = [cell for row in self.cells for cell in row if cell]
+        notes = list(filter(None, [self.scores.definition, self.legend]))
         if any(cell.best for cell in cells):
             extreme = "lowest" if self.scores.lower_is_better else "highest"
             several = any(sum(map(bool, row)) > 2 for row in self.cells)
@@ -127,7 +115,12 @@ class ResultsTable:
             )
             if any(cell.best and cell.count == 1 for cell in cells):
                 notes[-1] += " One run is too few for that test."
-        notes += filter(None, [self.scores.definition, *self.scores.notes])
+        if baselines := self.baselines:
+            names = ", ".join(map(self.scores.style.baseline_label, baselines))
+            spreads = (one.spread for row in baselines.values() for one in row if one)
+            spread = " (± its spread)" * any(not math.isnan(one) for one in spreads)
+            notes.append(f"{names}: as published{spread}, and in no test.")
+        notes += self.scores.notes
         if any(cell.flagged and not math.isnan(cell.center) for cell in cells):
             notes.append(f"{FLAG} The cell has one of the runs named above.")
         return list(map(printable, notes))
@@ -186,6 +179,7 @@ def table(
     band: str = "ci",
     pool: Pool = None,
     lower_is_better: bool | None = None,
+    style: StyleSource = None,
     format: str | None = None,
 ) -> Any:
     """Make a results table: in each cell the mean of its runs' scores, with an interval.
@@ -201,6 +195,8 @@ def table(
             deviation, ddof 0), "sem" (one standard error) or "range" (lowest to highest).
         pool: Columns that may differ within a cell.
         lower_is_better: Which way is better. By default it is what `scores` decided, or else up.
+        style: A mapping, or a YAML or JSON file, with `labels`, `order`, `baselines` and, for
+            LaTeX, a `width` in inches. It can be the one that `plot` takes.
         format: "markdown", "latex" or "csv", for the text of such a file. CSV has a row per cell,
             with unrounded numbers.
 
@@ -214,7 +210,7 @@ def table(
     if format is not None:
         check_choice("format", format, FORMATS)
     given = read_scores(scores, columns, rows, pool, lower_is_better, finds_tasks=True)
-    results = tabulate(given, stat, band)
+    results = tabulate(given.styled(read_style(style)), stat, band)
     if format is not None:
         return FORMATS[format](results)
     pandas = require("pandas", "table", "analysis")
@@ -238,12 +234,26 @@ def table_rows(
         ]
         for row in results.cells
     ]
-    rows, columns = results.scores.tasks, results.scores.methods
+    scores, style = results.scores, results.scores.style
+    rows = [task.label for task in scores.tasks]
+    columns = [method.label or "score" for method in scores.methods]
+    for name, baselines in results.baselines.items():
+        columns.append(style.baseline_label(name))
+        for cells, one in zip(body, baselines):
+            cells.append(write(*_baseline_texts(one), False).strip() if one else "")
     if results.is_turned:
         rows, columns, body = columns, rows, list(map(list, zip(*body)))
-    corner = "" if results.is_turned else printable(", ".join(rows[0].values))
-    header = [escape(name) for name in (corner, *(column.label or "score" for column in columns))]
-    return [header, *([escape(row.label), *cells] for row, cells in zip(rows, body))]
+    corner = (
+        "" if results.is_turned else joined(*map(style.label, scores.tasks[0].values), between=", ")
+    )
+    header = [escape(corner), *(escape(column or "score") for column in columns)]
+    return [header, *([escape(row), *cells] for row, cells in zip(rows, body))]
+
+
+def _baseline_texts(baseline: Baseline) -> tuple[str, str]:
+    """With the digits that were published."""
+    value, spread = map(value_text, baseline)
+    return value, "" if math.isnan(baseline.spread) else f"± {spread}"
 
 
 def plain_rows(results: ResultsTable) -> list[list[str]]:
@@ -255,7 +265,11 @@ def plain_rows(results: ResultsTable) -> list[list[str]]:
 
 def _markdown(results: ResultsTable) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#!:@]", r"\\\g<0>", text)
+        return written(
+            text,
+            lambda name: re.sub(r"[\\`*_\[\]<>|&~$#!:@]", r"\\\g<0>", name),
+            lambda source: source.replace("|", r"\|"),
+        )
 
     def write(center: str, interval: str, best: bool) -> str:
         return f"**{center}** {interval}" if best else f"{center} {interval}"
@@ -263,28 +277,55 @@ def _markdown(results: ResultsTable) -> str:
     header, *lines = table_rows(results, escape, write)
     rule = ["---", *["---:"] * len(header[1:])]
     text = "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *lines))
-    legend, *notes = results.notes("Bold")  # Only the further ones have runs' names in them.
-    return f"{text}\n{' '.join([legend, *map(escape, notes)])}\n"
+    notes = (note if note == results.legend else escape(note) for note in results.notes("Bold"))
+    return f"{text}\n{' '.join(notes)}\n"
 
 
 def _latex(results: ResultsTable) -> str:
+    width = results.scores.style.width
+    letters = sum(max(map(len, column)) for column in zip(*plain_rows(results)))
+    is_stacked = width is not None and letters > width * _LETTERS_PER_INCH
+
     def write(center: str, interval: str, best: bool) -> str:
         number = _latex_number(center, best) if center else ""
-        return rf"{number} {{\scriptsize {_latex_number(interval)}}}" if interval else number
+        if not interval:
+            return number
+        if is_stacked:
+            return rf"{number} {_SECOND_LINE} {_latex_number(interval)}"
+        return rf"{number} {{\scriptsize {_latex_number(interval)}}}"
 
-    rows = table_rows(results, _latex_text, write)
+    def boxed(cell: str) -> str:
+        in_box = rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{cell}\end{{tabular}}"
+        return in_box if _SECOND_LINE in cell else cell
+
+    rows = [list(map(boxed, row)) for row in table_rows(results, latex, write)]
     header, *lines = (" & ".join(row) + r" \\" for row in rows)
+    start = rf"\begin{{tabular}}{{l{'r' * len(rows[0][1:])}}}"
+    body = [start, r"\toprule", header, r"\midrule", *lines, r"\bottomrule"]
+    if width is not None:
+        return _in_width([*body, r"\end{tabular}%"], " ".join(results.notes("Bold")), width)
     notes = [
-        rf"\multicolumn{{{len(rows[0])}}}{{l}}{{\scriptsize {_latex_text(line)}}} \\"
+        rf"\multicolumn{{{len(rows[0])}}}{{l}}{{\scriptsize {latex(line)}}} \\"
         for note in results.notes("Bold")
         for line in textwrap.wrap(note, _NOTE_WIDTH, break_on_hyphens=False)
     ]
-    start = [
-        r"% Needs \usepackage{booktabs}",
-        rf"\begin{{tabular}}{{l{'r' * len(rows[0][1:])}}}",
-    ]
-    body = [r"\toprule", header, r"\midrule", *lines, r"\bottomrule", *notes]
-    return "\n".join([*start, *body, r"\end{tabular}", ""])
+    return "\n".join([r"% Needs \usepackage{booktabs}", *body, *notes, r"\end{tabular}", ""])
+
+
+def _in_width(tabular: list[str], notes: str, inches: float) -> str:
+    """A table with its notes below. It is scaled down only if it would still be too wide."""
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            rf"\begin{{minipage}}{{{inches:g}in}}\centering",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *tabular,
+            r"}\par\smallskip",
+            rf"\scriptsize\raggedright {latex(notes)}",
+            r"\end{minipage}%",
+            "",
+        ]
+    )
 
 
 def _csv(results: ResultsTable) -> str:
