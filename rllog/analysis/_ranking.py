@@ -207,7 +207,7 @@ def _legend(
 
 def _step_notes(comparison: Comparison, scores: Scores, at: At) -> list[str]:
     """One short setting cuts a whole sweep short, so say which, and how to undo that."""
-    if at is not None or not scores.step_notes:
+    if at is not None or not scores.end_notes:
         return scores.step_notes
     shortest = next(run for run, step in zip(comparison.runs, scores.steps) if run.reached == step)
     return [

@@ -24,6 +24,7 @@ from ._problems import (
     STOPPED_EARLY,
     Problem,
     sentences,
+    some,
     warn_of,
 )
 from ._settings import Pool, kept_apart, pooled_keys, settings_of, with_tasks, without
@@ -32,6 +33,7 @@ from ._style import Baseline, Style
 
 ColumnNames = str | Sequence[str] | None
 _SCORE_COLUMNS = ("run", "score")
+_LATE_START = 0.05
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Scores:
     task_names: list[list[str]] = field(default_factory=list)
     """All that each run's task is called."""
     style: Style = field(default_factory=Style)
+    start_notes: list[str] = field(default_factory=list)
+    """Where areas begin, if that leaves out a part of some curves."""
 
     def styled(self, style: Style) -> "Scores":
         names = [self.metric, *(name for own in self.task_names for name in own)]
@@ -95,6 +99,10 @@ class Scores:
 
     @property
     def step_notes(self) -> list[str]:
+        return self.start_notes + self.end_notes
+
+    @property
+    def end_notes(self) -> list[str]:
         cuts = [
             (task.label, step)
             for task in self.tasks
@@ -164,6 +172,7 @@ def scores(
         "notes": result.notes,
         "_score": [name, score, last, comparison.lower_is_better],
         "_task_names": dict(zip(result.names, result.task_names)),
+        "_start_notes": result.start_notes,
         "_problems": list(map(list, result.problems)),
     }
     warn_of(result.notes if at is None else sentences(result.problems))
@@ -182,8 +191,10 @@ def score_runs(comparison: Comparison, last: Window, at: At, score: str = "final
     measure, runs = Measure.parse(score, last, comparison.lower_is_better), comparison.runs
     # Training for longer does not get a run to a threshold any sooner.
     ends = comparison.scoring_steps("end" if at is None and measure.counts_steps else at)
-    places = zip(runs, ends, comparison.spans(ends, at))
-    values = np.array([measure.of(run.points, end, span) for run, end, span in places])
+    spans = comparison.spans(ends, at)
+    values = np.array(
+        [measure.of(run.points, end, span) for run, end, span in zip(runs, ends, spans)]
+    )
     points = [cut(run.points, end) for run, end in zip(runs, ends)]
     scored = Group({}, [index for index, one in enumerate(points) if len(one.steps)])
     if measure.counts_steps:
@@ -202,7 +213,20 @@ def score_runs(comparison: Comparison, last: Window, at: At, score: str = "final
         measure,
         comparison.task_names,
         comparison.style,
+        _start_notes(comparison, spans) if measure.kind == "mean" else [],
     )
+
+
+def _start_notes(comparison: Comparison, spans: list[tuple[int, int]]) -> list[str]:
+    late = {
+        f"{start:,} on {task.label}" if task.label else f"{start:,}": None
+        for task in comparison.tasks
+        for index in task.members
+        for start, stop in [spans[index]]
+        if start - comparison.runs[index].steps[0] > _LATE_START * (stop - start)
+    }
+    text = f"Areas begin where every method has a value, at step {some(list(late))}."
+    return [text] if late else []
 
 
 def _problems_on_the_way(
@@ -265,6 +289,7 @@ def read_scores(
         metric,
         Measure.parse(*how) if how else None,
         [attrs.get("_task_names", {}).get(name, []) for name in names],
+        start_notes=attrs.get("_start_notes", []),
     )
 
 

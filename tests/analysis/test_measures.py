@@ -76,12 +76,13 @@ def test_the_best_is_never_below_the_final_and_is_a_window_s_mean(last):
     assert measured("final", values, steps, last) == pytest.approx(means[-1])
 
 
-def test_areas_are_over_the_same_steps():
+def test_areas_are_over_the_same_steps(warned):
     """All three have the curve y = x, but they begin and end to log at different steps."""
     make_run("long", [0, 50, 200], [0, 50, 200], algo="a")
     make_run("short", range(0, 101, 10), range(0, 101, 10), algo="b")
     make_run("late", range(20, 201, 10), range(20, 201, 10), algo="c")
     assert scored("mean") == pytest.approx({"long": 60, "short": 60, "late": 60})
+    assert "Areas begin where every method has a value, at step 20." in warned[0]
     assert scored("mean", at="end") == pytest.approx({"long": 100, "short": 50, "late": 110})
 
 

@@ -182,11 +182,15 @@ def _curves(runs: list[CountedRun], points: list[Series], x: str) -> tuple[list[
         return [against_scalar(run, one, x) for run, one in zip(runs, points)], x
     curves = list(map(against_time, runs, points))
     if not (ends := [curve.x[-1] for curve in curves if len(curve.x)]):
-        raise ValueError(
-            "These points have no times of training. Plot against the step, or a scalar."
-        )
+        raise ValueError(f"{why_no_times(runs).capitalize()}. Plot against the step, or a scalar.")
     unit, seconds = next((u for u in TIME_UNITS if max(ends) >= 3 * u[1]), TIME_UNITS[-1])
     return [Curve(curve.x / seconds, curve.y) for curve in curves], f"elapsed time ({unit})"
+
+
+def why_no_times(runs: list[CountedRun]) -> str:
+    if all(run.is_only_amended for run in runs):
+        return "these values were all added after training"
+    return "these runs' files have no times"
 
 
 def _scales(curves: list[Curve], comparison: Comparison, normalize: Normalize) -> _Scales:

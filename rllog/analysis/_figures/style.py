@@ -49,7 +49,7 @@ _DEFAULTS = {
 _MOST_INSIDE, _LEAST_ROOM_FOR_INSIDE = 5, 65
 """For a legend in the axes: its entries, and the figure's width in letters."""
 _POINTS_PER_INCH = 72
-_LETTER_WIDTH, _LINE_HEIGHT, _NOTE_SIZE = 0.56, 1.4, 7 / 9
+_LETTER_WIDTH, _LINE_HEIGHT, _LEGEND_SIZE, _NOTE_SIZE = 0.56, 1.4, 8 / 9, 7 / 9
 """As multiples of the font's size."""
 
 
@@ -202,6 +202,7 @@ def legend_inside(axes: Any, entries: list[tuple[str, Look]]) -> None:
 def legend_below(figure: Any, entries: list[tuple[str, Look]], note: str = "") -> None:
     """The figure grows by as much."""
     size, notes = font_size("legend.fontsize"), note_style()
+    size *= _LEGEND_SIZE if setting("legend.fontsize") == "medium" else 1
     room, sample = letters_in(figure.get_figwidth(), size), 6
     lines = [wrapped(name, max(room - sample, 8)) for name, _ in entries]
     widest = max(len(line) for own in lines for line in own)
@@ -215,6 +216,7 @@ def legend_below(figure: Any, entries: list[tuple[str, Look]], note: str = "") -
         title=note,
         loc="outside lower center",
         ncols=math.ceil(len(entries) / rows),
+        fontsize=size,
         columnspacing=1.2,
         handlelength=1.7,
         handletextpad=0.5,

@@ -23,7 +23,7 @@ from .._aggregate import (
 )
 from .._arguments import Window, check_choice, check_window, window_text
 from .._comparison import At, Comparison
-from .._figures.chart import make_chart
+from .._figures.chart import make_chart, why_no_times
 from .._figures.drawing import Interval, ScoreFigures, draw_chart
 from .._figures.style import MOST_GROUPS, figure_bytes
 from .._groups import Group, value_text
@@ -243,7 +243,7 @@ class Report:
     def _curves_against_time(self) -> None:
         title = "Against time"
         if not (spans := [span for run in self._comparison.runs for span in _time_span(run)]):
-            self._add(title, "There is no such figure, as these points have no times of training.")
+            self._add(title, f"There is no such figure, as {why_no_times(self._comparison.runs)}.")
         elif np.median(spans) < _SHORTEST_SECONDS:
             self._add(title, "There is no such figure, as each run was logged at one moment.")
         else:
