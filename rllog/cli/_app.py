@@ -119,6 +119,7 @@ def _show(
 
 
 _app.command("plot")(_results.plot)
+_app.command("rank")(_results.rank)
 _app.command("table")(_results.table)
 _app.command("report")(_results.report)
 
