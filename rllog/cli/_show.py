@@ -118,9 +118,8 @@ def _remarks(info: Info, screen: Screen) -> list[Text]:
 
 def _checkpoints(info: Info, screen: Screen) -> list[str]:
     def described(one: Info) -> str:
-        words = ["best"] * one["best"] + (
-            [] if one["score"] is None else [f"score {one['score']:.5g}"]
-        )
+        has_score = one["score"] is not None and (one["best"] or not screen.width)
+        words = ["best"] * one["best"] + ([f"score {one['score']:.5g}"] if has_score else [])
         return f"{one['step']:,}" + f" ({', '.join(words)})" * bool(words)
 
     if not (saved := info["checkpoints"]):

@@ -59,7 +59,7 @@ UNEXPECTED_MESSAGE = "rllog: (?!waiting for|training goes on from its checkpoint
 
 
 def test_the_tutorial_quotes_the_example():
-    example = (ROOT / "examples/cartpole/train.py").read_text()
+    example = "".join(path.read_text() for path in ROOT.glob("examples/cartpole/*.py"))
     quoted = [line.partition("#")[0].strip() for line in tutorial_lines("python")]
     assert quoted and [line for line in quoted if line not in example] == []
 
@@ -96,7 +96,14 @@ def test_the_tutorial_works_from_top_to_bottom():
     steps, returns = np.array(csv_scalars(victim)["train/return"]).T
     assert steps.tolist() == (returns.cumsum() - 1).tolist()
     assert event_scalars(victim)["train/return"] == csv_scalars(victim)["train/return"]
-    assert "6 runs, 3 methods" in Path("report/index.html").read_text()
+    ranked = re.findall(r"^\d .*\] +2 +(0\.\d+)", printed["rank"], re.MULTILINE)
+    assert sorted(ranked) == ["0.002", "0.01", "0.03"]
+    for run in rllog.read_runs("sweep"):
+        (best,) = (one["step"] for one in run.info["checkpoints"] if one["best"])
+        assert run.scalars("test/return").steps.tolist() == [best]
+    page = Path("report/index.html").read_text()
+    assert "5 runs, 3 methods" in page and "<td>overheated</td>" in page and "Solved" in page
+    assert b"/MediaBox [ 0 0 234 " in Path("report/curves.pdf").read_bytes()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
