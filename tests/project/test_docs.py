@@ -96,7 +96,7 @@ def test_the_tutorial_works_from_top_to_bottom():
     steps, returns = np.array(csv_scalars(victim)["train/return"]).T
     assert steps.tolist() == (returns.cumsum() - 1).tolist()
     assert event_scalars(victim)["train/return"] == csv_scalars(victim)["train/return"]
-    ranked = re.findall(r"^\d .*\] +2 +(0\.\d+)", printed["rank"], re.MULTILINE)
+    ranked = re.findall(r"^\d .* 2 +(0\.\d+)", printed["rank"], re.MULTILINE)
     assert sorted(ranked) == ["0.002", "0.01", "0.03"]
     for run in rllog.read_runs("sweep"):
         (best,) = (one["step"] for one in run.info["checkpoints"] if one["best"])
