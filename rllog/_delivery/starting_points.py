@@ -26,6 +26,8 @@ class Opening:
     """Whether a backend may have missed records of the attempt before."""
     is_sync: bool = False
     """Whether it is `rllog sync`, which gives a backend the whole run, and gives way to a job."""
+    is_fork: bool = False
+    """Then a backend that has no position has none of the records that came from the parent."""
 
 
 class StartingPoint(NamedTuple):
@@ -69,7 +71,7 @@ def _gets_history(
     is_new_run = not (opening.shared or opening.resume)
     if shares_its_files or is_new_run:
         return False
-    if has_position or opening.is_sync or backend.is_batch_logger:
+    if has_position or opening.is_sync or opening.is_fork or backend.is_batch_logger:
         return True
     # A four-method backend that has no position may well have all of the earlier attempts.
     if not (opening.after_interruption and end.state.tally.counts):

@@ -17,7 +17,7 @@ from .._run.resuming import choose_checkpoint, which_checkpoint
 from .._store.amendments import AmendmentStore
 from .._store.format import read_description
 from .._store.store import Store
-from .._support.nested import as_text, flatten
+from .._support.nested import as_text, flatten, merge
 from ..adapters._common import encoding_of, warn_of_keywords
 from .choosing import run_files
 
@@ -53,9 +53,12 @@ class Amendment(BatchLogger):
         self.exp_name = read_description(self.log_dir).name or self.log_dir.name
         self._amendments = AmendmentStore(self.log_dir)
         self._has_events = False
+        self._loaded_step: int | None = None
 
     def load_model(self, model: Any, step: Any = None) -> int:
         """Load one of the run's checkpoints into `model`. It never rewinds the log.
+
+        What you then log without a step is at the checkpoint's, and counts on from there.
 
         Args:
             model: The same kind of thing that `save_model` was given. It is filled in place.
@@ -72,6 +75,7 @@ class Amendment(BatchLogger):
         while (chosen := choose_checkpoint(self.log_dir, wanted, rewind=False)) is not None:
             try:
                 saving.load(self.log_dir, model, chosen)
+                self._loaded_step, self._last_steps = chosen, {}
                 return chosen
             except FileNotFoundError:  # Training may have displaced it just now.
                 if checkpoint_path(self.log_dir, chosen).exists():
@@ -90,6 +94,8 @@ class Amendment(BatchLogger):
             self._amendments.add(record, self._has_events)
 
     def last_step(self, kind: str, name: str) -> int | None:
+        if self._loaded_step is not None:
+            return self._last_steps.get((kind, name), self._loaded_step - 1)
         step = self._amendments.last_step(kind, name)
         if step is None and self._files.has_store:
             with suppress(ValueError):  # A table that was saved again has no index.
@@ -106,13 +112,17 @@ class Amendment(BatchLogger):
 
     def _submit(self, draft: Draft) -> None:
         if isinstance(draft, Hparams):
-            self._check_only_adds(flatten(draft.config))
+            self._check_only_adds(draft.config)
         super()._submit(draft)
 
     def _check_only_adds(self, added: dict[str, Any]) -> None:
         reader = FolderReader(replace(run_files(self.log_dir), amendments=None), None, ())
-        for key, value in flatten(reader.read(self.exp_name, "")[0].hparams).items():
-            if key in added and as_text(added[key]) != as_text(value) and added[key] != value:
+        own = reader.read(self.exp_name, "")[0].hparams
+        merged = flatten(merge(own, added))
+        for key, value in flatten(own).items():
+            if key not in merged or (
+                as_text(merged[key]) != as_text(value) and merged[key] != value
+            ):
                 raise ValueError(
                     f"log_hparams: the run was trained with {key}={as_text(value)}, which amend "
                     f"does not change. Give this setting a key of its own, such as test.{key}."

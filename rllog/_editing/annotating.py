@@ -30,7 +30,7 @@ def annotate(
     Raises:
         FileNotFoundError: There is no run in that folder.
     """
-    added, removed = _checked_tags(tags, "tags"), _checked_tags(untag, "untag")
+    added, removed = [*map(Masker(), _checked_tags(tags, "tags"))], _checked_tags(untag, "untag")
     if both := [tag for tag in added if tag in removed]:
         raise ValueError(f"annotate: {both[0]!r} is both to be added and to be taken off.")
     if not isinstance(note, str | None):

@@ -1,11 +1,11 @@
 """`fork`: a new run that starts where another one stood at a checkpoint."""
 
+import math
 import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from .._disk.layout import (
     windows_safe_root,
 )
 from .._reading.formats.store import attempt_starts
-from .._records.tally import SeriesKey
+from .._records.tally import SeriesKey, Tally
 from .._registry import Choice
 from .._run.checkpoints import saving
 from .._run.resuming import choose_checkpoint, which_checkpoint
@@ -33,7 +33,6 @@ from .._store.claim import Claim
 from .._store.folder import RunFolder
 from .._store.format import (
     Attempt,
-    ConfigHistory,
     Launch,
     Parent,
     RewindPlan,
@@ -87,11 +86,13 @@ def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = N
         _take_checkpoint(parent, folder, chosen)
         description = read_description(parent)
         kept = _take_records(parent, folder, _plan(description, folder, chosen))
-        forked = _describe(description, parent, chosen, config_history.count_points(kept))
+        forked, config = _describe(description, parent, chosen, kept)
         forked.name, forked.inode = target.name, folder.stat().st_ino
+        _add_config(folder, config)
         write_json(folder / RUN_INFO, forked.to_json())
         if amendments := amendments_of(parent):
             _take_records(amendments, folder / AMENDMENTS, RewindPlan(step=chosen))
+            _add_config(folder / AMENDMENTS, read_hparams(amendments))
         _take_events(parent, folder, chosen)
         if log_version(parent) != rewinds:
             raise RuntimeError(f"fork: {parent} was rewound meanwhile. Try again.")
@@ -132,8 +133,8 @@ def _plan(parent: RunDescription, folder: Path, step: int) -> RewindPlan:
     return RewindPlan(step=step) if counts is None else RewindPlan(counts=counts)
 
 
-def _take_records(source: Path, folder: Path, plan: RewindPlan) -> Counter[SeriesKey]:
-    """Copy what the plan keeps of a store, and return how many records that is."""
+def _take_records(source: Path, folder: Path, plan: RewindPlan) -> Tally:
+    """Copy the records that the plan keeps of a store, and return what they come to."""
 
     def copy_tables(tables: Path, _: object) -> None:
         for table in TABLES:
@@ -152,11 +153,14 @@ def _take_records(source: Path, folder: Path, plan: RewindPlan) -> Counter[Serie
             _link(media_path(source, fields[3]), folder / fields[3])
     note_pruned(folder, pruned_media(source))
     (store := Store(folder)).load()
-    if config := read_hparams(source):
-        store.add_config(config)
-    counts = store.tally().counts
+    tally = store.tally()
     store.save_index()
-    return counts
+    return tally
+
+
+def _add_config(folder: Path, config: dict[str, Any]) -> None:
+    if config:
+        Store(folder).add_config(config)
 
 
 def _copy_rows(table: Table, source: Path, folder: Path, plan: RewindPlan) -> None:
@@ -180,17 +184,20 @@ def _link(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _describe(parent: RunDescription, path: Path, step: int, points: int) -> RunDescription:
-    """The run.json of a fork that has taken so many points."""
+def _describe(
+    parent: RunDescription, path: Path, step: int, kept: Tally
+) -> tuple[RunDescription, dict[str, Any]]:
+    """The run.json and the config of a fork that has taken these records."""
     now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-    cuts = read_cuts(path)
-    history = config_history.history_of(parent, read_hparams(path), len(cuts))
-    former = {
-        key: [replace(one, until=min(one.until, points)) for one in values]
-        for key, values in config_history.after_rewinds(history, cuts, points).former.items()
-    }
-    last = parent.latest
-    return RunDescription(
+    cuts, latest = read_cuts(path), read_hparams(path)
+    points = config_history.count_points(kept.counts)
+    history = config_history.history_of(parent, latest, len(cuts))
+    history = config_history.after_rewinds(history, cuts, points)
+    last_time = max((stats.last_time for stats in kept.stats.values()), default=math.inf)
+    began = zip(parent.attempts, attempt_starts(path))
+    last = [parent.latest, *(attempt for attempt, start in began if start <= last_time)][-1]
+    config, history = config_history.as_of(points, history, latest, last.hparams or latest)
+    description = RunDescription(
         id=os.urandom(8).hex(),
         latest=Attempt(
             status=Status.FORKED,
@@ -200,13 +207,14 @@ def _describe(parent: RunDescription, path: Path, step: int, points: int) -> Run
             launch=Launch(hydra=last.launch.hydra),
         ),
         side_series=parent.side_series,
-        config_history=ConfigHistory(former, points),
+        config_history=history,
         # With these, the states that the parent has given are moments of the fork's log too.
         gaps=parent.gaps,
         restarts=parent.restarts,
         copied_from=[*parent.copied_from, *filter(None, [parent.id])],
         parent=Parent(parent.name or path.name, str(path), parent.id, step, _starts(parent, path)),
     )
+    return description, config
 
 
 def _starts(parent: RunDescription, path: Path) -> list[float]:

@@ -14,6 +14,7 @@ from .._disk.layout import AMENDMENTS, read_hparams
 from .._records.kinds import Hparams
 from .._registry import Choice
 from .._store.amendments import amended_config, amendments_of
+from .._store.attempts import is_renamed_copy
 from .._store.claim import status_of
 from .._store.format import Status, read_description
 from .._store.positions import PositionTaken, Shortfall
@@ -41,7 +42,7 @@ class Sync:
             raise ValueError(
                 f"{choice.label} would write to the run's own store. Use rllog replay."
             )
-        run_id = _digest(_id_of(self._amends) + AMENDMENTS) if self._amends else _id_of(folder)
+        run_id = _id_of_amendments(self._amends) if self._amends else _id_of(folder)
         self._run = RunInfo(run_id, name, folder, True, True, self._lane.logger)
         self._position_file = self._lane.position_file(self._run)
         self._started = False
@@ -148,6 +149,12 @@ class Sync:
 
 def _id_of(folder: Path) -> str:
     return read_description(folder).id or _digest(folder)
+
+
+def _id_of_amendments(run_folder: Path) -> str:
+    # A copy gets an id of its own only when it is resumed, and can be amended before that.
+    is_copy = is_renamed_copy(run_folder, read_description(run_folder))
+    return _digest(_id_of(run_folder) + AMENDMENTS + run_folder.name * is_copy)
 
 
 def _digest(text: str | Path) -> str:

@@ -94,7 +94,7 @@ class RunFile:
         self._written: tuple[Path, bytes] | None = None
         self._began = monotonic()
         self._writing, self._ended = threading.RLock(), False
-        if resumes and before.id and _is_renamed_copy(folder, before):
+        if resumes and before.id and is_renamed_copy(folder, before):
             before = replace(before, id=None, copied_from=[*before.copied_from, before.id])
         self.run_id = before.id or os.urandom(8).hex()
         self._number = len(before.attempts) + len(before.visits) + 1
@@ -363,7 +363,7 @@ def _write(path: Path, text: str) -> None:
                 file.write(text.encode(errors="backslashreplace"))
 
 
-def _is_renamed_copy(folder: Path, run: RunDescription) -> bool:
+def is_renamed_copy(folder: Path, run: RunDescription) -> bool:
     """Whether the folder is a copy under another name, and not the run itself, moved."""
     if not run.name or folder.as_posix().endswith(f"/{run.name}"):
         return False

@@ -14,7 +14,7 @@ from .._records.tally import SeriesKey, is_sample
 from .._support.nested import as_text, flatten
 from .format import ConfigHistory, Cut, FormerValue, RunDescription, read_description
 
-_ARROW = "→"
+ARROW = "→"
 _MOST_FORMER_VALUES = 8
 """A job id changes with each attempt. Past so many, a key keeps its first value and its latest."""
 
@@ -66,6 +66,39 @@ def after_rewinds(history: ConfigHistory, cuts: Sequence[Cut], points: int) -> C
     return ConfigHistory(former, points, len(cuts))
 
 
+def as_of(
+    points: int, history: ConfigHistory, latest: dict[str, Any], of_attempt: dict[str, Any]
+) -> tuple[dict[str, Any], ConfigHistory]:
+    """The config that a run's point number `points` was logged under, and the history until then.
+
+    `of_attempt` is the last config of the attempt that logged it. It decides where the history was
+    made up for attempts of 0.2, whose moments are not known.
+    """
+    now, then, former, replaced = flatten(latest), flatten(of_attempt), {}, {}
+    for key, was in history.former.items():
+        value = [then[key]] if key in then else []
+        places = [place for place, one in enumerate(was) if one.until >= points]
+        if not places and value != [now.get(key)]:
+            places = [place for place, one in enumerate(was) if one.value == value][-1:]
+        if places:
+            was, replaced[key] = was[: places[0]], was[places[0]].value
+        if was:
+            former[key] = was
+    return _with_values(latest, replaced, ""), ConfigHistory(former, points)
+
+
+def _with_values(config: dict[str, Any], values: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """`values` are by dotted key, and as in `FormerValue`."""
+    changed: dict[str, Any] = {}
+    for name, value in config.items():
+        if not (isinstance(value, dict) and value):
+            if then := values.get(prefix + name, [value]):
+                changed[name] = then[0]
+        elif section := _with_values(value, values, f"{prefix}{name}."):
+            changed[name] = section
+    return changed
+
+
 def masked_history(history: ConfigHistory, mask: Masker) -> ConfigHistory:
     former = {
         key: [replace(one, value=[mask.config({key: x})[key] for x in one.value]) for one in was]
@@ -86,7 +119,7 @@ def _as_logged(config: dict[str, Any], history: ConfigHistory, prefix: str) -> d
             logged[name] = _as_logged(value, history, f"{prefix}{name}.")
         elif former := history.former.get(prefix + name):
             values = _values_with_points([*former, FormerValue(history.points, [value])]) or [value]
-            logged[name] = _ARROW.join(map(as_text, values)) if values[1:] else values[0]
+            logged[name] = ARROW.join(map(as_text, values)) if values[1:] else values[0]
         else:
             logged[name] = value
     return logged

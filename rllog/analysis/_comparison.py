@@ -205,10 +205,14 @@ class Comparison:
         for index, run in enumerate(runs):
             if run.is_excluded:
                 self._remarks.append(Problem(run.name, EXCLUDED, "; ".join(run.notes) or "no note"))
+            elif run.status == Status.FORKED:  # Its points are all its parent's.
+                self._remarks.append(Problem(run.name, LEFT_OUT, "a fork that has not trained yet"))
             elif not len(run.steps):
                 self._remarks.append(Problem(run.name, LEFT_OUT, f"no values of {self.name}"))
             else:
                 present.append(index)
+        if not (present or any(run.is_excluded for run in runs)):
+            raise ValueError(f"Only forks that have not trained yet have values of {self.name}.")
         if not present:
             raise ValueError(
                 f"Every run with values of {self.name} has the tag {EXCLUDE}, so there is nothing "

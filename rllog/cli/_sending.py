@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._disk.layout import AMENDMENTS, SCALARS, absolute, info_path, read_hparams
+from .._reading.contents import StoredHistogram, StoredMedia
 from .._reading.finding import find_runs
 from .._reading.formats.store import read_store
 from .._reading.stored_run import StoredRun
@@ -30,6 +31,7 @@ from .._store.amendments import (
     amendments_owed,
     options_for_amendments,
 )
+from .._store.annotations import change_annotations
 from .._store.claim import status_of
 from .._store.format import SavedPosition, Status, read_description
 from .._store.positions import PositionTaken, Shortfall, is_users_own, position_of, saved_positions
@@ -58,6 +60,8 @@ def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
     with counting_down(f"Replaying {run.name}") as progress, Run._open(settings, True) as target:
         if target._owner:
             target._owner.send_stored(_stored_records(run), _count_records(run), progress)
+    if run.tags or run.notes:
+        change_annotations(target.log_dir, run.tags, (), run.notes)
     if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
     print(printable(f"Replayed {run.name} to {choice.label} as {target.log_dir}"))
@@ -123,18 +127,24 @@ class Syncer:
                 found = True
                 self._fail(folder, f"{name}: {_SAVED_AGAIN}")
                 continue
-            if is_foreign or not (folder / SCALARS).exists():
+            has_store, amendments = (
+                not is_foreign and (folder / SCALARS).exists(),
+                amendments_of(folder),
+            )
+            if not has_store:
                 self._report_once(
                     folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
                 )
                 with suppress(*_FAILURES):
                     self.failed |= bool(read_description(folder).latest.lost)
-                continue
+                if not amendments:
+                    continue
             found = True
             try:
                 for target in self._targets(folder, name):
-                    self._sync_or_report(folder, name, target, watch)
-                    if amendments := amendments_of(folder):
+                    if has_store:
+                        self._sync_or_report(folder, name, target, watch)
+                    if amendments:
                         self._sync_amendments(amendments, f"{name}/{AMENDMENTS}", target, watch)
             except _FAILURES as error:
                 self._fail(folder, f"{name}: {message_of(error)}")
@@ -318,19 +328,27 @@ def _count_records(run: StoredRun) -> int:
 
 
 def _stored_records(run: StoredRun) -> Iterator[Record]:
-    now = time.time()
+    """Amendments go where their steps are, since a backend may hide what goes back."""
+    now, is_amended = time.time(), bool(amendments_of(run.path))
+
+    def place(entry: StoredHistogram | StoredMedia) -> int:
+        return entry.step if is_amended else 0
+
     if run.hparams:
         yield Hparams(run.hparams, now)
     for name in run.names:
         steps, values, times = run.scalars(name)
+        if name in run._contents.amended:
+            order = np.argsort(steps, kind="stable")
+            steps, values, times = steps[order], values[order], times[order]
         times[np.isnan(times)] = now
         for start in range(0, len(steps), _BLOCK):
             at = slice(start, start + _BLOCK)
             yield Scalars([name] * len(steps[at]), steps[at], values[at], times[at])
-    for one in run.histograms():
+    for one in sorted(run.histograms(), key=place):
         binned = Binned(*(getattr(one, field) for field in Binned._fields))
         yield Histogram(one.name, one.step, one.wall_time, binned)
-    for item in run._contents.media:
+    for item in sorted(run._contents.media, key=place):
         head = item.name, item.step, item.wall_time
         try:
             form = "md" if item._markdown else ""

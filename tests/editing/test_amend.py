@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -120,6 +121,8 @@ def test_a_setting_that_the_run_was_trained_with_is_not_changed():
     with rllog.amend(RUN) as log:
         with pytest.raises(ValueError, match=r"trained with lr=0.1.*test\.lr"):
             log.log_hparams({"lr": 0.3, "other": 1})
+        with pytest.raises(ValueError, match=r"trained with lr=0\.1"):
+            log.log_hparams({"lr": {"actor": 0.1}})
         log.log_hparams({"algo": "pop"})
         log.log_hparams({"algo": "ppo"})
     assert rllog.read_run(RUN).hparams == {"lr": 0.1, "algo": "ppo"}
@@ -290,3 +293,29 @@ def test_sync_gives_tensorboard_the_amendments_of_a_csv_run():
     for _ in range(2):
         python("-m", "rllog", "sync", "logs", "--to", "tensorboard")
         assert event_scalars(ADDED) == {"test/return": [(5, 8)]}
+
+
+def test_a_copys_amendments_and_those_of_a_run_without_a_store_are_sent_apart():
+    script(DATABASE, "database.py")
+    command = script("import database\nfrom rllog.cli import main\nmain()", "command.py")
+    train("csv")
+    shutil.copytree(RUN, "logs/copy")
+    rllog.set_adapter("tensorboard", "bare", csv_copy=False).close()
+    for value, name in enumerate(("ppo", "copy", "bare")):
+        rllog.amend(f"logs/{name}").log_scalar("test", value, 1)
+    python(command, "sync", "logs", "--to", "database")
+    tables = [[*map(json.loads, path.read_text().splitlines())] for path in Path().glob("db-*")]
+    tests = [[(name, row[2]) for name, row in table if row[0] == "test"] for table in tables]
+    assert sorted(filter(None, tests)) == [
+        [(f"{name}/amendments", value)] for name, value in (("bare", 2), ("copy", 1), ("ppo", 0))
+    ]
+
+
+def test_a_replay_has_them_in_order_and_keeps_the_tags():
+    train(steps=3)
+    rllog.amend(RUN).log_scalar("return", 7.0, 1)
+    rllog.annotate(RUN, "exclude", note="why")
+    assert python("-m", "rllog", "replay", "logs", "--to", "tensorboard").stderr == ""
+    copy = rllog.read_run("replays/ppo")
+    assert points("return", copy.path) == [(0, 0), (1, 1), (1, 7), (2, 2)]
+    assert (copy.tags, copy.notes) == (["exclude"], ["why"])

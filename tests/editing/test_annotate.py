@@ -87,3 +87,8 @@ def test_another_tools_run_can_be_tagged():
     rllog.annotate("theirs", "exclude")
     run = rllog.read_run("theirs")
     assert (run.tags, run.hparams, run.names) == (["exclude"], {}, ["return"])
+
+
+def test_secrets_are_masked():
+    rllog.annotate("logs/a", "api_key=Zx81hunter2", note="with api_key=Zx81hunter2")
+    assert "Zx81" not in Path("logs/a/rllog-notes.json").read_text()

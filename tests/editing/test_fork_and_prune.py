@@ -9,7 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import Batches, both_scalars, contents, csv_scalars, event_values, python, script
+from helpers import (
+    Batches,
+    FourMethods,
+    both_scalars,
+    contents,
+    csv_scalars,
+    event_values,
+    python,
+    read_json,
+    script,
+)
 
 import rllog
 from rllog._editing.pruning import LeftAlone, freed_bytes, plan_pruning, prune
@@ -120,10 +130,47 @@ def test_a_fork_has_the_curves_up_to_its_checkpoint_and_trains_on(warned):
 def test_a_fork_has_the_config_of_its_time_and_a_backend_gets_all_of_it():
     train(until=20)
     train(until=40, lr=0.3)
-    assert rllog.read_run(rllog.fork(RUN, FORK, 20)).hparams == {"lr": 0.1}
-    backend = train("tuned", until=30, adapter=Batches).adapters["Batches"]
-    assert backend.points["return"] == [(10, 11), (20, 21), (30, 31), (35, -1)]
+    with rllog.set_adapter("csv", "ppo", resume=True) as run:
+        run.log_hparams({"new": {"key": 1}})
+        run.log_scalar("return", 0.0, 50)
+    assert rllog.read_run(rllog.fork(RUN, "logs/later", 30)).hparams == {"lr": "0.1→0.3"}
+    assert read_json(rllog.fork(RUN, FORK, 20), "hparams.json") == {"lr": 0.1}
+    backends = train("tuned", until=30, adapter=[Batches, FourMethods]).adapters
+    returns = [(10, 11), (20, 21), (30, 31), (35, -1)]
+    assert backends["Batches"].points["return"] == returns
+    assert [
+        call[:1:-1] for call in backends["FourMethods"].calls if "return" in call[1:2]
+    ] == returns
     assert rllog.read_run(FORK).hparams == {"lr": 0.1}
+
+
+def test_a_fork_of_a_run_that_kept_no_history_has_its_attempts_config():
+    train(until=20)
+    train(until=40, lr=0.3)
+    (RUN / "run.json").write_text(json.dumps(read_json(RUN) | {"config_history": None}))
+    assert rllog.read_run(rllog.fork(RUN, FORK, 20)).hparams == {"lr": 0.1}
+    assert rllog.read_run(rllog.fork(RUN, "logs/later", 40)).hparams == {"lr": "0.1→0.3"}
+
+
+def test_a_fork_counts_in_no_comparison_until_it_trains():
+    train()
+    rllog.fork(RUN, FORK)
+    assert rllog.analysis.scores("logs", "return").run.tolist() == ["ppo"]
+    with pytest.raises(ValueError, match="Only forks"):
+        rllog.analysis.scores([FORK], "return")
+
+
+def test_training_the_same_steps_again_does_not_replace_the_best():
+    train()
+    model = {"weights": torch.zeros(1)}
+    with rllog.set_adapter("csv", "ppo", resume=True) as run:
+        with pytest.raises(FileExistsError, match="the run's best"):
+            run.save_model(model, 20, score=6)
+        run.save_model(model, 10, score=0)
+    with rllog.amend(RUN) as log:
+        assert log.load_model(model, "best") == model["weights"].item() == 20
+        log.log_scalar("test/return", 1.0)
+    assert csv_scalars(RUN / "amendments") == {"test/return": [(20, 1)]}
 
 
 def test_a_live_run_is_forked_where_there_are_no_links(monkeypatch):

@@ -50,3 +50,6 @@ def test_after_a_sweep_over_a_group():
         *["ppo"] * 2,
         *["sac"] * 2,
     ]
+
+    python(script(APP), "algo=sac", f"logger.resume='{runs[0].path}'")
+    assert rllog.read_run(runs[0].path).info["choices"]["algo"] == "ppo→sac"

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..._store.config_history import ARROW
 from ..._store.format import read_description
 from .hparams import HYDRA_LEVELS, read_hparams_file
 
@@ -9,10 +10,17 @@ _HYDRAS_OWN = ".hydra/hydra.yaml"
 
 
 def hydra_choices(folder: Path) -> dict[str, str]:
-    """From run.json, or else from the files of the job whose output folder holds the run."""
-    for attempt in reversed(read_description(folder).attempts):
-        if (job := attempt.launch.hydra) and job.choices:
-            return job.choices
+    """From run.json, or else from the files of the job whose output folder holds the run.
+
+    A group whose option changed with a resume has both, as a changed hparam does: `ppo→sac`.
+    """
+    jobs = (attempt.launch.hydra for attempt in read_description(folder).attempts)
+    options: dict[str, list[str]] = {}
+    for group, option in (pair for job in jobs if job for pair in job.choices.items()):
+        if options.setdefault(group, [])[-1:] != [option]:
+            options[group].append(option)
+    if options:
+        return {group: ARROW.join(had) for group, had in options.items()}
     paths = (place / _HYDRAS_OWN for place in (folder, *folder.parents[:HYDRA_LEVELS]))
     for path in filter(Path.is_file, paths):
         match read_hparams_file(path):

@@ -25,6 +25,7 @@ def save(
     path, state = checkpoint_path(folder, step), state_of(model)
     if path.exists():
         _check_same_keys(path, step, state)
+        _check_best_stays(saved_checkpoints(folder), step, score)
     with replacing(path, durable=True) as file:
         _write({"version": _VERSION, "step": step, "model": state, "logger": logger_state}, file)
         # Better to hear of it now than after the preemption.
@@ -88,6 +89,19 @@ def _read(path: Path, device: str = "cpu") -> dict[str, Any]:
     if content["version"] > _VERSION:
         raise ValueError(f"{path} has version {content['version']}. Upgrade rllog to load it.")
     return content
+
+
+def _check_best_stays(saved: list[SavedCheckpoint], step: int, score: float | None) -> None:
+    """The latest may be saved again, as it is the same moment of training."""
+    best = best_checkpoint(saved)
+    if not best or best.step != step or best is saved[-1] or best.score is None:
+        return
+    if score is None or score < best.score:
+        raise FileExistsError(
+            f"save_model: the checkpoint at step {step} is the run's best, with the score "
+            f"{best.score:g}, and this one would replace it. To train these steps again, fork the "
+            f"run, or pass rewind=True to load_model."
+        )
 
 
 def _check_same_keys(path: Path, step: int, state: Any) -> None:
