@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._support.foreign import ShardedTensor, is_mapping, is_tensor, to_array
+from .._support.foreign import ShardedTensor, is_mapping, is_tensor, shape_of, to_array
 from .._support.messages import describe, shorten, warn
 from . import objects, secrets
 from .limits import MAX_DEPTH, MAX_VALUES, check_interpolations, check_size, check_totals, too_deep
@@ -283,15 +283,21 @@ def _elements(value: Any) -> Iterable[Any] | None:
 
 
 def _array_as_list(value: Any, path: str) -> Any:
+    if not getattr(value, "is_meta", False):
+        _check_shape(shape_of(value), path)  # Before it is fetched, or made dense.
     try:
         array = to_array(value, "") if is_tensor(value) else np.asarray(value)
     except ShardedTensor:
         raise
     except Exception:  # A meta or lazy tensor has no values to give.
         return to_leaf(value, _ConfigReader())
+    _check_shape(array.shape, path)
+    return array.tolist()
+
+
+def _check_shape(shape: tuple[int, ...], path: str) -> None:
     # An array of shape (10**9, 0) is empty, yet makes that many lists.
-    if math.prod(length or 1 for length in array.shape) > MAX_VALUES:
+    if math.prod(length or 1 for length in shape) > MAX_VALUES:
         raise ValueError(
             f"the array under {shorten(path, 80)} has over {MAX_VALUES:,} values. Leave it out."
         )
-    return array.tolist()

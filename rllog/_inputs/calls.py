@@ -12,7 +12,7 @@ from .._config.secrets import Masker
 from .._records.histogram import DEFAULT_BINS, MAX_BINS, RULES, Bins
 from .._records.kinds import Graph, Histogram, Hparams, Image, Scalars, Text, Video
 from .._records.media import DEFAULT_FPS
-from .._support.foreign import plain_str, to_array
+from .._support.foreign import MAX_ARRAY_BYTES, plain_str, to_array
 from .._support.messages import describe, explain, message_of, shorten
 from .._support.process import require
 from .._support.threads import this_thread
@@ -23,7 +23,7 @@ from .pixels import Notice
 from .scalars import fetch_together, to_float, to_name, to_optional_step, to_step, to_wall_time
 
 MAX_TEXT_LENGTH = 64 * 1024**2
-MAX_HISTOGRAM_BYTES = 4 * 10**9  # A worker's message holds 4 GiB.
+MAX_SERIES_LENGTH = 100_000_000
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -107,10 +107,19 @@ def series(name: object, values: object, durations: object, now: float) -> Point
 
 
 def _flat_list(values: object, what: str) -> list[Any]:
-    if type(values) is list and {*map(type, values)} in ({float}, {int}):
+    if (
+        type(values) is list
+        and len(values) <= MAX_SERIES_LENGTH
+        and {*map(type, values)} in ({float}, {int})
+    ):
         return values
     accepted = f"Pass the {what} as a flat sequence, array or tensor of numbers."
-    array = to_array(fetch_together(values[:]) if isinstance(values, list) else values, accepted)
+    fetched = fetch_together(values[:]) if isinstance(values, list) else values
+    array = to_array(fetched, accepted, 8 * MAX_SERIES_LENGTH)
+    if array.size > MAX_SERIES_LENGTH:
+        raise ValueError(
+            f"got {array.size:,} {what}, over {MAX_SERIES_LENGTH:,}. Log them in parts."
+        )
     if sum(length > 1 for length in array.shape) > 1:
         raise ValueError(f"got shape {array.shape}. {accepted}")
     row: list[Any] = array.ravel().tolist()
@@ -125,7 +134,7 @@ def histogram(
     bins = _bins(options.pop("bins", None))
     array = to_array(data, "Pass an array, a tensor or a sequence of real numbers.")
     precision = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
-    if array.size > (most := MAX_HISTOGRAM_BYTES // precision.itemsize):
+    if array.size > (most := MAX_ARRAY_BYTES // precision.itemsize):
         raise ValueError(f"got {array.size:,} values, over {most:,}. Log a sample of them.")
     with np.errstate(over="ignore"):
         values = array.astype(precision, order="C")

@@ -1,26 +1,31 @@
 """Videos and images to uint8 RGB."""
 
 import math
+from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._records.media import Pixels
-from .._support.foreign import drain, has_method, to_array
+from .._support.foreign import has_method, shape_of, to_array
 from .._support.messages import describe, shorten
 from .._support.process import load
 from .scalars import to_float
 
 MAX_BYTES = 2 * 1024**3
 MAX_SIDE = 16_384
+MAX_FRAMES = 1_000_000
+_MAX_GIVEN_BYTES = 8 * MAX_BYTES * 4 // 3  # As RGBA of float64.
 _CHANNEL_COUNTS = (1, 3, 4)
 _VIDEO_FORMS = "Pass (T, H, W, C), (T, C, H, W), a batch of either, (T, H, W), or a list of frames."
 _IMAGE_FORMS = "Pass (H, W, C), (C, H, W), a batch of one of these, (H, W), or a figure."
 _VIDEO_LAYOUTS = {3: ("THW",), 4: ("THWC", "TCHW"), 5: ("NTHWC", "NTCHW")}
 _IMAGE_LAYOUTS = {2: ("HW",), 3: ("HWC", "CHW"), 4: ("NHWC", "NCHW")}
+_Layouts = dict[int, tuple[str, ...]]
 Notice = Callable[[str], None]
 """Warns the user, once, of something that was changed in a call's value."""
 # A network's output overshoots 1 a little. It is still on the scale 0-1, not a black picture.
@@ -45,8 +50,8 @@ def to_fps(fps: Any) -> float:
 def to_frames(video: Any, layout: str | None, notice: Notice) -> Pixels:
     """Any video as a new `(T, H, W, 3)` array. A batch is tiled."""
     if isinstance(video, Iterator | deque):
-        video = drain(video)
-    array = to_array(_unwrap_images(video), _VIDEO_FORMS)
+        video = _drain_frames(iter(video), layout)
+    array = _to_array(video, layout, _VIDEO_LAYOUTS, _VIDEO_FORMS)
     if layout is None:
         fitting = _fitting_layouts(array.shape, _VIDEO_LAYOUTS, _VIDEO_FORMS)
         if len(fitting) > 1:
@@ -71,7 +76,7 @@ def to_frames(video: Any, layout: str | None, notice: Notice) -> Pixels:
 
 def to_pixels(image: Any, layout: str | None, notice: Notice) -> Pixels:
     """Any image as a new `(H, W, 3)` array."""
-    array = to_array(_unwrap_images(image), _IMAGE_FORMS)
+    array = _to_array(image, layout, _IMAGE_LAYOUTS, _IMAGE_FORMS)
     if layout is None:
         if array.ndim == 4 and len(array) > 1:
             raise ValueError(
@@ -101,6 +106,66 @@ def draw_figure(figure: Any, close: bool) -> Pixels:
     if close:
         load("matplotlib.pyplot").close(figure)
     return pixels
+
+
+def _to_array(value: Any, layout: object, layouts: _Layouts, forms: str) -> NDArray[Any]:
+    """Pictures as one array. What is too large is refused before any is stacked or fetched."""
+    if type(value) is np.ndarray:  # It needs no copy.
+        return to_array(value, forms, math.inf)
+    if _is_too_large(shape := _outline(value), layout, layouts):
+        raise _past_limits(shape)
+    return to_array(_unwrap_images(value), forms, _MAX_GIVEN_BYTES)
+
+
+def _drain_frames(frames: Iterator[Any], layout: object) -> list[Any]:
+    """What an iterator yields. It is refused at the first frame that is one too many."""
+    first = list(islice(frames, 1))
+    shape = _outline(first)[1:]
+    most = bisect(
+        range(1, MAX_FRAMES + 1),
+        False,
+        key=lambda count: _is_too_large((count, *shape), layout, _VIDEO_LAYOUTS),
+    )
+    if len(listed := [*first, *islice(frames, most)]) > most:
+        raise _past_limits((len(listed), *shape))
+    return listed
+
+
+def _outline(value: Any) -> tuple[int, ...]:
+    """The shape of nested lists, going by the first item of each."""
+    lengths: list[int] = []
+    while isinstance(value, list | tuple) and value and len(lengths) < len("NTHWC"):
+        lengths.append(len(value))
+        value = value[0]
+    return *lengths, *shape_of(_unwrap_images(value) if lengths else value)
+
+
+def _is_too_large(shape: tuple[int, ...], layout: object, layouts: _Layouts) -> bool:
+    """Whether a shape is past the limits in every layout that it may have."""
+    possible = [layout.upper()] if isinstance(layout, str) else layouts.get(len(shape), ())
+    fitting = [
+        sizes
+        for sizes in (dict(zip(axes, shape)) for axes in possible if len(axes) == len(shape))
+        if sizes.get("C", 1) in _CHANNEL_COUNTS and 0 not in shape
+    ]
+    return bool(fitting) and not any(
+        _tiled_shape(*(sizes.get(axis, 1) for axis in "NTHW")) for sizes in fitting
+    )
+
+
+def _tiled_shape(count: int, length: int, height: int, width: int) -> tuple[int, ...] | None:
+    """The shape of so many clips side by side. None if that is past the limits."""
+    columns = math.ceil(math.sqrt(count))
+    shape = length, math.ceil(count / columns) * height, columns * width, 3
+    fits = math.prod(shape) <= MAX_BYTES and max(shape[1:]) <= MAX_SIDE
+    return shape if fits and count * length <= MAX_FRAMES else None
+
+
+def _past_limits(shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        f"shape {shape} is past the limits of {MAX_BYTES // 1024**3} GiB as RGB, {MAX_SIDE:,} "
+        f"pixels a side and {MAX_FRAMES:,} frames. Log fewer or smaller frames."
+    )
 
 
 def _unwrap_images(value: Any, depth: int = 0) -> Any:
@@ -149,9 +214,7 @@ def _repeats_one_buffer(video: Any) -> bool:
     return all(type(frame) is np.ndarray and frame.ctypes.data == start for frame in video)
 
 
-def _fitting_layouts(
-    shape: tuple[int, ...], layouts: dict[int, tuple[str, ...]], forms: str
-) -> list[str]:
+def _fitting_layouts(shape: tuple[int, ...], layouts: _Layouts, forms: str) -> list[str]:
     if 0 in shape:
         raise ValueError(f"shape {shape} is empty. {forms}")
     if len(shape) not in layouts:
@@ -180,30 +243,19 @@ def _arrange(array: NDArray[Any], layout: object, notice: Notice, copy: bool) ->
     array = array.transpose([axes.index(axis) for axis in "NTHWC"])
     if array.shape[-1] not in _CHANNEL_COUNTS or not array.size:
         raise ValueError(f"shape {shape} as {layout} needs 1, 3 or 4 channels and no empty axis.")
-    count = len(array)
-    columns = math.ceil(math.sqrt(count))
-    rows = math.ceil(count / columns)
-
-    def checked_shape(length: int, height: int, width: int) -> tuple[int, ...]:
-        tiled_shape = (length, rows * height, columns * width, 3)
-        if math.prod(tiled_shape) > MAX_BYTES or max(tiled_shape[1:]) > MAX_SIDE:
-            raise ValueError(
-                f"shape {shape} is past the limits of {MAX_BYTES // 1024**3} GiB as RGB and "
-                f"{MAX_SIDE:,} pixels a side. Log fewer or smaller frames."
-            )
-        return tiled_shape
-
-    checked_shape(*array.shape[1:4])  # Before any pixel is read.
+    if not _tiled_shape(*array.shape[:4]):  # Before any pixel is read.
+        raise _past_limits(shape)
     rgb = without_fourth_channel(array)
-    _, length, height, width, channels = rgb.shape
-    tiled_shape = checked_shape(length, height, width)
+    count, length, height, width, channels = rgb.shape
+    if not (tiled_shape := _tiled_shape(count, length, height, width)):
+        raise _past_limits(shape)
     if rgb.dtype == np.uint8:
         _warn_if_black(rgb, notice)
     else:
         rgb, copy = _to_uint8(rgb, notice), False
     if count == 1 and channels > 1:
         return np.array(rgb[0], order="C") if copy else np.ascontiguousarray(rgb[0])
-    tiled = np.zeros(tiled_shape, np.uint8)
+    tiled, columns = np.zeros(tiled_shape, np.uint8), tiled_shape[2] // width
     for index, clip in enumerate(rgb):
         top, left = index // columns * height, index % columns * width
         tiled[:, top : top + height, left : left + width] = clip

@@ -11,6 +11,8 @@ from .._support.messages import describe, explain
 
 PLAIN_REALS = frozenset({float, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
 _INTEGERS = frozenset({int, np.int64, np.int32})
+_WORTH_A_LOOK = 80_000_000
+"""Bytes. What is larger is plainly not one number, and is refused without a copy."""
 ITEM_TYPES: set[type] = {np.ndarray}
 """Their `item()` is the quickest way to a number. torch's tensors join when one is first seen."""
 
@@ -76,7 +78,7 @@ def _to_number(value: Any, accepted: str) -> int | float:
         elif _is_single_tensor(value):
             ITEM_TYPES.add(sys.modules["torch"].Tensor)
             number = value.item()
-        elif (array := to_array(value, accepted)).size == 1:
+        elif (array := to_array(value, accepted, _WORTH_A_LOOK)).size == 1:
             number = array.item()
         else:
             raise ValueError(f"got {describe(value)}. {accepted}")

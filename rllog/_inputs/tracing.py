@@ -1,6 +1,7 @@
 """Tracing a torch module for its graph, without any effect on it or on the program."""
 
 import copy
+import math
 import random
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._config.objects import is_instance
-from .._support.foreign import is_tensor, local_tensor
+from .._support.foreign import check_extent, is_tensor, local_tensor
 from .._support.messages import describe, explain
 
 # Larger arrays and lists are weights or data, which a forward pass leaves alone.
@@ -23,6 +24,7 @@ _SHARDING = ("FSDPModule", "FullyShardedDataParallel")
 def trace(torch: Any, tracer: Any, model: Any, inputs: Any, strict: bool) -> bytes:
     """The model's graph as a serialized `GraphDef`."""
     _check(torch, model)
+    check_extent(inputs, math.inf)  # The tracer writes shared lists out in full.
     copier = _Copier(torch)
     stand_in, examples = copier.copy(model), copier.copy(inputs)
     # The tracer calls it, and an override may work on the shared weights, as LoRA's does.

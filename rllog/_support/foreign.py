@@ -1,7 +1,8 @@
 """Other libraries' arrays, tensors and mappings, read without importing the library."""
 
+import math
 import sys
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import islice
 from types import FunctionType
@@ -13,6 +14,11 @@ from numpy.typing import NDArray
 from .messages import describe, message_of
 
 MAX_ITERATED = 10_000_000
+MAX_ARRAY_BYTES = 4 * 10**9
+"""As `float32`, or else as `float64`. A worker's message holds 4 GiB."""
+_MAX_AXES = 64
+_LISTS = (list, tuple, deque, UserList)
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 
 
 def is_tensor(value: object) -> bool:
@@ -37,12 +43,22 @@ def local_tensor(tensor: Any) -> Any:
     return tensor.to_local()
 
 
-def to_array(value: Any, accepted: str) -> NDArray[Any]:
-    """An array of real numbers. It may share memory with `value`."""
+def to_array(value: Any, accepted: str, most_bytes: float = MAX_ARRAY_BYTES) -> NDArray[Any]:
+    """An array of real numbers. It may share memory with `value`, which is measured first."""
+    if type(value) is float or (
+        type(value) is np.ndarray and value.dtype.kind in "biuf" and 8 * value.size <= most_bytes
+    ):
+        return np.asarray(value)  # The usual values need no closer look.
     try:
         if isinstance(value, Iterator | Set | type({}.values())):
-            value = drain(value)
-        array = _convert(value)
+            value = drain(value, most_bytes)
+        if type(value) in _PLAIN_NUMBERS or (
+            type(value) is list and {*map(type, value)} <= _PLAIN_NUMBERS
+        ):
+            array = _convert(np.asarray(value))  # It is no larger than what was given.
+        else:
+            check_extent(value, most_bytes)
+            array = _convert(value)
     except ShardedTensor:
         raise
     except Exception as error:  # The value's own methods may raise anything.
@@ -59,12 +75,70 @@ def to_array(value: Any, accepted: str) -> NDArray[Any]:
     return array
 
 
-def drain(values: Any) -> list[Any]:
-    """What an iterable yields, unless it seems endless."""
-    items = list(islice(values, MAX_ITERATED + 1))
-    if len(items) > MAX_ITERATED:
-        raise ValueError(f"it yields over {MAX_ITERATED:,} values")
+def drain(values: Any, most_bytes: float = MAX_ARRAY_BYTES) -> list[Any]:
+    """What an iterable yields, unless it seems endless. All are taken to be like the first."""
+    items = list(islice(rest := iter(values), 1))
+    each = _extent(items[0]) if items else 0
+    most = int(min(MAX_ITERATED, most_bytes / max(each, 1)))
+    items += islice(rest, most)
+    if len(items) > most:
+        raise ValueError(f"it yields over {most:,} values")
     return items
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape that an array or a tensor says it has. Empty for anything else."""
+    try:
+        return tuple(map(int, value.shape)) if hasattr(type(value), "shape") else ()
+    except Exception:  # A lazy or nested tensor has no shape to give.
+        return ()
+
+
+def check_extent(value: Any, most_bytes: float) -> None:
+    """Refuse what would make too large an array, at a cost that shared parts don't multiply."""
+    if _extent(value) > most_bytes:
+        raise ValueError(f"it has over {int(most_bytes) // 8:,} values. Log a sample of them")
+
+
+def _extent(value: Any) -> int:
+    """The bytes of the array that it would make."""
+    return _Lists().measure(value, 1)[1] if isinstance(value, _LISTS) else _bytes_of(value)
+
+
+def _bytes_of(value: Any) -> int:
+    if type(value) is range:
+        return 8 * len(value)
+    if not (shape := value.shape if type(value) is np.ndarray else shape_of(value)):
+        return 8
+    return math.prod(shape) * (4 if getattr(value, "itemsize", 8) == 4 else 8)
+
+
+class _Lists:
+    """Measures nested lists as if they were written out in full, and visits each only once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[int, int]] = {}
+        self._repeats = 0
+
+    def measure(self, nested: Any, axis: int) -> tuple[int, int]:
+        """Its items at all levels, and the bytes of its numbers."""
+        if axis > _MAX_AXES:
+            raise ValueError(f"it is over {_MAX_AXES} levels deep, or holds itself")
+        if found := self._seen.get(id(nested)):
+            self._repeats += found[0]
+            if self._repeats > MAX_ITERATED:
+                raise ValueError(f"its shared lists repeat over {MAX_ITERATED:,} items")
+            return found
+        items, size = len(nested), 0
+        if {*map(type, nested)} <= _PLAIN_NUMBERS:
+            size = 8 * items
+        else:
+            for item in nested:
+                is_list = type(item) is not np.ndarray and isinstance(item, _LISTS)
+                inside, its_size = self.measure(item, axis + 1) if is_list else (0, _bytes_of(item))
+                items, size = items + inside, size + its_size
+        self._seen[id(nested)] = items, size
+        return items, size
 
 
 def _is_home_made_sequence(value: Any) -> bool:
@@ -77,7 +151,8 @@ def _is_home_made_sequence(value: Any) -> bool:
 
 
 def _listed(sequence: Any) -> list[Any]:
-    length = len(sequence)
+    if (length := len(sequence)) > MAX_ITERATED:
+        raise ValueError(f"it yields over {MAX_ITERATED:,} values")
     items = list(islice(sequence, length + 1))
     if len(items) != length:
         raise ValueError(f"its length is {length}, but it yields another number of values")
@@ -85,6 +160,8 @@ def _listed(sequence: Any) -> list[Any]:
 
 
 def _convert(value: Any) -> NDArray[Any] | None:
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if is_tensor(value):
         return _from_tensor(value)
     if value is None or isinstance(value, str | bytes | Mapping):
@@ -95,7 +172,9 @@ def _convert(value: Any) -> NDArray[Any] | None:
         value = value.get()
     if not isinstance(value, np.ndarray | np.generic | float) and _is_home_made_sequence(value):
         value = _listed(value)
-    if isinstance(value, list | tuple | deque) and not {*map(type, value)} <= {float, int}:
+    if type(value) is range:  # NumPy would make a list of it first.
+        return np.fromiter(value, np.int64, len(value))
+    if isinstance(value, list | tuple | deque) and not {*map(type, value)} <= _PLAIN_NUMBERS:
         items = [_convert(item) for item in value]
         if any(item is None for item in items):
             return None
