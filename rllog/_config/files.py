@@ -3,20 +3,23 @@
 import json
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import cycle, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._support.bounded import read_whole
 from .._support.messages import shorten
 from .._support.process import load
 from . import limits
 from .limits import MAX_DEPTH, check_interpolations, too_deep
 
 SUFFIXES = (".json", ".yaml", ".yml", ".toml")
-MAX_FILE_BYTES = 64 * 1024**2
+MAX_CONFIG_BYTES = 64 * 1024**2
 _STANDARD = "tag:yaml.org,2002:"
 _PYTHON = f"{_STANDARD}python/"
 # YAML 1.1 wants a dot and a sign in an exponent. As in Hydra, `3e-4` is a number.
@@ -25,10 +28,7 @@ _EXPONENT = re.compile(r"[-+]?[0-9][0-9_]*(\.[0-9_]*)?[eE][-+]?[0-9]+$")
 
 def read_config_text(path: Path) -> str:
     """A config file's text, in whichever Unicode encoding and line endings it was saved."""
-    with open(path, "rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise limits.TooLarge(f"{path} is over {MAX_FILE_BYTES >> 20} MiB.")
+    data = read_whole(path, MAX_CONFIG_BYTES)
     try:
         return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
@@ -71,6 +71,7 @@ def _where(error: Exception) -> str:
 
 
 def _parse_json(text: str) -> Any:
+    limits.check_punctuation(text)
     return json.loads(text, object_pairs_hook=_without_repeats)
 
 
@@ -84,22 +85,38 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse_toml(text: str) -> Any:
+    limits.check_punctuation(text)
     return load("tomllib" if sys.version_info >= (3, 11) else "tomli").loads(text)
 
 
 def check_yaml_size(source: str | bytes) -> None:
-    """Refuse YAML that is too deep, or that its aliases make too large, before any is built."""
+    """Refuse YAML that is too deep or too large, with its aliases, before any is built."""
     yaml = load("yaml")
-    nodes = characters = repeats = 0
+    if yaml.__with_libyaml__:
+        # It is ten times as quick as the parser that builds the config, but accepts less.
+        with suppress(yaml.YAMLError, UnicodeError):
+            return _check_events(yaml.parse(source, yaml.CSafeLoader))
+    return _check_events(yaml.parse(source, yaml.SafeLoader))
+
+
+def _check_events(events: Iterator[Any]) -> None:
+    yaml = load("yaml")
+    values = nodes = characters = repeats = 0
+    is_value: list[Iterator[bool]] = [repeat(True)]  # In a mapping, every other node is a key.
     unclosed: list[tuple[str | None, int, int]] = []
     sizes: dict[str | None, tuple[int, int]] = {}
-    for event in yaml.parse(source, yaml.SafeLoader):
+    for event in events:
+        if isinstance(event, yaml.NodeEvent):
+            values += next(is_value[-1])
         if isinstance(event, yaml.CollectionStartEvent):
+            has_keys = isinstance(event, yaml.MappingStartEvent)
+            is_value.append(cycle((False, True)) if has_keys else repeat(True))
             unclosed.append((event.anchor, nodes, characters))
             nodes += 1
             if len(unclosed) > limits.MAX_DEPTH + 1:
                 raise limits.too_deep()
         elif isinstance(event, yaml.CollectionEndEvent):
+            is_value.pop()
             anchor, nodes_before, characters_before = unclosed.pop()
             sizes[anchor] = nodes - nodes_before, characters - characters_before
         elif isinstance(event, yaml.ScalarEvent):
@@ -112,7 +129,7 @@ def check_yaml_size(source: str | bytes) -> None:
             its_nodes, its_characters = sizes.get(event.anchor, (0, 0))
             nodes, characters = nodes + its_nodes, characters + its_characters
             repeats += its_nodes
-        limits.check_totals(characters=characters, repeats=repeats)
+        limits.check_totals(values, characters, repeats)
 
 
 class UnreadableTag(ValueError):

@@ -1,5 +1,6 @@
 """The limits on a config's size, checked before its aliases and `${...}` are written out."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,10 @@ _Path = tuple[str, ...]
 _BRACES = re.compile(r"(\$\{|\})")
 _RESOLVERS_THAT_TAKE_A_KEY = ("oc.select", "oc.dict.values", "oc.deprecated")
 _LONGEST_KEY = 1000
+_TEXT_OR_COMMENT = re.compile(
+    "|".join(['""".*?"""', "'''.*?'''", r'"[^"\n]*"', r"'[^'\n]*'", r"#[^\n]*"]), re.DOTALL
+)
+_TOO_MANY_DOTS = re.compile(rf"\.(?:[\w\- \t]*\.){{{MAX_DEPTH}}}")
 
 
 class TooLarge(ValueError):
@@ -35,18 +40,28 @@ def check_totals(values: int = 0, characters: int = 0, repeats: int = 0) -> None
     raise TooLarge(f"written out in full, the config {problem}. Leave out its largest parts.")
 
 
+def check_punctuation(text: str) -> None:
+    """Refuse JSON or TOML that its commas and brackets show to be past a limit, before parsing."""
+    bare = _TEXT_OR_COMMENT.sub("", text.replace("\\\\", "").replace('\\"', ""))
+    check_totals(values=max(*map(bare.count, ",={"), bare.count("[") // 2))
+    if _TOO_MANY_DOTS.search(bare):  # A dotted key costs TOML's parser the square of its length.
+        raise too_deep()
+
+
 def check_size(tree: Any) -> None:
     """Refuse nested dicts and lists that are past a limit. Each shared part is visited once."""
-    values, characters, _ = _measure(tree, 0, {})
+    values, characters, _ = _measure(tree, 0, {}, MAX_VALUES)
     check_totals(values, characters)
 
 
 def check_depth(tree: Any) -> None:
-    _measure(tree, 0, {})
+    _measure(tree, 0, {}, math.inf)
 
 
-def _measure(value: Any, depth: int, seen: dict[int, tuple[int, int, int]]) -> tuple[int, int, int]:
-    """The values, the characters and the levels in `value`."""
+def _measure(
+    value: Any, depth: int, seen: dict[int, tuple[int, int, int]], most: float
+) -> tuple[int, int, int]:
+    """The values, the characters and the levels in `value`. It stops past `most` values."""
     if depth > MAX_DEPTH:
         raise too_deep()
     kind = type(value)
@@ -55,10 +70,12 @@ def _measure(value: Any, depth: int, seen: dict[int, tuple[int, int, int]]) -> t
     if id(value) not in seen:
         values, characters, levels = 1, 0, 0
         for part in dict.values(value) if issubclass(kind, dict) else value:
-            its_values, its_characters, its_levels = _measure(part, depth + 1, seen)
+            its_values, its_characters, its_levels = _measure(part, depth + 1, seen, most - values)
             values += its_values
             characters += its_characters
             levels = max(levels, its_levels + 1)
+            if values > most:
+                break
         seen[id(value)] = values, characters, levels
     if depth + seen[id(value)][2] > MAX_DEPTH:
         raise too_deep()

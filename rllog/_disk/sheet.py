@@ -5,7 +5,7 @@ import io
 import json
 import re
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
+from .._support.bounded import MAX_LINE_LENGTH, PastLimit, check_names, lines_of, read_whole
 from .._support.cells import split_rows
 from .._support.messages import plural, warn
 from .signatures import binary_kind
@@ -24,6 +25,7 @@ _PRINTED_TENSOR = re.compile(
     \(\[*([-+\w.]+)\]*(?:,\ ?\w+=(?:\(\)|[^,()])*)*\)""",
     re.VERBOSE,
 )
+MAX_COLUMNS = 100_000
 _T = TypeVar("_T")
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_LINES, _MAX_TITLE_ROWS, _CHUNK_ROWS = 300, 20, 20_000
@@ -100,10 +102,33 @@ def fold(cell: str) -> str:
 
 def open_text(path: Path) -> IO[str]:
     file = open(path, "rb")  # noqa: SIM115
-    start = file.peek(4)
+    return io.TextIOWrapper(file, _encoding(file.peek(4)), "surrogateescape", newline="")
+
+
+def whole_text(path: Path) -> str:
+    data = read_whole(path)
+    return data.decode(_encoding(data), "surrogateescape")
+
+
+def _encoding(start: bytes) -> str:
     # The zeros that a lost machine leaves would pass for UTF-32.
-    encoding = json.detect_encoding(start) if any(start[:4]) else "utf-8"
-    return io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+    return json.detect_encoding(start) if any(start[:4]) else "utf-8"
+
+
+def first_lines(path: Path, count: int) -> list[str]:
+    """So many lines, or fewer if they are very long."""
+    lines, length = [], 0
+    with open_text(path) as file:
+        for line in islice(lines_of(file), count):
+            lines.append(line)
+            if (length := length + len(line)) > MAX_LINE_LENGTH:
+                break
+    return lines
+
+
+def check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise PastLimit(f"{path} has over {MAX_COLUMNS:,} columns.")
 
 
 def torn_row_message(path: Path, line: str) -> str:
@@ -156,19 +181,22 @@ class Sheet:
         self.numbers, self._padded = NumberParser(path), False
         if kind := binary_kind(path):
             raise ValueError(f"{path} is {kind}.")
-        with open_text(self.path) as file:
-            sample = list(map(tidy, islice(file, _SAMPLE_LINES)))
+        sample = list(map(tidy, first_lines(path, _SAMPLE_LINES)))
         if lost_header and sample and sample[0].startswith("\0"):
             self.skip("the file starts with zeros")
             sample[0] = ",".join(lost_header)
         self._delimiter, self._start = ",", len(sample)
         for number, line in enumerate(sample[:_MAX_TITLE_ROWS]):
             for delimiter in _DELIMITERS:
-                row = _split_line(line, delimiter)
-                if row and starts(row) and not _under_another_header(sample, number, delimiter):
+                row = self._split(line, delimiter)
+                if (
+                    row
+                    and starts(row)
+                    and not self._under_another_header(sample, number, delimiter)
+                ):
                     self._delimiter, self._start, self.first = delimiter, number, row
                     self.titles, self.columns = sample[:number], [*row]
-                    self._note_header(_split_line(line, delimiter, trim=False))
+                    self._note_header(self._split(line, delimiter, trim=False))
                     self.numbers = NumberParser(path, self._has_decimal_commas(sample[number:]))
                     self._padded = f"{delimiter} " in line or f" {delimiter}" in line
                     return
@@ -179,7 +207,7 @@ class Sheet:
             report(f"rllog: {path} is cut off in its first line.")
 
     def _has_decimal_commas(self, lines: list[str]) -> bool:
-        rows = [_split_line(line, self._delimiter) for line in lines]
+        rows = [self._split(line, self._delimiter) for line in lines]
         names = self.column("name")  # A metric may be called 1,5.
         cells = [cell for row in rows for place, cell in enumerate(row) if place != names]
         with_comma = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]
@@ -193,6 +221,7 @@ class Sheet:
         return next((header.index(name) for name in names if name in header), None)
 
     def text(self, cell: str) -> str:
+        check_names(self.path, [cell])
         try:
             cell.encode()
         except UnicodeEncodeError:
@@ -208,7 +237,7 @@ class Sheet:
         for row in rows:
             try:
                 parsed.append(convert(row))
-            except AmbiguousCell:
+            except (AmbiguousCell, PastLimit):
                 raise
             except (ValueError, TypeError, OverflowError) as error:
                 self.skip(str(error))
@@ -231,7 +260,7 @@ class Sheet:
         for line in () if header else filter(_DATA_LINE.match, self.titles):
             self.skip(f"{line.strip()[:60]!r} is not a row of numbers")
         with open_text(self.path) as file:
-            lines = islice(map(self._tidy, file), self._start + header, None)
+            lines = islice(map(self._tidy, lines_of(file)), self._start + header, None)
             rows = self._in_column_order(self._whole_rows(lines, is_whole), header)
             try:
                 while chunk := list(islice(rows, _CHUNK_ROWS)):
@@ -273,15 +302,19 @@ class Sheet:
 
     def _note_header(self, row: Row) -> None:
         places: list[int] = []
-        free = dict.fromkeys(range(len(self.columns)))
+        used: set[int] = set()
+        same, alike = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+        for place, name in reversed([*enumerate(self.columns)]):
+            same[name].append(place)
+            alike[fold(name)].append(place)
         for name in _trimmed(row):
-            same = (place for place in free if self.columns[place] == name)
-            alike = (place for place in free if fold(self.columns[place]) == fold(name))
-            places.append(place := next(chain(same, alike), len(self.columns)))
-            if place in free:
-                del free[place]
-            else:
+            candidates = chain(_popped(same[name]), _popped(alike[fold(name)]))
+            place = next((one for one in candidates if one not in used), len(self.columns))
+            places.append(place)
+            used.add(place)
+            if place == len(self.columns):
                 self.columns.append(name)
+        check_width(self.path, len(self.columns))
         header = _Header(len(row), places)
         self._headers = [header, *(other for other in self._headers if other != header)]
 
@@ -323,8 +356,14 @@ class Sheet:
         again: deque[str] = deque()
 
         def feed() -> Iterator[str]:
+            length = 0
             while line := again.popleft() if again else next(lines, ""):
+                length = length + len(line) if taken else 0
                 taken.append(line)
+                if length > MAX_LINE_LENGTH:  # No row is that long, so its quote is a stray one.
+                    raise csv.Error
+                if len(line) >= MAX_COLUMNS:
+                    self._check_unsplit(line, self._delimiter)
                 yield line
 
         while True:
@@ -332,6 +371,8 @@ class Sheet:
                 for row in split_rows(
                     feed(), self._delimiter, strict=True, skipinitialspace=self._padded
                 ):
+                    if len(row) > MAX_COLUMNS:
+                        check_width(self.path, len(row))
                     if len(taken) > 1 and not self._header_of(row):
                         break
                     yield row, taken[-1]
@@ -341,30 +382,40 @@ class Sheet:
             line = taken[0]
             again.extendleft(taken[:0:-1])
             taken.clear()
-            yield [] if line.count('"') % 2 else _split_line(line, self._delimiter, False), line
+            yield [] if line.count('"') % 2 else self._split(line, self._delimiter, False), line
 
-
-def _under_another_header(lines: list[str], number: int, delimiter: str) -> bool:
-    """Whether a row of numbers belongs to columns that mean something else."""
-    if not _DATA_LINE.match(lines[number]):
+    def _under_another_header(self, lines: list[str], number: int, delimiter: str) -> bool:
+        """Whether a row of numbers belongs to columns that mean something else."""
+        if not _DATA_LINE.match(lines[number]):
+            return False
+        # A blank line ends a title, unless every row has one, as from Python's csv on Windows.
+        is_spaced = not any(one.strip() and other.strip() for one, other in pairwise(lines))
+        above = [text for text in lines[:number] if text.strip() or not is_spaced]
+        for distance, text in enumerate(reversed(above)):
+            cells = self._split(text, delimiter)
+            is_row = _DATA_LINE.match(text) or (distance and any(map(NUMBER.fullmatch, cells)))
+            if not is_row:
+                return len(cells) > 1 and not text.startswith("#")
         return False
-    # A blank line ends a title, unless every row has one, as from Python's csv on Windows.
-    is_spaced = not any(one.strip() and other.strip() for one, other in pairwise(lines))
-    above = [text for text in lines[:number] if text.strip() or not is_spaced]
-    for distance, text in enumerate(reversed(above)):
-        cells = _split_line(text, delimiter)
-        is_row = _DATA_LINE.match(text) or (distance and any(map(NUMBER.fullmatch, cells)))
-        if not is_row:
-            return len(cells) > 1 and not text.startswith("#")
-    return False
+
+    def _check_unsplit(self, line: str, delimiter: str) -> None:
+        """Refuse a line with too many cells before each becomes an object, if that is plain."""
+        if '"' not in line:
+            check_width(self.path, line.count(delimiter) + 1)
+
+    def _split(self, line: str, delimiter: str, trim: bool = True) -> Row:
+        self._check_unsplit(line, delimiter)
+        try:
+            row = next(split_rows([line], delimiter, skipinitialspace=True), [])
+        except csv.Error:
+            return []
+        check_width(self.path, len(row))
+        return _trimmed(row) if trim else [cell.strip() for cell in row]
 
 
-def _split_line(line: str, delimiter: str, trim: bool = True) -> Row:
-    try:
-        row = next(split_rows([line], delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-    return _trimmed(row) if trim else [cell.strip() for cell in row]
+def _popped(stack: list[int]) -> Iterator[int]:
+    while stack:
+        yield stack.pop()
 
 
 def _trimmed(row: Row) -> Row:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._records.kinds import Histogram
 from .._records.tally import Tally, stats_of
+from .._support.bounded import check_names
 from .._support.messages import plural, shorten, warn
 from .names import is_system
 
@@ -170,6 +171,16 @@ class SeriesBuilder:
         return in_order
 
 
+def count_packed(packed: bytes) -> int:
+    """How many points `SeriesBuilder.packed` has put in these bytes."""
+    return len(packed) // (3 * 8)
+
+
+def unpacked(packed: bytes) -> Series:
+    steps, values, wall_times = _thirds(packed)
+    return Series(np.frombuffer(steps, np.int64), *map(np.frombuffer, (values, wall_times)))
+
+
 def _thirds(packed: bytes) -> list[memoryview]:
     view, third = memoryview(packed), len(packed) // 3
     return [view[:third], view[third : 2 * third], view[2 * third :]]
@@ -291,6 +302,8 @@ class RunContents:
 
     def add(self, part: Contents) -> None:
         """Lay a part over those before it. Where they overlap, it wins."""
+        entries: list[Any] = [*part.histograms, *part.media]
+        check_names(self.path, [*part.scalars, *part.unread, *(entry.name for entry in entries)])
         self.hparams.update(part.hparams)
         self._add_scalars(part)
         self.histograms = _without_twins(self.histograms, part.histograms)

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .bounded import MAX_LINE_LENGTH
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 # Semicolons and tabs too, since spreadsheets in many locales split at them.
 _NEEDS_QUOTES = re.compile(r'[,;"\t\r\n]')
@@ -24,7 +26,7 @@ def unescape(cell: str) -> str:
 
 def split_rows(lines: Iterable[str], delimiter: str = ",", **dialect: Any) -> Iterator[list[str]]:
     # A histogram's edges pass the default limit. The setting is process-wide, so it only goes up.
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     if sys.version_info >= (3, 11):
         return csv.reader(lines, delimiter=delimiter, **dialect)
     without_nul = (line.replace("\0", _NUL_STAND_IN) for line in lines)

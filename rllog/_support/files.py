@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from .bounded import check_bytes, read_whole
 from .messages import WarnOnce
 from .platform import is_held_elsewhere, open_to_move, sync_file, take_lock
 from .platform import unlock as unlock
@@ -95,16 +96,20 @@ def json_bytes(content: Any) -> bytes:
 
 
 def write_json(path: Path, content: Any) -> None:
+    data = json_bytes(content)
+    check_bytes(f"What is to be written to {path}", len(data))  # It could not be read back.
     with replacing(path, durable=True) as file:
-        file.write(json_bytes(content))
+        file.write(data)
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file; an empty one if there is no file."""
     try:
-        content = json.loads(patiently(path.read_bytes, path).strip() or b"{}")
+        data = patiently(lambda: read_whole(path), path)
     except FileNotFoundError:
         return {}
+    try:
+        content = json.loads(data) if data and not data.isspace() else {}
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(content, dict):

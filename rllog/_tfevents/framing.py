@@ -11,6 +11,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
+from .._support.bounded import MAX_RECORD_BYTES, check_bytes
 from .._support.cache import Cache
 
 _LENGTH = struct.Struct("<Q")
@@ -41,6 +42,11 @@ def record_span(header: bytes) -> int:
     """The size of the record with this header; past any file's end if it is not a header."""
     length = int.from_bytes(header[:8], "little")
     return length + _FRAME_BYTES if header == header_for(length) else 2**64
+
+
+def check_span(path: Path, start: int, span: int) -> None:
+    """Refuse a record that is too large, before it is read."""
+    check_bytes(f"{path}: the record at byte {start:,}", span - _FRAME_BYTES, MAX_RECORD_BYTES)
 
 
 _headers, _spans = Cache(header_for), Cache(record_span)
@@ -95,7 +101,9 @@ class EventReader:
                     return
                 if start + length + _FRAME_BYTES > size:
                     break
-                chunk = header + file.read(max(length + 4, _READ_BYTES))
+                check_span(self.path, start, length + _FRAME_BYTES)
+                file.seek(start)
+                chunk = file.read(HEADER_BYTES + max(length + 4, _READ_BYTES))
                 edges = record_edges(chunk)
                 if len(edges) < 2:
                     break

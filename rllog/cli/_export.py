@@ -10,7 +10,7 @@ from .._reading.formats.one_metric import HYPER_PARAMS, METRIC_NAMES
 from .._reading.stored_run import StoredRun
 from .._support.cells import text_cell
 from .._support.files import replacing, write_json
-from .._support.nested import unused
+from .._support.nested import UnusedNames, unused
 
 
 def check_not_a_source(output: Path, runs: Iterable[StoredRun]) -> None:
@@ -55,12 +55,11 @@ def write_files(run: StoredRun, folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty. Export to a new folder.")
     write_json(folder / HYPER_PARAMS, run.hparams)
-    taken, renamed = {"scalars", "progress", "metrics"}, {}
+    stems, renamed = UnusedNames("scalars", "progress", "metrics"), {}
     for name in run.names:
         safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:100].lstrip("-") or "_"
         # Some file systems do not tell letter cases apart.
-        stem = safe + unused(safe.lower(), taken)[len(safe) :]
-        taken.add(stem.lower())
+        stem = safe + stems.take(safe.lower())[len(safe) :]
         if stem != name:
             renamed[f"{stem}.csv"] = name
         steps, values, _ = run.scalars(name)

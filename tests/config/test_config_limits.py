@@ -1,12 +1,15 @@
 """Small configs that stand for huge ones are refused, and ordinary reuse is not."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from omegaconf import OmegaConf
 
 import rllog
+from rllog._config import files, limits
 from rllog.testing import MemoryLogger
 from rllog.training import load_params
 
@@ -43,6 +46,7 @@ FILES = {
     "deep.json": '{"a":' * 100 + "1" + "}" * 100,
     "deeper.json": "[" * 100_000 + "]" * 100_000,
     "deep.toml": ".".join("a" * 100) + " = 1",
+    "long key.toml": ".".join("a" * 100_000) + " = 1",
     "deeper.toml": "a = " + "[" * 5000 + "]" * 5000,
 }
 LIMIT = "the config (is|has|repeats) over [0-9]"
@@ -121,3 +125,56 @@ def test_from_config_refuses_interpolations_that_multiply():
     )
     with pytest.raises(ValueError, match="config"):
         rllog.from_config(cfg.logger)
+
+
+MANY_VALUES = {
+    "list.yaml": lambda count: "a:\n" + "- 1.5\n" * (count - 2),
+    "keys.yaml": lambda count: "".join(f"k{n}: 1\n" for n in range(count - 1)),
+    "list.json": lambda count: json.dumps({"a": [[]] * (count - 2)}),
+    "list.toml": lambda count: "a = [" + "1," * (count - 2) + "]",
+    "keys.toml": lambda count: "".join(f"k{n} = 1\n" for n in range(count - 1)),
+    "tables.toml": lambda count: "[[a]]\n" * (count - 2),
+}
+
+
+@pytest.mark.parametrize("name", MANY_VALUES)
+def test_too_many_values_are_refused_before_any_is_built(monkeypatch, name):
+    monkeypatch.setattr(limits, "MAX_VALUES", 100)
+    Path(name).write_text(MANY_VALUES[name](100))
+    assert files.read_config_file(Path(name))
+    Path(name).write_text(MANY_VALUES[name](104))
+    toml = files.load("tomllib" if sys.version_info >= (3, 11) else "tomli")
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="over 100 values"):
+        for module, parser in ((yaml, "load"), (json, "loads"), (toml, "loads")):
+            patch.delattr(module, parser)
+        files.read_config_file(Path(name))
+
+
+def test_punctuation_in_texts_and_comments_does_not_count(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_VALUES", 10)
+    marks = ",={[" * 50 + "." * 100
+    config = {"a": "\\", "b": f'"{marks}', "c": f"\n{marks}", "d": marks}
+    Path("a.json").write_text(json.dumps(config))
+    Path("a.toml").write_text(
+        f"a = '\\' # it's {marks}\nb = \"\\\"{marks}\"\nc = '''\n\n{marks}'''\nd = '{marks}'"
+    )
+    assert [files.read_config_file(Path(name)) for name in ("a.json", "a.toml")] == [config] * 2
+
+
+def test_a_run_is_read_without_a_long_yaml_that_is_never_built(warned, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_VALUES", 100)
+    monkeypatch.delattr(yaml, "load")
+    Path("run").mkdir()
+    Path("run/progress.csv").write_text("step,x\n1,2\n")
+    Path("run/config.yaml").write_text(MANY_VALUES["list.yaml"](101))
+    assert rllog.read_run("run").hparams == {}
+    assert ["over 100 values" in message for message in warned] == [True]
+
+
+def test_measuring_a_config_stops_at_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_VALUES", 100)
+    visits, measure = [], limits._measure
+    monkeypatch.setattr(limits, "_measure", lambda *given: visits.append(1) or measure(*given))
+    with pytest.raises(ValueError, match="over 100 values"):
+        MemoryLogger().log_hparams({"a": [[0] * 60 for _ in range(100)]})
+    assert len(visits) == 101

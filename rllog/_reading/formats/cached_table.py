@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._disk.sheet import Report
+from ..._support.bounded import read_whole
 from ..._support.messages import warn
 from .. import cache
 from ..contents import Contents
@@ -31,7 +32,7 @@ def read_cached(path: Path, options: Any, names: Collection[str] | None, read: _
         and time.time() - status.st_mtime > _RESTING_SECONDS
         and blocks.folder
         # How a last row without its line break is read depends on more than the bytes.
-        and (data := path.read_bytes()).endswith(b"\n")
+        and (data := read_whole(path)).endswith(b"\n")
     ):
         return read(names, warn)
     runs: _Runs = {}
@@ -42,7 +43,7 @@ def read_cached(path: Path, options: Any, names: Collection[str] | None, read: _
             runs.update(read(None, reports.append))
         if reports:
             runs.clear()
-        length = len(data) if path.read_bytes() == data else 0
+        length = len(data) if read_whole(path) == data else 0
         if list(runs) != [""] or (only := runs[""]).hparams:
             return cache.Block(length, {}, {})
         return cache.Block.of(length, only, [only.other_steps, only.stepless, only.last_steps])

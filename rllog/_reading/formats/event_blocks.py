@@ -15,9 +15,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
+from ..._support.bounded import check_names
 from ..._support.cache import Cache
 from ..._tfevents import values
-from ..._tfevents.framing import HEADER_BYTES, EventReader, record_edges, record_span
+from ..._tfevents.framing import HEADER_BYTES, EventReader, check_span, record_edges, record_span
 from ..._tfevents.scalars import parse_lone_scalars
 from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
 from .. import cache
@@ -25,6 +26,8 @@ from ..contents import Contents
 
 UNREADABLE = (DecodeError, ValueError, TypeError, IndexError, OverflowError)
 _WORTH_VECTORISING = 200
+_MAX_TENSOR_VALUES = 3_000_000
+"""Of a scalar or a histogram. A few bytes can give a tensor any shape."""
 
 
 class Other(NamedTuple):
@@ -86,11 +89,12 @@ class EventBlocks:
         self.damage: list[str] = []
 
     def __iter__(self) -> Iterator[EventBlock]:
-        # All scalars are loaded, as it takes a scalar's points to tell what a purge leaves of it.
+        # A block has all scalars, as it takes a scalar's points to tell what a purge leaves of it.
         blocks, start, kinds = cache.BlockCache(self._path, "events", None), 0, self._kinds
         with open(self._path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             while (first := record_span(file.read(HEADER_BYTES))) <= size - start:
+                check_span(self._path, start, first)
                 file.seek(start)
                 data = file.read(min(max(first, cache.BLOCK_BYTES), size - start))
                 parse = partial(_parse_block, self._path, start, kinds)
@@ -110,6 +114,7 @@ def _parse_block(path: Path, start: int, kinds: dict[str, str], data: bytes) -> 
     parser = _Parser(Facts([], [], {**kinds}, framing.damage, []))
     if edges[-1]:
         parser.parse(*framing.check(data, np.array(edges), start))
+    check_names(path, [*parser.contents.scalars, *parser.facts.kinds])
     return cache.Block.of(edges[-1], parser.contents, parser.facts)
 
 
@@ -159,12 +164,18 @@ class _Parser:
             return
         if kind := values.kind_of(value) or self.facts.kinds.get(value.tag):
             self.facts.kinds[value.tag] = kind
+        if kind in ("scalar", "histogram") and _size_of(value.tensor) > _MAX_TENSOR_VALUES:
+            raise ValueError("the tensor is too large")
         if kind == "scalar" or (kind is None and values.is_bare_number(value)):
             scalar = float(values.array(value).item())
             builder = self.contents.builder(name_of(str(kind), value.tag))
             builder.extend([event.step], scalar, event.wall_time)
         else:
             self.facts.others.append(other._replace(kind=kind))
+
+
+def _size_of(tensor: Any) -> int:
+    return math.prod(axis.size for axis in tensor.tensor_shape.dim)
 
 
 def _appenders(contents: Contents, tag: str) -> list[Callable[[Any], None]]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,7 @@ from ..._config.limits import check_depth
 from ..._support.messages import plural, warn
 from ..._tfevents import projector, summaries, values
 from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
-from ..contents import Contents, StoredHistogram, StoredMedia
+from ..contents import Contents, StoredHistogram, StoredMedia, count_packed, unpacked
 from .event_blocks import UNREADABLE, EventBlocks, Marker, Other
 from .hparams import masked
 
@@ -40,7 +41,7 @@ class _Purge(NamedTuple):
 
 
 def read_events(paths: Iterable[Path], names: Collection[str] | None) -> Contents:
-    """Read a run's event files. With `names`, its histograms are left out."""
+    """Read a run's event files. With `names`, only those scalars and no histograms."""
     reader = _Reader(names)
     for path in paths:
         reader.read(path)
@@ -54,6 +55,9 @@ class _Reader:
         self._contents = Contents(wanted=names)
         self._kinds: dict[str, str] = {}
         self._config: dict[str, Any] = {}
+        self._paths: list[Path] = []
+        self._points = Counter[str]()
+        """How many each scalar has had so far, whether they were kept or not."""
         self._file_bounds: list[_Counts] = [{}]
         """Where each file starts, and where the last one ends."""
         self._purges: list[_Purge] = []
@@ -71,10 +75,12 @@ class _Reader:
                         self._add(block.event_of(item), item, path)
                 except UNREADABLE:
                     unreadable.add(item.offset)
+            block.parsed.add_to(self._contents)
             for name, points in block.parsed.points.items():
-                self._contents.builder(name).extend_packed(points)
+                self._points[name] += count_packed(points)
             unreadable.update(facts.unreadable)
             self._kinds = facts.kinds
+        self._paths.append(path)
         self._file_bounds.append(self._counts())
         events = (f"an unreadable event at byte {offset:,}" for offset in sorted(unreadable))
         if damage := [*events, *blocks.damage]:
@@ -89,6 +95,9 @@ class _Reader:
                 self._settle_scalar(name)
             contents.histograms = self._unpurged(_HISTOGRAMS, contents.histograms)
             contents.media = self._unpurged(_MEDIA, contents.media)
+        if self._purges and contents.unread:
+            contents.last_steps = self._unpurged_ends(contents.unread)
+            contents.unread = set(contents.last_steps)
         # Our own writer also stores the config whole, nested and merged.
         self._contents.hparams = self._config or masked(self._contents.hparams, "an event file")
         return self._contents
@@ -103,7 +112,7 @@ class _Reader:
 
     def _counts(self) -> _Counts:
         contents = self._contents
-        counts = {("scalar", name): len(one.steps) for name, one in contents.scalars.items()}
+        counts = {("scalar", name): count for name, count in self._points.items()}
         return {**counts, _HISTOGRAMS: len(contents.histograms), _MEDIA: len(contents.media)}
 
     def _settle_scalar(self, name: str) -> None:
@@ -121,23 +130,41 @@ class _Reader:
         starts = [start for (start, _), ended in zip(spans[1:], ends) if start > ended]
         self._contents.file_starts[name] = starts
 
+    def _unpurged_ends(self, names: set[str]) -> dict[str, int]:
+        """The last step that the purges leave of each. It reads the files once more."""
+        ends: dict[str, int] = {}
+        kinds: dict[str, str] = {}
+        for path, (before, after) in zip(self._paths, pairwise(self._file_bounds)):
+            passed = Counter(before)
+            for block in EventBlocks(path, kinds):
+                kinds = block.facts.kinds
+                for name in names.intersection(block.parsed.points):
+                    key = "scalar", name
+                    left = after.get(key, 0) - passed[key]  # The file may have grown since.
+                    steps, _, times = (one[:left] for one in unpacked(block.parsed.points[name]))
+                    if len(kept := steps[self._survivors(key, steps, times, passed[key])]):
+                        ends[name] = int(kept[-1])
+                    passed[key] += len(steps)
+        return ends
+
     def _unpurged(self, key: tuple[str, str], items: list[_Item]) -> list[_Item]:
         steps, times = [item.step for item in items], [item.wall_time for item in items]
         return list(compress(items, self._survivors(key, np.array(steps), np.array(times))))
 
     def _survivors(
-        self, key: tuple[str, str], steps: NDArray[Any], times: NDArray[Any]
+        self, key: tuple[str, str], steps: NDArray[Any], times: NDArray[Any], first: int = 0
     ) -> NDArray[np.bool_]:
         """Which records no marker hides. It hides only what was logged before it.
 
         In its own file, the order shows that. In any other the time must, since a writer that is
-        still alive goes on adding to its older file.
+        still alive goes on adding to its older file. `first` is how many records precede these.
         """
         kept = np.ones(len(steps), bool)
         for purge in self._purges:
-            start, end = (place.get(key, 0) for place in self._file_bounds[purge.file :][:2])
+            places = *self._file_bounds[purge.file :][:2], purge.place
+            start, end, marker = (max(0, place.get(key, 0) - first) for place in places)
             is_before = times <= purge.wall_time
-            is_before[start:end] = np.arange(start, end) < purge.place.get(key, 0)
+            is_before[start:marker], is_before[marker:end] = True, False
             is_before[end:] = math.isfinite(purge.wall_time) & (times[end:] < purge.wall_time)
             kept &= ~(is_before & (steps >= purge.step))
         return kept

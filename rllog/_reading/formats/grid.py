@@ -9,9 +9,22 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-from ..._disk.sheet import NUMBER, NumberParser, Report, Row, Sheet, fold, open_text, unwrap_tensors
+from ..._disk.sheet import (
+    MAX_COLUMNS,
+    NUMBER,
+    NumberParser,
+    Report,
+    Row,
+    Sheet,
+    check_width,
+    first_lines,
+    fold,
+    open_text,
+    unwrap_tensors,
+)
+from ..._support.bounded import MAX_READ_NAME_LENGTH, PastLimit, check_names, lines_of
 from ..._support.messages import plural, warn
-from ..._support.nested import unused
+from ..._support.nested import UnusedNames
 
 STEP_HINT = "a header with a step column. Name that column with step= or --step"
 _SAMPLE_LINES = 20
@@ -67,17 +80,18 @@ def is_json_lines(path: Path) -> bool:
 
 def json_header(path: Path) -> Row:
     """The names in the first lines."""
-    with open_text(path) as file:
-        rows = [_json_row(line) or {} for line in islice(file, _SAMPLE_LINES)]
+    rows = (_json_row(path, line) or {} for line in first_lines(path, _SAMPLE_LINES))
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
 def read_sheet(path: Path, is_header: Callable[[Row], bool], report: Report = warn) -> Grid:
     sheet = Sheet(path, is_header, STEP_HINT, unwrap_tensors, report)
     grid = Grid(path, sheet.numbers, report=report)
-    names = [_new_column(grid, sheet.text(name)) for name in sheet.columns]
+    unused = UnusedNames()
+    names = [_new_column(grid, sheet.text(name), unused) for name in sheet.columns]
     for rows in sheet.chunks():
-        names += [_new_column(grid, sheet.text(name)) for name in sheet.columns[len(names) :]]
+        added = sheet.columns[len(names) :]
+        names += [_new_column(grid, sheet.text(name), unused) for name in added]
         if rows[-1][0].strip().casefold() in ("total", "totals"):
             sheet.skip(f"{rows.pop()[0]!r} starts a row of totals")
         for place, name in enumerate(names):
@@ -94,10 +108,10 @@ def read_sheet(path: Path, is_header: Callable[[Row], bool], report: Report = wa
     return grid
 
 
-def _new_column(grid: Grid, name: str) -> str:
+def _new_column(grid: Grid, name: str, unused: UnusedNames) -> str:
     if not name:  # It is the index that pandas saved.
         return ""
-    grid.columns[distinct := unused(name, grid.columns)] = {}
+    grid.columns[distinct := unused.take(name)] = {}
     if distinct != name:
         grid.report(
             f"rllog: {grid.path} has the column {name!r} again. It is read as {distinct!r}."
@@ -109,13 +123,14 @@ def _read_json_lines(path: Path, report: Report) -> Grid:
     grid, damaged = Grid(path, NumberParser(path), report=report), []
     columns: dict[str, Cells] = defaultdict(dict)
     with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if (row := _json_row(line)) is None:
+        for number, line in enumerate(lines_of(file), 1):
+            if (row := _json_row(path, line)) is None:
                 damaged.append(number)
             elif row:
                 for name, cell in row.items():
                     columns[name][grid.length] = cell
                 grid.length += 1
+                check_width(path, len(columns))
             if row is not None and not grid.config and '"config"' in line:
                 config = json.loads(line).get("config")
                 grid.config = config if isinstance(config, dict) else {}
@@ -135,7 +150,7 @@ def _read_json_lines(path: Path, report: Report) -> Grid:
     return grid
 
 
-def _json_row(line: str) -> dict[str, str] | None:
+def _json_row(path: Path, line: str) -> dict[str, str] | None:
     """A line's cells by name. None if it is damaged."""
     try:
         content = _decode(line) if line.strip() else {}
@@ -143,19 +158,23 @@ def _json_row(line: str) -> dict[str, str] | None:
             return None
         if isinstance(content.get("config"), dict):
             del content["config"]
-        return dict(_leaves(content, ""))
+        return dict(islice(_leaves(path, content, ""), MAX_COLUMNS + 1))
+    except PastLimit:
+        raise
     except (ValueError, RecursionError):
         return None
 
 
-def _leaves(content: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+def _leaves(path: Path, content: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for key, value in content.items():
+        if len(name := prefix + key) > MAX_READ_NAME_LENGTH:  # Before it is copied into many.
+            check_names(path, [name])
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}/")
+            yield from _leaves(path, value, f"{name}/")
         elif isinstance(value, list):
-            yield prefix + key, f"[{value[0]}]" if len(value) == 1 else "[...]"
+            yield name, f"[{value[0]}]" if len(value) == 1 else "[...]"
         elif value is not None and (cell := str(value).strip()):
-            yield prefix + key, cell
+            yield name, cell
 
 
 def _is_unicode(name: str) -> bool:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..._config.files import load_yaml, read_config_text
-from ..._config.limits import TooLarge, check_depth
+from ..._config.files import MAX_CONFIG_BYTES, load_yaml, read_config_text
+from ..._config.limits import TooLarge, check_punctuation, check_size, check_totals
 from ..._config.plain import to_config
+from ..._support.bounded import PastLimit, read_whole
 from ..._support.messages import explain, warn
 from ..._support.process import load
 from ..contents import StoredMedia
@@ -35,6 +36,8 @@ _ML_AGENTS = "configuration.yaml"
 _HYDRA, HYDRA_LEVELS = ".hydra/config.yaml", 2
 _TABLE_HEAD = re.compile(r"\s*\|? *param *\| *value *\|? *\r?\n[-:| ]+(\r?\n|$)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"^ *\|([^|\n]+)\|(.*?)\|[ \r]*$(?=\n *\||\s*\Z|\n\s*\n)", re.M | re.S)
+_LONGEST_LITERAL = 100_000
+"""Python's parser takes hundreds of bytes for each character."""
 _DECIMAL = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 
 
@@ -65,11 +68,19 @@ def with_hparams_files(folder: Path, logged: dict[str, Any]) -> dict[str, Any]:
     for part in (*map(read_hparams_file, hydra + configs), logged, *map(read_hparams_file, copies)):
         hparams |= part
     for path in sorted(folder.glob("texts/hparams*.txt"), key=lambda p: (len(p.name), p.name)):
-        lines = (
-            line.partition(": ") for line in path.read_text("utf-8-sig", "replace").splitlines()
-        )
-        hparams |= masked({key: _literal(text) for key, colon, text in lines if colon}, path)
+        hparams |= _of_torchrl(path)
     return hparams
+
+
+def _of_torchrl(path: Path) -> dict[str, Any]:
+    try:
+        lines = read_whole(path, MAX_CONFIG_BYTES).decode("utf-8-sig", "replace").splitlines()
+        check_totals(values=len(lines))
+    except (TooLarge, PastLimit) as error:
+        warn(f"rllog: the hparams in {path} are left out: {error}")
+        return {}
+    parts = (line.partition(": ") for line in lines)
+    return masked({key: _literal(text) for key, colon, text in parts if colon}, path)
 
 
 def _of_ml_agents(folder: Path) -> dict[str, Any]:
@@ -96,7 +107,7 @@ def read_hparams_tables(media: Iterable[StoredMedia]) -> dict[str, Any]:
             continue
         try:
             text = item.read_bytes().decode(errors="replace")
-        except OSError as error:
+        except (OSError, PastLimit) as error:
             warn(f"rllog: the hparams in the text {item.name!r} are left out ({explain(error)}).")
             continue
         if head := _TABLE_HEAD.match(text):
@@ -114,8 +125,9 @@ def printed_value(text: str) -> Any:
 
 
 def _literal(text: str) -> Any:
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(text)
+    if len(text) <= _LONGEST_LITERAL:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(text)
     return text
 
 
@@ -124,11 +136,12 @@ def read_hparams_file(path: Path) -> dict[str, Any]:
     try:
         text = read_config_text(path)
         if is_json:
+            check_punctuation(text)
             content = json.loads(text.strip() or "{}")
         else:
             content = load_yaml(text, lenient=True, exponents=path.name != _LIGHTNING)
-        check_depth(content)
-    except (TooLarge, OSError) as error:
+        check_size(content)
+    except (TooLarge, PastLimit, OSError) as error:
         problem = str(error)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         # YAML's own message quotes the line, which may hold a password.

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import nan
 from pathlib import Path
 
-from ..._disk.sheet import NUMBER, Row, Sheet, fold, open_text, unwrap_tensors
+from ..._disk.sheet import NUMBER, Row, Sheet, first_lines, fold, unwrap_tensors
 from ..contents import Contents
 
 HYPER_PARAMS = "hyper_params.json"
@@ -72,9 +72,8 @@ def read_metric(path: Path, name: str, names: Collection[str] | None) -> Content
 
 def _lacks_third_column(path: Path, pairs: list[tuple[int, float]]) -> bool:
     """Whether `1,1000,` is an epoch and a step, and no step and value."""
-    with open_text(path) as file:
-        if not file.readline().rstrip("\r\n").endswith(tuple(",;\t")):
-            return False
+    if not "".join(first_lines(path, 1)).rstrip("\r\n").endswith(tuple(",;\t")):
+        return False
     return all(value.is_integer() for _, value in pairs) and _counts_epochs_and_steps(
         path, [(step, int(value)) for step, value in pairs]
     )

@@ -24,6 +24,7 @@ from ..._store.tables import (
     Table,
     parse_histogram,
 )
+from ..._support.bounded import MAX_RECORD_BYTES, read_whole
 from ..._support.cells import unescape
 from ..._support.files import read_json
 from ..._support.messages import plural, warn
@@ -72,7 +73,8 @@ def _listed_media(folder: Path, tables: Path, report: Report) -> list[StoredMedi
 def _media(folder: Path, fields: Row) -> StoredMedia:
     step, name, kind, file, wall_time = fields
     path, head = folder / file, (unescape(name), int(step), float(wall_time))
-    return StoredMedia(*head, kind, path, path.read_bytes, path.suffix == ".md")
+    load = partial(read_whole, path, MAX_RECORD_BYTES)
+    return StoredMedia(*head, kind, path, load, path.suffix == ".md")
 
 
 def _still_there(folder: Path, media: list[StoredMedia], report: Report) -> list[StoredMedia]:

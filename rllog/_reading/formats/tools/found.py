@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...._disk.sheet import open_text
+from ...._disk.sheet import whole_text
+from ...._support.bounded import PastLimit
 from ...._support.messages import plural, shorten, warn
 from ...contents import Contents
 
@@ -84,14 +85,15 @@ def prefixed(contents: Contents, prefix: str) -> Contents:
 
 
 def load_json(path: Path) -> dict[str, Any]:
-    with open_text(path) as file:
-        try:
-            content = json.loads(text := file.read())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is cut off, or is not JSON: {error}.") from None
+    try:
+        content = json.loads(text := whole_text(path))
+    except PastLimit:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is cut off, or is not JSON: {error}.") from None
     if not isinstance(content, dict):
         raise ValueError(f"{path} should hold a JSON object.")
-    if text.encode(errors="replace").decode() != text:
+    if not text.isascii() and text.encode(errors="replace").decode() != text:
         raise ValueError(f"{path} is not UTF-8. Save it as UTF-8.")
     return content
 

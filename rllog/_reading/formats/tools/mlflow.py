@@ -2,23 +2,26 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from math import nan
 from pathlib import Path
 
-from ...._disk.sheet import open_text
+from ...._disk.sheet import open_text, whole_text
+from ...._support.bounded import lines_of
 from ...contents import Contents
 from ..hparams import masked, printed_value
 from .found import Found, Listing, Request, Runs, from_points
 
 _META, _RUN_NAME = "meta.yaml", "tags/mlflow.runName"
+_META_LENGTH = 65_536
 
 
 def find(listing: Listing) -> Iterator[Found]:
     folder = listing.folder
     if _META not in listing.files or {"metrics", "params"}.isdisjoint(listing.subfolders):
         return
-    meta = _text(folder / _META)
+    meta = _start_of(folder / _META)
     if not re.search(r"^run_(id|uuid):", meta, re.MULTILINE):  # It is a logged model's.
         return
     own = [folder / name for name in listing.subfolders]
@@ -36,24 +39,26 @@ def _files_by_name(root: Path) -> dict[str, Path]:
     return {path.relative_to(root).as_posix(): path for path in paths if path.name[0] != "."}
 
 
-def _text(path: Path) -> str:
-    with open_text(path) as file:
-        return file.read()
+def _start_of(path: Path) -> str:
+    with suppress(OSError, ValueError), open_text(path) as file:
+        return file.read(_META_LENGTH)
+    return ""
 
 
 def _read_params(folder: Path) -> Runs:
-    texts = {name: _text(path) for name, path in _files_by_name(folder / "params").items()}
+    texts = {name: whole_text(path) for name, path in _files_by_name(folder / "params").items()}
     params = {name: printed_value(text.rstrip("\r\n")) for name, text in texts.items()}
     if (folder / _RUN_NAME).is_file():
-        params.setdefault("run_name", _text(folder / _RUN_NAME))
+        params.setdefault("run_name", whole_text(folder / _RUN_NAME))
     return {"": Contents(hparams=masked(params, folder / "params"))}
 
 
 def _read_metric(path: Path, name: str, request: Request) -> Runs:
     if not (unread := Contents(wanted=request.names)).wants(name):
         return {"": unread}
-    rows = (line.split() for line in _text(path).splitlines() if line.strip())
-    return {"": from_points(path, ((name, *_point(cells)) for cells in rows))}
+    with open_text(path) as file:
+        rows = (line.split(maxsplit=3) for line in lines_of(file) if line.strip())
+        return {"": from_points(path, ((name, *_point(cells)) for cells in rows))}
 
 
 def _point(cells: list[str]) -> tuple[str | None, str, float]:

@@ -9,6 +9,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from ...._support.bounded import PastLimit, check_bytes
 from ...contents import Contents
 from .found import Found, Listing, Request, Runs
 
@@ -36,12 +37,16 @@ def _read(path: Path, label: str, _: Request) -> Runs:
     contents = Contents()
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            with ZipFile(path) as archive:
+                check_bytes(f"Unpacked, {path}", sum(one.file_size for one in archive.infolist()))
             steps = arrays["timesteps"]
             for key, name in _NAMES.items():
                 if key in arrays and len(steps):
                     if len(episodes := arrays[key]) != len(steps):
                         raise ValueError(f"{key} has {len(episodes)} rows for {len(steps)} steps")
                     contents.builder(name).extend(steps, episodes.reshape(len(steps), -1).mean(1))
-    except (BadZipFile, EOFError, zlib.error, TypeError, ValueError) as error:
+    except PastLimit:
+        raise
+    except (BadZipFile, EOFError, zlib.error, TypeError, ValueError, MemoryError) as error:
         raise ValueError(f"{path} can't be read as evaluations: {error}.") from None
     return {label: contents}

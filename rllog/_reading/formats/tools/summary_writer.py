@@ -44,7 +44,7 @@ def _main_tag(path: Path, place: str) -> str | None:
     """
     try:
         payloads, _ = next(iter(EventReader(path).batches()), ([], []))
-    except OSError:
+    except (OSError, ValueError, MemoryError):  # Reading that folder will say so.
         return None
     events = map(values.parse, payloads[:_SAMPLE_EVENTS])
     tags: set[str] = {value.tag for event in events for value in event.summary.value}
