@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 import orjson
 
 from .._records.tally import Tally
+from .._support.bounded import read_whole
 from .._support.files import lock, patiently, replacing, unlock
 from .layout import BOOKKEEPING
 
@@ -111,7 +112,7 @@ class Index:
 
     def _load(self) -> None:
         with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-            content, status = orjson.loads(self._cache.read_bytes()), self.path.stat()
+            content, status = orjson.loads(read_whole(self._cache)), self.path.stat()
             *marks, last = (Mark(int(at), Tally.from_json(tally)) for at, tally in content["marks"])
             # A file that has grown since has a later time for a good reason.
             edited = status.st_size <= last.offset and status.st_mtime_ns != content["modified"]

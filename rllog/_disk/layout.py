@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
+from .._support.bounded import PastLimit
 from .._support.files import PARTIAL, FileHeld, json_bytes, patiently, read_json, remove
 from .._support.messages import describe
 from .._support.platform import long_path, name_fault
@@ -103,11 +104,15 @@ def beside(path: Path) -> Path:
 
 
 def _ours(path: Path, looks_like_ours: Callable[[dict[str, Any], bytes], bool]) -> Path:
-    with suppress(ValueError):
+    try:
         if not (beside(path).exists() or path.is_dir()) and (
             not path.exists() or looks_like_ours(read_json(path), patiently(path.read_bytes, path))
         ):
             return path
+    except PastLimit:  # Whose it is can't be told, and whoever reads it is refused.
+        return path
+    except ValueError:
+        pass
     return beside(path)
 
 

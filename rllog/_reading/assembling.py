@@ -104,6 +104,8 @@ def read_each(
             runs += read(found[folder], name, prefix)
         except (OSError, ValueError) as error:
             warn(f"rllog: the run {name} is left out. {error}")
+        except MemoryError:
+            warn(f"rllog: the run {name} is left out. It does not fit in memory.")
     return runs
 
 

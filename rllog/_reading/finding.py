@@ -19,6 +19,7 @@ from .._disk.layout import (
 )
 from .._disk.sheet import Row, Sheet, unwrap_tensors
 from .._store.amendments import amendments_of
+from .._support.bounded import PastLimit
 from .._support.messages import describe, warn
 from .._support.platform import long_tree
 from .formats import one_metric
@@ -176,8 +177,12 @@ def _add_tables(files: FolderFiles, listing: Listing, step: str | None) -> None:
         is_table = name.endswith(_TABLE_SUFFIXES) or name in _LOGS + _LOGS_IF_STEPPED
         if not is_table or path in known:
             continue
-        row = first_row(path, step)
-        stepped = has_step_column(row, step)
+        try:
+            row = _first_row(path, step)
+            stepped = has_step_column(row, step)
+        except (OSError, ValueError, MemoryError) as error:
+            # One that is too large may be a run's, and reading it will say so.
+            row, stepped = [], isinstance(error, PastLimit | MemoryError)
         if _is_one_metric(path, row):
             files.metrics.append(path)
         elif name in _LOGS or (name in _LOGS_IF_STEPPED and stepped):
@@ -245,13 +250,17 @@ def is_first_row(row: Row, step: str | None) -> bool:
 def first_row(path: Path, step: str | None) -> Row:
     """The first row that any reader knows; empty if there is none."""
     try:
-        if is_json_lines(path):
-            return json_header(path)
-        return Sheet(
-            path, lambda row: is_first_row(row, step), "", unwrap_tensors, lambda _: None
-        ).first
-    except (OSError, ValueError):
+        return _first_row(path, step)
+    except (OSError, ValueError, MemoryError):
         return []
+
+
+def _first_row(path: Path, step: str | None) -> Row:
+    if is_json_lines(path):
+        return json_header(path)
+    return Sheet(
+        path, lambda row: is_first_row(row, step), "", unwrap_tensors, lambda _: None
+    ).first
 
 
 def _is_one_metric(path: Path, row: Row) -> bool:

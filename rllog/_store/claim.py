@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from .._disk.layout import BOOKKEEPING, LOCK, holds_run, info_path
+from .._support.bounded import read_whole
 from .._support.files import is_locked, lock, replacing, unlock
 from .._support.messages import warn
 from .._support.platform import movable_opener
@@ -301,7 +302,7 @@ _pacemaker = PerProcess(_Pacemaker)
 def last_beat(folder: Path, attempt: int) -> float | None:
     """When the attempt last lived, in seconds since 1970 by the file system's clock."""
     with suppress(OSError, ValueError):
-        return float(_heartbeat_path(folder, attempt).read_bytes())
+        return float(read_whole(_heartbeat_path(folder, attempt)))
     return None
 
 

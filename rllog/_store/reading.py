@@ -10,6 +10,7 @@ from pathlib import Path
 from .._disk.index import STRETCH_BYTES, Index, Mark
 from .._records.kinds import KINDS, Entry, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
+from .._support.bounded import MAX_RECORD_BYTES, lines_of, read_whole
 from .._support.cells import unescape
 from .._support.messages import explain, plural, warn
 from .._support.threads import this_thread
@@ -56,7 +57,7 @@ class Scanner:
                 self._warns = False  # Whoever asks goes on to read such rows with more care.
                 self.index.refresh()
                 file.seek(self.index.end)
-                return not self._has_odd_rows and b"\r" not in file.readline()
+                return not self._has_odd_rows and b"\r" not in next(lines_of(file), b"")
         except FileNotFoundError:
             return True
         finally:
@@ -177,7 +178,8 @@ def _entry(table: Table, folder: Path, series: SeriesKey, fields: list[str]) -> 
         return tables.parse_histogram(fields)
     path = _media_file(folder, fields)
     head = series[1], int(fields[0]), float(fields[4])
-    return media_class(series[0])._from_file(*head, path.read_bytes(), path.suffix[1:])
+    data = read_whole(path, MAX_RECORD_BYTES)
+    return media_class(series[0])._from_file(*head, data, path.suffix[1:])
 
 
 def media_class(kind: str) -> type[Media]:

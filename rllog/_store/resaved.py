@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .._disk.layout import ABANDONED, BOOKKEEPING
 from .._disk.sheet import AmbiguousCell, Report, Row, Sheet, fold
+from .._support.bounded import read_whole
 from .._support.cells import text_cell, unescape
 from .._support.files import check_movable, locked, replacing
 from .._support.messages import warn
@@ -103,7 +104,7 @@ def restore(table: Table, folder: Path) -> None:
 
 
 def _in_our_form(table: Table, path: Path, report: Report) -> Iterator[bytes]:
-    if not _sheet(table, path, lambda _: None).first and path.read_bytes().strip():
+    if not _sheet(table, path, lambda _: None).first and read_whole(path).strip():
         raise ValueError(f"{path} lacks the columns {', '.join(table.columns)}.")
     yield table.header
     for sheet, rows in chunks(table, path, report):

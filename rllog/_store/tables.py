@@ -17,6 +17,7 @@ from .._disk.layout import ABANDONED, SCALARS
 from .._records.histogram import Binned
 from .._records.kinds import MAX_NAME_LENGTH, MAX_STEP, Histogram, Media, Scalars
 from .._records.tally import SeriesKey
+from .._support.bounded import MAX_LINE_LENGTH, MAX_READ_NAME_LENGTH, lines_of
 from .._support.cache import Cache
 from .._support.cells import split_quoted, text_cell, unescape
 from .._support.files import replacing
@@ -69,9 +70,13 @@ class Table:
         """Each whole row from `offset` on: its end, its bytes, and unless damaged its fields."""
         with suppress(FileNotFoundError), open(folder / self.file, "rb") as file:
             end = file.seek(offset) or len(self._read_header(file))
-            while (row := file.readline()).endswith(b"\n"):
+            for row in lines_of(file):
+                if not row.endswith(b"\n"):
+                    return
                 if b'"' not in row:
-                    fields = row.decode(errors="replace").rstrip("\r\n").split(",")
+                    fields = (
+                        row.decode(errors="replace").rstrip("\r\n").split(",", len(self.columns))
+                    )
                 elif (row := self._with_its_other_lines(row, file)).endswith(b"\n"):
                     fields = split_quoted(row.decode(errors="replace"))
                 else:
@@ -87,7 +92,8 @@ class Table:
         return len(last_row) == len(self.columns) and bool(_WHOLE_LAST_CELL.fullmatch(last_row[-1]))
 
     def _is_row(self, fields: list[str]) -> bool:
-        return len(fields) == len(self.columns) and _is_step(fields[0])
+        fits = len(fields) == len(self.columns) and len(fields[1]) <= MAX_READ_NAME_LENGTH
+        return fits and _is_step(fields[0])
 
     def _with_its_other_lines(self, line: bytes, file: IO[bytes]) -> bytes:
         """A name may hold line breaks. But a stray quote must not swallow the rows behind it.
@@ -95,7 +101,7 @@ class Table:
         Returns nothing if the row is torn.
         """
         lines, quoted, length, after = [line], line.count(b'"') % 2, 0, file.tell()
-        while quoted and length < _LONGEST_NAME_BYTES and (more := file.readline()):
+        while quoted and length < _LONGEST_NAME_BYTES and (more := next(lines_of(file), b"")):
             lines.append(more)
             quoted, length = quoted ^ more.count(b'"') % 2, length + len(more)
 
@@ -196,7 +202,10 @@ def _number_cells(numbers: NDArray[Any], before: str = "", after: str = "") -> l
 def histogram_row(record: Histogram) -> bytes:
     *moments, edges, counts = record._binned
     numbers = ",".join(map(repr, [record.wall_time, *moments]))
-    return f'{record.step},{text_cell(record.name)},{numbers},"{edges}","{counts}"\n'.encode()
+    row = f'{record.step},{text_cell(record.name)},{numbers},"{edges}","{counts}"\n'.encode()
+    if len(row) > MAX_LINE_LENGTH:  # It could not be read back.
+        raise ValueError(f"{len(counts):,} bins are too many for a row of {HISTOGRAM_TABLE.file}")
+    return row
 
 
 def media_row(record: Media, file: str) -> bytes:

@@ -29,6 +29,7 @@ from .._support.process import load
 from .._tfevents import layouts, projector, summaries, values
 
 _MAX_VALUES = 50_000_000  # As text or as complex numbers, they still fit in a message of 2 GiB.
+_MAX_BUCKETS = 1_000_000  # They fit in a row of the store.
 _MAX_THRESHOLDS = 100_000
 _MAX_SAMPLE_RATE = 10_000_000
 _FULL_SCALE = 2**15 - 1
@@ -101,7 +102,8 @@ def naming_the_call(method: str, tag: object) -> Iterator[None]:
 
 
 def _numbers(value: Any, what: str) -> NDArray[Any]:
-    return _within_limit(to_array(value, f"Pass {what} as an array or a tensor of numbers."), what)
+    accepted = f"Pass {what} as an array or a tensor of numbers."
+    return _within_limit(to_array(value, accepted, 8 * _MAX_VALUES), what)
 
 
 def _within_limit(array: NDArray[Any], what: str) -> NDArray[Any]:
@@ -236,6 +238,8 @@ def histogram_raw(
             f"got {len(edges)} bucket_limits and {len(buckets)} bucket_counts. Give each bucket "
             f"its right edge."
         )
+    if len(buckets) > _MAX_BUCKETS:
+        raise ValueError(f"got {len(buckets):,} buckets, over {_MAX_BUCKETS:,}. Merge some.")
     if (buckets < 0).any() or (edges[1:] < edges[:-1]).any():
         raise ValueError("bucket_limits must rise, and bucket_counts can't be negative.")
     binned = None

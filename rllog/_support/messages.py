@@ -2,6 +2,7 @@
 
 import logging
 import reprlib
+from collections import UserList
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TextIO
@@ -35,7 +36,7 @@ class _ShortRepr(reprlib.Repr):
 
     def repr_instance(self, value: Any, level: int) -> str:
         # reprlib would write out a subclass of a container in full before it cuts the text.
-        if isinstance(value, Mapping | list):
+        if isinstance(value, Mapping | list | UserList):
             return f"of length {len(value)}"
         return super().repr_instance(value, level)
 

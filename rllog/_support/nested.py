@@ -44,6 +44,21 @@ def unused(name: str, taken: Container[str]) -> str:
     return candidate
 
 
+class UnusedNames:
+    """Hands out names as `unused` does, at a cost that does not grow with their number."""
+
+    def __init__(self, *taken: str) -> None:
+        self._taken, self._last_numbers = set(taken), dict[str, int]()
+
+    def take(self, name: str) -> str:
+        candidate = name
+        while candidate in self._taken:
+            self._last_numbers[name] = number = self._last_numbers.get(name, 1) + 1
+            candidate = f"{name}_{number}"
+        self._taken.add(candidate)
+        return candidate
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._disk.layout import ABANDONED, BOOKKEEPING
+from .._support.bounded import MAX_RECORD_BYTES, read_whole
 from .._support.files import locked, move, read_json, replacing, write_json
 from .._support.messages import warn
 from .._support.process import load
@@ -55,7 +56,7 @@ def pack(folder: Path, value: Any) -> bytes:
     if not (_OURS.fullmatch(place) and (info := read_json(folder / place / _INFO))):
         raise ValueError(f"the files of the embedding {value.tag!r} are missing")
     paths = (folder / place / file for file in _FILES)
-    contents = (path.read_bytes() if path.exists() else b"" for path in paths)
+    contents = (read_whole(path, MAX_RECORD_BYTES) if path.exists() else b"" for path in paths)
     return summary(value.tag, info["title"], info["side"], *contents)
 
 
@@ -97,7 +98,7 @@ def _write_config(folder: Path, places: list[re.Match[str]]) -> None:
     path = folder / _CONFIG
     with locked(folder / BOOKKEEPING / "projector.lock"):
         try:
-            text_format.Parse(path.read_bytes() if path.exists() else b"", config)
+            text_format.Parse(read_whole(path) if path.exists() else b"", config)
         except text_format.ParseError as error:
             raise ValueError(f"{path} can't be read ({error}). Mend or delete it.") from None
         theirs = [one for one in config.embeddings if not _OURS.match(one.tensor_path)]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import yaml
 
+from .._config.files import check_yaml_size, read_config_text
 from .._reading.stored_run import StoredRun, read_run, read_runs
 from .._support.messages import UnknownName, choices, describe, plural
 from ._stats.bands import BANDS, STATS
@@ -27,9 +28,10 @@ def load_runs(runs: Runs) -> list[StoredRun]:
 
 def read_as_texts(path: Path) -> Any:
     """A YAML or JSON file with all values as text, so a task "no" or "1.10" keeps its name."""
-    text = path.read_text("utf-8-sig")
+    text = read_config_text(path)
     if path.suffix.lower() == ".json":
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML not.
+    check_yaml_size(text)
     return yaml.load(text, yaml.BaseLoader)
 
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import contents
 
 import rllog
-from rllog._reading.formats import store as reader
+from rllog._reading import cache
 from rllog._store import resaved, rewind
 from rllog._store.store import Store
 from rllog._store.tables import TABLES, Table
@@ -168,7 +168,7 @@ def test_an_intact_table_is_scanned_once_and_never_parsed_again(monkeypatch):
 
 
 def test_a_reader_that_a_rewind_overtakes_reads_again(monkeypatch, warned):
-    add_block = reader._add_block
+    add_block = cache.Block.add_to
 
     def rewind_in_between(*arguments):
         add_block(*arguments)
@@ -177,8 +177,8 @@ def test_a_reader_that_a_rewind_overtakes_reads_again(monkeypatch, warned):
                 run.rewind(0)
                 run.log_series("a", [7.0] * 20)
 
-    monkeypatch.setattr(reader, "_add_block", rewind_in_between)
-    monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(cache.Block, "add_to", rewind_in_between)
+    monkeypatch.setattr(cache, "BLOCK_BYTES", 100)
     run = rllog.read_run(FOLDER)
     assert (run.names, run.scalars("a").values.tolist(), run.media()) == (["a"], [7] * 20, [])
     assert warned == []
