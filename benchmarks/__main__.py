@@ -21,6 +21,12 @@ COMPARISONS = {
         100_000,
         ["rllog", "expman-rs", "torch"],
     ),
+    "nested": (
+        "log_metrics, a nested dict; expman-rs has a flat one",
+        "common_calls.nested_dicts",
+        100_000,
+        ["rllog", "expman-rs"],
+    ),
     "arrays": (
         "log_metrics, arrays of 1,000 steps",
         "common_calls.arrays",

@@ -22,6 +22,7 @@ from .outbox import Later, OnDone, Outbox, Parcel
 
 _FIRST_RETRY, _LAST_RETRY, _CLOSING_RETRY = 0.05, 5.0, 0.5
 _LOCAL_FLUSH_INTERVAL, _FLUSH_INTERVAL = 0.02, 1.0
+_WORTH_A_FLUSH = 2 * 1024**2  # Piling up blocks of this size saves nothing, and takes fresh memory.
 _NEW_OUTAGE_AFTER = 600.0
 _SUSPECT_AFTER = 2.0
 """Seconds of failing, after which the record or the connection may be at fault."""
@@ -403,9 +404,10 @@ class Sender:
         if not self._taken_early:
             self._on_flushed()
         self.flush_error, self._dirty = None, False
+        least = _LOCAL_FLUSH_INTERVAL if self._unflushed_bytes < _WORTH_A_FLUSH else 0.0
         self._flush_backoff, self._unflushed_bytes = _FIRST_RETRY, 0
         # On a slow disk, a flush after each record would leave no time to write the others.
-        interval = max(_LOCAL_FLUSH_INTERVAL, monotonic() - start)
+        interval = max(least, monotonic() - start)
         self._flush_due = monotonic() + (interval if self.backend.traits.local else _FLUSH_INTERVAL)
         if not self.call_error:
             self.pulse.beat()

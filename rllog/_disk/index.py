@@ -142,12 +142,12 @@ class AppendFile:
         self.path, self.index = index.path, index
         self.pending_records = 0
         self._header, self._mend = header, mend
-        self._pending: list[bytes] = []
+        self._pending: list[bytes | memoryview] = []
         self._stretches: list[Mark] = []
         """Of `_pending`."""
         self._whole_up_to = 0
 
-    def append(self, data: bytes, tally: Tally, records: int) -> None:
+    def append(self, data: bytes | memoryview, tally: Tally, records: int) -> None:
         if data:
             self._pending.append(data)
         self.pending_records += records
@@ -196,13 +196,16 @@ class AppendFile:
         if self._mend and size and size != whole:
             size = self._mend(file, whole if size > whole else 0)
         header = b"" if size else self._header
-        data, written = (
-            memoryview(b"".join([header, *self._pending] if header else self._pending)),
-            0,
-        )
+        pieces = [header, *self._pending]
+        written = sum(map(len, pieces))
+        # Joining saves calls. But for large pieces, the fresh memory costs more than they do.
+        if written < STRETCH_BYTES * len(self._pending):
+            pieces = [b"".join(pieces)]
         try:
-            while written < len(data):
-                written += file.write(data[written:])
+            for piece in pieces:
+                rest = memoryview(piece)
+                while rest:
+                    rest = rest[file.write(rest) :]
         except BaseException:
             file.truncate(size)
             raise

@@ -25,6 +25,7 @@ from .._delivery.waiting import (
 )
 from .._disk.layout import check_exp_name
 from .._inputs.drafts import Draft
+from .._inputs.shapes import Shape
 from .._logger import Logger
 from .._record_logger import RecordLogger
 from .._records.kinds import Graph, Hparams, Record
@@ -194,7 +195,7 @@ class Owner(Role, Gate):
                 lanes = [lane for lane in lanes if lane.backend.wants_models]
             self.pump.settle(lanes, None, until=lambda lane: lane.error is not None)
 
-    def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
+    def enable_fast_path(self, names: str | Shape) -> None:
         if not (self.is_synchronous or self.folder.is_taken_over(look=False)):
             self.pump.enable_fast_path(names)
 

@@ -8,6 +8,7 @@ from .._config.secrets import in_config
 from .._delivery.workers import codec
 from .._delivery.workers.link import Link
 from .._inputs.drafts import Draft
+from .._inputs.shapes import Shape
 from .._registry import Choice
 from .ending import Ending
 
@@ -58,7 +59,7 @@ class Role:
     def submit(self, draft: Draft) -> None:
         """Take what a log call has made."""
 
-    def enable_fast_path(self, names: str | tuple[str, ...]) -> None:
+    def enable_fast_path(self, names: str | Shape) -> None:
         """Let calls with these checked names skip `submit`, if this role can."""
 
     def expect_workers(self) -> None:

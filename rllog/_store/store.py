@@ -16,6 +16,7 @@ from .._support.files import open_to_change, read_json, remove, replacing, sync,
 from .._support.nested import merge
 from . import reading, resaved, rewind, snapshot, tables
 from .format import Cut, RewindPlan
+from .scalar_rows import scalar_rows
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
 
@@ -124,7 +125,7 @@ class Store:
             return
         tally = record._tally
         if isinstance(record, Scalars):
-            table, data = SCALAR_TABLE, tables.scalar_rows(record)
+            table, data = SCALAR_TABLE, scalar_rows(record)
             tally = record._tally_with_stats()
         elif isinstance(record, Histogram):
             table, data = HISTOGRAM_TABLE, tables.histogram_row(record)

@@ -17,7 +17,6 @@ from .._support.bounded import MAX_LINE_LENGTH, MAX_READ_NAME_LENGTH, lines_of
 from .._support.cells import split_quoted, text_cell, unescape
 from .._support.files import replacing
 from .._support.messages import warn
-from .scalar_rows import scalar_rows as scalar_rows
 
 _QUICK_LOOK_BYTES = 1 << 22
 _LONGEST_NAME_BYTES = 4 * MAX_NAME_LENGTH

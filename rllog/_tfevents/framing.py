@@ -56,17 +56,23 @@ def frame(payload: bytes) -> bytes:
     return _headers[len(payload)] + payload + _checksum(payload)
 
 
-def seal(data: bytearray, starts: NDArray[np.intp]) -> bytes:
+def seal(data: bytearray, starts: NDArray[np.intp]) -> memoryview:
     """Fill in the checksums of records whose payloads start at these offsets.
 
     In `data`, each record is led by a blank for the checksum of the one before.
     """
     ends = np.append(starts[1:] - _FRAME_BYTES, len(data))
-    unsealed = bytes(data)  # The checksum takes nothing but bytes.
-    payloads = [unsealed[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
+    sizes = ends - starts
+    # The checksum takes nothing but bytes. NumPy cuts them out faster, if they are of one size.
+    if (sizes == (size := sizes.item(0))).all():
+        spacing = (size + _FRAME_BYTES,)
+        payloads = np.ndarray(len(starts), f"V{size}", data, starts.item(0), spacing).tolist()
+    else:
+        unsealed = bytes(data)
+        payloads = [unsealed[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
     data += BLANK_CHECKSUM
     scatter(data, ends, _checksums(payloads))
-    return bytes(memoryview(data)[len(BLANK_CHECKSUM) :])
+    return memoryview(data)[len(BLANK_CHECKSUM) :]
 
 
 class Batch(NamedTuple):
