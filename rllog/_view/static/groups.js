@@ -1,0 +1,71 @@
+/** @file Each run's group and panel, and each group's look, which is the same everywhere. */
+
+import { el } from "./dom.js";
+
+const COLOURS = 10;
+const DASHES = [[], [6, 3], [2, 3], [8, 3, 2, 3]];
+
+/**
+ * @typedef {object} Group
+ * @property {string} label
+ * @property {string[]} runs
+ * @property {string} colour The name of a variable of theme.css.
+ * @property {number[]} dash Once the colours are used up, lines are dashed.
+ */
+
+/** @type {Group} For a run that is in none, as one with the tag exclude. */
+const UNGROUPED = { label: "", runs: [], colour: "--muted", dash: [] };
+
+/** @type {Group[]} */
+export let groups = [];
+/** @type {Map<string, Group>} */
+let groupByRun = new Map();
+/** @type {Map<string, number>} */
+let panelByRun = new Map();
+/** @type {Map<string, number>} */
+const slotByLabel = new Map();
+
+/**
+ * A group keeps its colour when others come and go.
+ * @param {import("./types.js").Sweep} sweep
+ */
+export function setGroups(sweep) {
+  const labels = new Set(sweep.groups.map((group) => group.label));
+  const taken = new Set([...slotByLabel].filter(([one]) => labels.has(one)).map(([, slot]) => slot));
+  const gone = [...slotByLabel].filter(([label]) => !labels.has(label));
+  let free = 0;
+  for (const label of labels) {
+    if (slotByLabel.has(label)) continue;
+    while (taken.has(free)) free += 1;
+    slotByLabel.set(label, free);
+    taken.add(free);
+  }
+  // One that a filter has taken away gets its colour back, unless another has that by now.
+  for (const [label, slot] of gone) if (taken.has(slot)) slotByLabel.delete(label);
+  groups = sweep.groups.map((group) => {
+    const slot = slotByLabel.get(group.label) ?? 0;
+    const dash = DASHES[Math.floor(slot / COLOURS) % DASHES.length];
+    return { ...group, colour: `--group-${slot % COLOURS}`, dash };
+  });
+  groupByRun = new Map(groups.flatMap((group) => group.runs.map((run) => [run, group])));
+  panelByRun = new Map(sweep.panels.flatMap((panel, i) => panel.runs.map((run) => [run, i])));
+}
+
+/** @param {string} run */
+export function groupOf(run) {
+  return groupByRun.get(run) ?? UNGROUPED;
+}
+
+/**
+ * @param {string} run
+ * @returns {number | undefined} Its panel's place among the sweep's.
+ */
+export function panelOf(run) {
+  return panelByRun.get(run);
+}
+
+/** @param {Group} group */
+export function swatch(group) {
+  const kind = group.dash.length ? "dashed" : "solid";
+  return el("span.swatch", { class: kind, style: `--colour: var(${group.colour})` });
+}
