@@ -15,7 +15,7 @@ import hashlib
 import json
 import os
 import struct
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -49,9 +49,8 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, length: int, contents: Contents, facts: Any = None) -> "Block":
-        found = {name: builder for name, builder in contents.scalars.items() if builder.steps}
-        points = {name: builder.packed() for name, builder in found.items()}
-        return cls(length, points, {name: one.steps[-1] for name, one in found.items()}, facts)
+        ends = contents.ends()
+        return cls(length, {name: contents.scalars[name].packed() for name in ends}, ends, facts)
 
     def add_to(self, contents: Contents) -> None:
         for name, step in self.last_steps.items():
@@ -96,14 +95,13 @@ class _Unusable(Exception):
     """A file of the cache is damaged, or was made from other bytes."""
 
 
-def _dump(block: Block, key: bytes, data: bytes) -> Iterator[bytes]:
+def _dump(block: Block, key: bytes, data: bytes) -> list[bytes]:
     scalars = [
         (name, block.last_steps[name], len(points), crc32c(points))
         for name, points in block.points.items()
     ]
     header = json.dumps([len(data), crc32c(data), block.length, scalars, block.facts]).encode()
-    yield _START.pack(len(header), crc32c(key + header)) + header
-    yield from block.points.values()
+    return [_START.pack(len(header), crc32c(key + header)), header, *block.points.values()]
 
 
 def _load(file: IO[bytes], key: bytes, data: bytes, wanted: Collection[str] | None) -> Block:
