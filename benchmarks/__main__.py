@@ -100,6 +100,12 @@ COMPARISONS = {
     "compare": ("compare, 10 runs of 50,000 steps", "analysis.compare", 50_000, ["rllog"]),
     "ls": ("rllog ls on 4 runs", "listing.ls", 1_000_000, ["1,000,000 rows each", "empty runs"]),
     "report": ("A report on 260 runs", "analysis.report", 260, ["rllog"]),
+    "view": (
+        "The first screen of charts, of 100 runs and 20 million points",
+        "viewer.first_screen",
+        100,
+        ["rllog", "rllog, first time", "TensorBoard", "rllog, a tenth"],
+    ),
     "1M": ("1M scalars", "scalars.ten_names", 1_000_000, ["rllog"]),
     "10M": ("10M scalars", "scalars.ten_names", 10_000_000, ["rllog"]),
     "flood": ("A flood of 40 videos of 72 MB", "media.flood", 40, ["rllog"]),

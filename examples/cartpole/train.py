@@ -85,14 +85,11 @@ def train(cfg: DictConfig, logger: rllog.Run) -> None:
 
 
 def how_to_view(cfg: DictConfig, folder: Path) -> str:
-    programs, runs = Path(sys.executable).parent, shlex.quote(str(folder.parent))
+    viewer = shlex.join([str(Path(sys.executable).with_name("rllog")), "view", str(folder.parent)])
     if cfg.logger.adapter == "visdom":
-        return f"open http://{cfg.logger.host}:{cfg.logger.port}/env/{cfg.logger.environment}"
-    if cfg.logger.adapter == "tensorboard":
-        return f"{programs / 'tensorboard'} --logdir {runs}"
-    if cfg.logger.adapter in ("wandb", "mlflow", "comet", "trackio"):
-        return f"see docs/{cfg.logger.adapter}.md"
-    return f"{programs / 'rllog'} ls {runs}"
+        address = f"http://{cfg.logger.host}:{cfg.logger.port}/env/{cfg.logger.environment}"
+        return f"open {address}, or run {viewer}"
+    return viewer
 
 
 @hydra.main(config_path=".", config_name="config", version_base="1.3")

@@ -7,11 +7,13 @@ import numpy as np
 
 from .._reading.contents import Series
 from .._reading.stored_run import StoredRun
+from .._store.format import Status
 from .._support.nested import printable
 from ..analysis._arguments import Window, check_statistics, check_window, window_text
 from ..analysis._comparison import Comparison
 from ..analysis._curves import Curve, Span, against_scalar, against_time, smoothed, within
 from ..analysis._figures.chart import Line, LineMaker, extremes, value_range
+from ..analysis._groups import Group
 from ..analysis._points import CountedRun, take
 from ..analysis._problems import LEFT_OUT, Problem
 from ..analysis._stats.bands import BANDS, STATS
@@ -21,6 +23,7 @@ from .question import Question
 AUTO_PERCENT = 2
 """By default, curves are smoothed over this much of the range in view."""
 _POINTS, _POINTS_ENLARGED = 240, 1000
+_PIXELS, _RAGGED_SHARE = 400, 0.02
 
 
 class Drawing(NamedTuple):
@@ -76,15 +79,50 @@ class Drawn(NamedTuple):
         return _POINTS + sum(len(curve["x"]) for curve in curves)
 
 
+class Seeds:
+    """The runs of one line, with all that does not depend on how they are drawn.
+
+    Attributes:
+        comparison: None for a run that is shown by itself, whether or not it would count.
+    """
+
+    def __init__(self, stored: list[StoredRun], metric: str, is_group: bool) -> None:
+        self.comparison = Comparison(stored, metric, pool="*") if is_group else None
+        alone = [CountedRun(stored[0].name, stored, {}, metric)]
+        runs = self.comparison.runs if self.comparison else alone
+        self.marks = {run: marks_of(run) for run in runs if len(run.steps)}
+
+    def weight(self) -> int:
+        """About how many points it holds."""
+        return sum(_POINTS + len(run.points.steps) for run in self.marks)
+
+    def draw(self, drawing: Drawing) -> Drawn:
+        smooth = _window(list(self.marks), drawing)
+        traces = [_Trace(run, marks, drawing, smooth) for run, marks in self.marks.items()]
+        if self.comparison:
+            return _group_line(self.comparison, traces, drawing)
+        return Drawn(next((one.as_line() for one in traces if len(one.curve.x)), None), [])
+
+
 class _Trace:
     """One run's smoothed curve and its marks, against the chosen x axis."""
 
-    def __init__(self, run: CountedRun, drawing: Drawing, smooth: Window) -> None:
+    def __init__(
+        self, run: CountedRun, marks: list[Mark], drawing: Drawing, smooth: Window
+    ) -> None:
         self.run, self._drawing, self._smooth = run, drawing, smooth
         self.name = printable(run.name)
         self.curve = _against(run, smoothed(run.points, smooth), drawing.x)
-        self.marks = marks_of(run) if len(self.curve.x) else []
+        self.marks = marks if len(self.curve.x) else []
         self._steps = _steps_along(run, drawing.x) if self.marks else None
+
+    def as_line(self) -> dict[str, Any]:
+        return {
+            "runs": [self.name],
+            **self.thinned(self._drawing.span),
+            "range": self.usual_extent(),
+            "marks": list(self.placed_marks()),
+        }
 
     def placed_marks(self) -> Iterator[dict[str, Any]]:
         """Those in view, each with its place on the x axis."""
@@ -101,13 +139,18 @@ class _Trace:
         if spikes and not (self._drawing.span and len(shown.x) <= self._drawing.size):
             calm = smoothed(_without(self.run.points, spikes), self._smooth)
             shown = within(_against(self.run, calm, self._drawing.x), self._drawing.span)
-        finite = shown.y[np.isfinite(shown.y)]
+        # A moving average starts out as noisy as a single point, for less than a pixel.
+        values = shown.y[len(shown.y) // _PIXELS * (self._smooth != 1) :]
+        finite = values[np.isfinite(values)]
         return float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))
 
     def thinned(self, span: Span) -> dict[str, Any]:
         """Part of the curve through its extremes, broken at its gaps."""
         x, y = within(self.curve, span)
         gaps = [mark for mark in self.marks if mark.kind == GAP]
+        if not gaps:
+            kept = extremes(y, self._drawing.size)
+            return {"x": x[kept], "y": y[kept]}
         before = np.flatnonzero(np.isin(x[:-1], [self._x_of(gap.step) for gap in gaps]))
         kept = np.union1d(extremes(y, self._drawing.size), [*before, *before + 1]).astype(int)
         breaks = np.searchsorted(kept, before) + 1
@@ -117,8 +160,12 @@ class _Trace:
         """The parts of the curve in view that lie before `start` or after `end`."""
         low, high = self._drawing.span or (-np.inf, np.inf)
         low, high = max(low, self.curve.x[0]), min(high, self.curve.x[-1])
+        if low == high and not start <= low <= end:
+            yield self.thinned((low, high))
+        # Seeds' first and last episodes never end at one step, and such stubs would be clutter.
+        ragged = 0 if self.run.status == Status.RUNNING else _RAGGED_SHARE * abs(high - low)
         for part in (low, min(start, high)), (max(end, low), high):
-            if part[0] < part[1]:
+            if part[1] - part[0] > ragged:
                 yield self.thinned(part)
 
     def _x_of(self, step: int) -> float:
@@ -127,11 +174,8 @@ class _Trace:
         return float(self._steps.x[np.abs(self._steps.y - step).argmin()])
 
 
-def group_line(stored: list[StoredRun], drawing: Drawing) -> Drawn:
+def _group_line(comparison: Comparison, every: list[_Trace], drawing: Drawing) -> Drawn:
     """The line of one setting's seeds, as `rllog plot` draws it."""
-    comparison = Comparison(stored, drawing.metric, pool="*")
-    smooth = _window(comparison.runs, drawing)
-    every = [_Trace(run, drawing, smooth) for run in comparison.runs]
     problems = comparison.problems([None] * len(every), [one.run.ended_diverged for one in every])
     problems += [
         Problem(one.run.name, LEFT_OUT, f"no values of {drawing.x}")
@@ -140,18 +184,15 @@ def group_line(stored: list[StoredRun], drawing: Drawing) -> Drawn:
     ]
     if not (traces := [one for one in every if len(one.curve.x)]):
         return Drawn(None, problems)
-    curves, steps = [one.curve for one in every], [run.steps for run in comparison.runs]
+    curves = [one.curve for one in every]
+    steps = [run.steps if run.is_only_amended else run.trained_steps for run in comparison.runs]
     maker = LineMaker(curves, steps, comparison.worst, drawing.stat, drawing.band)
-    seeds = comparison.methods[0]
-    seeds.members = [index for index in seeds.members if len(curves[index].x)]
-    line = maker.line(seeds, drawing.size, drawing.span)
+    line = maker.line(Group({}, list(map(every.index, traces))), drawing.size, drawing.span)
     assert line is not None
     has_center = line.x[np.isfinite(line.center)]
     # Where too few runs got to, or some diverged, the line ends. Those that go on must be seen.
     start, end = has_center[[0, -1]] if len(has_center) else (np.inf, np.inf)
-    parts = [
-        {"run": one.name, **part} for one in traces for part in one.beyond(start, end)
-    ]
+    parts = [{"run": one.name, **part} for one in traces for part in one.beyond(start, end)]
     lows, highs = zip(*(one.usual_extent() for one in traces))
     return Drawn(
         {
@@ -167,23 +208,6 @@ def group_line(stored: list[StoredRun], drawing: Drawing) -> Drawn:
         },
         problems,
     )
-
-
-def run_line(stored: list[StoredRun], drawing: Drawing) -> Drawn:
-    """One run's own line, whether or not a comparison would count it."""
-    run = CountedRun(stored[0].name, stored, {}, drawing.metric)
-    if not len(run.steps):
-        return Drawn(None, [])
-    trace = _Trace(run, drawing, _window([run], drawing))
-    if not len(trace.curve.x):
-        return Drawn(None, [])
-    line = {
-        "runs": [trace.name],
-        **trace.thinned(drawing.span),
-        "range": trace.usual_extent(),
-        "marks": list(trace.placed_marks()),
-    }
-    return Drawn(line, [])
 
 
 def _facts(mark: Mark) -> dict[str, Any]:

@@ -18,8 +18,7 @@ class Fence:
     """While it stands, this process opens no path in a folder that leads out of that folder."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._real = folder, Path(os.path.realpath(folder))
-        self._inside = os.path.join(folder, "")
+        self.folder, self._inside = folder, os.path.join(folder, "")
         # A project's folder may hold the environment that we run in, whose packages may be links.
         environment = os.path.join(sys.prefix, "")
         self._exempt = (environment,) if environment.startswith(self._inside) else ()
@@ -31,7 +30,7 @@ class Fence:
 
     def holds(self, path: str | Path) -> bool:
         """Whether a path is in the folder, once all links are followed."""
-        return Path(os.path.realpath(path)).is_relative_to(self._real)
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.folder))
 
     def check(self, path: str) -> None:
         """Raise if an absolute path starts in the folder and ends outside it."""

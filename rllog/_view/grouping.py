@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._reading.contents import RunContents, SeriesBuilder
 from .._reading.overview.keys import KnownKeys, select
 from .._reading.stored_run import StoredRun
+from .._store.annotations import EXCLUDE
 from .._store.format import Status
 from ..analysis._comparison import Comparison
 from ..analysis._groups import Group
@@ -68,8 +69,8 @@ def chosen(runs: list[Run], where: tuple[str, ...]) -> list[Run]:
 
 def group(runs: list[Run], choice: Choice) -> Grouping:
     """Group runs as a comparison does, without reading their points."""
-    if not runs:
-        return Grouping()
+    if all(EXCLUDE in run.overview.tags for run in runs):
+        return Grouping(panels=[Labelled("", [])])
     stand_ins = {_stand_in(run, number): run.name for number, run in enumerate(runs)}
 
     def compare(by: tuple[str, ...], task: tuple[str, ...] | None) -> Comparison:
@@ -81,7 +82,8 @@ def group(runs: list[Run], choice: Choice) -> Grouping:
     are_unknown = sum(not run.overview.config for run in runs) >= min(2, len(runs))
     by = choice.by or ((EACH_RUN,) if are_unknown else ())
     if (task := choice.task) is None:
-        task = tuple(compare(tuple(key for key in by if key != EACH_RUN), None).tasks[0].values)
+        named = tuple(key for key in choice.by if key != EACH_RUN)
+        task = () if are_unknown and not choice.by else tuple(compare(named, None).tasks[0].values)
     comparison = compare(by, task)
 
     def names(part: Group) -> list[str]:
@@ -101,7 +103,9 @@ def _stand_in(run: Run, number: int) -> StoredRun:
     """The run with one made-up point. It is no twin of another, as that depends on the metric."""
     own, point = run.overview, SeriesBuilder()
     point.extend([0], number)
-    contents = RunContents(own.name, own.path, Status.UNKNOWN.value, own.hparams, {_STAND_IN: point})
+    contents = RunContents(
+        own.name, own.path, Status.UNKNOWN.value, own.hparams, {_STAND_IN: point}
+    )
     contents.choices, contents.tags = own.choices, own.tags
     contents.attempt_starts = [] if own.started is None else [own.started]  # So it has its id.
     return StoredRun(contents)

@@ -75,6 +75,8 @@ def _not_finite(points: Series) -> Iterator[Mark]:
 
 
 def _resumes(run: CountedRun) -> list[Mark]:
+    if len(run.attempt_starts) == 1 == len(run.folders):
+        return []
     attempts = [one for folder in run.folders for one in attempts_of(folder, run.metric)]
     firsts = [int(one.steps[0]) for one in attempts[1:] if len(one.steps)]
     return [Mark(RESUMED, step, step) for step in firsts[-_MOST_OF_A_KIND:]]

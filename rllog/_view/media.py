@@ -16,7 +16,7 @@ from .fence import Fence
 
 _KINDS = ("video", "image", "text")
 _LONGEST_TEXT = 200_000
-_COLUMNS, _ROWS, _LEVELS = 120, 48, 99
+_COLUMNS, _ROWS, _LEVELS = 120, 36, 99
 
 
 class Format(NamedTuple):

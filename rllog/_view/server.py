@@ -103,8 +103,10 @@ class Application:
         except USERS_ERRORS as error:
             message = message_of(error).encode(errors="backslashreplace")
             return Response(message, 400, mimetype="text/plain")
-        response = Response(body, headers={"Cache-Control": "no-store"}, mimetype="application/json")
-        if len(body) > _WORTH_COMPRESSING and "deflate" in request.accept_encodings:
+        response = Response(
+            body, headers={"Cache-Control": "no-store"}, mimetype="application/json"
+        )
+        if len(body) > _WORTH_COMPRESSING and request.accept_encodings["deflate"]:
             response.data, response.content_encoding = zlib.compress(body, 1), "deflate"
         return response
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from .._support.files import replacing
-from .._support.messages import message_of
+from .._support.messages import message_of, warn
 from .page import LIBRARIES, POLICY, page_files
 from .question import Question
 from .viewer import USERS_ERRORS, Viewer, as_json
 
 PAGE, _FILES, _MARK = "index.html", "snapshot", ".rllog-snapshot"
 _ENTRY = '<script type="module" src="static/main.js"></script>'
+_METRICS_AT_ONCE = 20
 Track = Callable[[list[Any], str], Iterable[Any]]
 """Goes through items, and may show its progress under a description."""
 
@@ -52,6 +53,8 @@ def write_snapshot(viewer: Viewer, folder: Path, track: Track) -> None:
         files.rename(folder / _FILES)
         with replacing(folder / PAGE) as file:
             file.write(page.encode())
+    for notice in viewer.answer("sweep", Question({}))["notices"]:
+        warn(f"rllog: {notice}")
 
 
 class _Writer:
@@ -63,15 +66,16 @@ class _Writer:
         """For each topic and subject, the script that answers it."""
 
     def write(self, sweep: dict[str, Any]) -> None:
-        # These name runs and hparams that were not chosen, or serve controls that need a server.
-        self._save("sweep", "", {**sweep, "keys": [], "total": len(sweep["runs"])})
+        # These would tell of runs that were not chosen.
+        withheld = {"keys": [], "notices": [], "total": len(sweep["runs"])}
+        self._save("sweep", "", {**sweep, **withheld})
         self._ask("table")
         self._ask("gallery")
-        if sweep["metrics"]:
-            self._ask("ranking", metric=sweep["metrics"][0]["name"])
-        for metric in self._track(sweep["metrics"], "Drawing"):
-            name = metric["name"]
-            self._ask("curves", name, metric=name, runs=sweep["runs"])
+        if names := [metric["name"] for metric in sweep["metrics"]]:
+            self._ask("ranking", metric=names[0])
+        for place, name in self._track(list(enumerate(names)), "Drawing"):
+            soon = names[place : place + _METRICS_AT_ONCE]
+            self._ask("curves", name, metric=name, runs=sweep["runs"], soon=soon)
             self._ask("command", name, metric=name)
         for run in self._track(sweep["runs"], "Copying media"):
             self._write_media(run)
@@ -122,6 +126,8 @@ def _copy_page(folder: Path) -> str:
         f'<script type="importmap">{import_map}</script>\n'
         f'<script type="module" src="{modules["main.js"]}"></script>'
     )
-    html = files[PAGE].read_text("utf-8").replace(_ENTRY, scripts).replace('"static/', f'"{_FILES}/')
+    html = (
+        files[PAGE].read_text("utf-8").replace(_ENTRY, scripts).replace('"static/', f'"{_FILES}/')
+    )
     meta = f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     return html.replace("<title>", f"{meta}\n<title>")

@@ -29,7 +29,7 @@ _SEARCH_SECONDS = 60.0
 """How often all folders are searched even if none seems changed: an empty file may have filled."""
 _SETTLING_SECONDS = 3.0
 """For this long after a change they are searched each time, as a new run's files fill up."""
-_BYTES_OF_POINTS = 520 * 1024**2
+_BYTES_OF_POINTS = 300 * 1024**2
 _BYTES_PER_POINT, _BYTES_PER_RECORD, _BYTES_PER_RUN = 24, 2000, 10_000
 _WITHOUT_RUNS = (ABANDONED, CHECKPOINTS, MEDIA, "attempts")
 _FileStates = list[tuple[int, int] | None]
@@ -85,7 +85,7 @@ class Sweep:
         self.progress = ""
         self._top = existing_path(location, None)
         self.fence = Fence(self._top.parent if self._top.is_file() else self._top)
-        self._survey, self._read = Survey(location), Memo(_BYTES_OF_POINTS)
+        self._survey, self._read = Survey(location, paces_ended=False), Memo(_BYTES_OF_POINTS)
         self._sources: dict[Path, _Source] = {}
         self._search_notices: list[str] = []
         self._folders: list[str] = []
@@ -108,7 +108,7 @@ class Sweep:
     def look(self) -> None:
         """Bring `runs` up to date."""
         try:
-            existing_path(self.location, None)
+            self._top = existing_path(self.location, None)
         except OSError as error:  # A sweep may be deleted, and launched again.
             self.runs, self._sources, self._search_notices = {}, {}, [message_of(error)]
             self._search_at = 0.0
@@ -159,7 +159,7 @@ class Sweep:
                 contents = _contents(source, names)
             for part in parts:
                 own = {printable(one.name): StoredRun(_only(one, part)) for one in contents}
-                self._read.put((source.path, part), run.stamp, own, _bytes_of(own))
+                self._read.put((source.path, part), run.stamp, own, _bytes_of(own, source))
         stored: _StoredRuns = self._read[source.path, scalars]
         return stored
 
@@ -175,9 +175,9 @@ class Sweep:
                 found = read_each(self._top, None, iter, _source_in)
         for source in found:
             old = self._sources.get(source.path)
-            if old and (old.files, old.watched) == (source.files, source.watched):
-                source.states, source.runs, source.notices = old.states, old.runs, old.notices
-                source.runs = [run._replace(source=source) for run in source.runs]
+            if old and old.watched == source.watched:
+                source.states, source.notices = old.states, old.notices
+                source.runs = [run._replace(source=source) for run in old.runs]
         self._sources = {source.path: source for source in found}
 
     def _refresh(self, source: _Source) -> None:
@@ -191,7 +191,13 @@ class Sweep:
             else:
                 overviews = list(map(Overview.of, _contents(source, None)))
             source.runs = [
-                Run(printable(one.name), one, hash((one.status, *source.watched, *states)), _setup(one), source)
+                Run(
+                    printable(one.name),
+                    one,
+                    hash((one.status, *source.watched, *states)),
+                    _setup(one),
+                    source,
+                )
                 for one in overviews
             ]
 
@@ -251,10 +257,11 @@ def _states(paths: list[str]) -> _FileStates:
     return states
 
 
-def _bytes_of(runs: _StoredRuns) -> int:
+def _bytes_of(runs: _StoredRuns, source: _Source) -> int:
     total = _BYTES_PER_RUN
-    for contents in (run._contents for run in runs.values()):
-        total += _BYTES_PER_POINT * sum(len(one.steps) for one in contents.scalars.values())
+    for run in (run for run in source.runs if run.name in runs):
+        contents, metrics = runs[run.name]._contents, run.overview.metrics
+        total += _BYTES_PER_POINT * sum(metrics[n].points for n in contents.scalars if n in metrics)
         total += _BYTES_PER_RECORD * (len(contents.histograms) + len(contents.media))
     return total
 
@@ -262,7 +269,11 @@ def _bytes_of(runs: _StoredRuns) -> int:
 @contextmanager
 def _collected_warnings() -> Iterator[list[str]]:
     """rllog's warnings, for the page to show. The list is filled when the block ends."""
-    logger, handler, messages = logging.getLogger("rllog"), BufferingHandler(sys.maxsize), list[str]()
+    logger, handler, messages = (
+        logging.getLogger("rllog"),
+        BufferingHandler(sys.maxsize),
+        list[str](),
+    )
     logger.addHandler(handler)
     try:
         yield messages

@@ -16,9 +16,9 @@ from .._reading.overview.keys import differing_keys
 from .._store.format import Status
 from .._support.messages import UnknownName, choices, message_of
 from .._support.nested import printable
-from ..analysis._problems import sentences
+from ..analysis._problems import STILL_RUNNING, sentences
 from .command import file_stem, plot_command
-from .curves import Drawing, Drawn, group_line, run_line
+from .curves import Drawing, Drawn, Seeds
 from .grouping import Choice, Grouping, chosen, group
 from .media import MediaShelf, heat_maps, showable
 from .memo import Memo
@@ -35,7 +35,8 @@ _FRESH_SECONDS = 0.5
 """How long one look at the disk serves, for all tabs that are open."""
 _CLOCK_SECONDS = 10
 """How often the page asks again while runs are running, as their ages change by themselves."""
-_POINTS_OF_LINES, _GROUPINGS = 1_500_000, 8
+# With what `Sweep` keeps, these keep the server well under 1 GB.
+_POINTS_OF_SEEDS, _POINTS_OF_LINES, _GROUPINGS = 6_500_000, 1_000_000, 8
 _POINTS_AT_ONCE = 10_000_000
 
 
@@ -71,7 +72,8 @@ class Viewer:
         self.location, self._choice, self._tell = location, choice, tell
         self._sweep = Sweep(location)
         self.shelf = MediaShelf(self._sweep.fence, secret.encode())
-        self._groupings, self._lines = Memo(_GROUPINGS), Memo(_POINTS_OF_LINES)
+        self._groupings = Memo(_GROUPINGS)
+        self._seeds, self._lines = Memo(_POINTS_OF_SEEDS), Memo(_POINTS_OF_LINES)
         self._lock = threading.Lock()
         self._looked_at: float | None = None
         self._topics: dict[str, Callable[[Question], Any]] = {
@@ -152,6 +154,7 @@ class Viewer:
             "statuses": Counter(as_of_now(run).state for run in scene.runs.values()),
             "groups": [one._asdict() for one in grouping.groups],
             "panels": [one._asdict() for one in grouping.panels],
+            "cells": _as_stamp(frozenset(map(tuple, grouping.cells))),
             "metrics": _metrics(scene),
         }
 
@@ -160,16 +163,19 @@ class Viewer:
         scene = self._scene(question)
         drawing = _drawing(scene, question)
         soon = _within_reach(scene, drawing, question.texts("soon"))
-        cells = [runs for cell in scene.grouping.cells if (runs := scene.having(drawing.metric, cell))]
+        cells = [
+            runs for cell in scene.grouping.cells if (runs := scene.having(drawing.metric, cell))
+        ]
         lines = [
-            self._drawn(group_line, runs, drawing, soon)
+            self._drawn(runs, True, drawing, soon)
             for runs in self._sweep.tracked(cells, "Reading points")
         ]
         singles = [
-            self._drawn(run_line, [run], drawing, soon)
+            self._drawn([run], False, drawing, soon)
             for run in scene.having(drawing.metric, question.texts("runs"))
         ]
-        problems = (problem for drawn in lines for problem in drawn.problems)
+        # That runs are running is no news on a live page.
+        problems = (one for drawn in lines for one in drawn.problems if one.kind != STILL_RUNNING)
         return {
             "lines": [drawn.line for drawn in lines if drawn.line],
             "singles": [drawn.line for drawn in singles if drawn.line],
@@ -178,17 +184,21 @@ class Viewer:
         }
 
     def _drawn(
-        self, draw: Callable[..., Drawn], runs: list[Run], drawing: Drawing, soon: list[Scalars]
+        self, runs: list[Run], is_group: bool, drawing: Drawing, soon: list[Scalars]
     ) -> Drawn:
         """A line depends only on its own runs, so most outlast a regrouping and a live update."""
+        key, stamps = (is_group, *(run.name for run in runs)), [run.stamp for run in runs]
 
-        def make() -> Drawn:
+        def prepare() -> Seeds | None:
             stored = self._sweep.read(runs, drawing.scalars, soon)
-            stored = [run for run in stored if drawing.metric in run.names]
-            return draw(stored, drawing) if stored else Drawn(None, [])
+            stored = [run for run in stored if drawing.metric in run._contents.scalars]
+            return Seeds(stored, drawing.metric, is_group) if stored else None
 
-        key = draw, drawing, *(run.name for run in runs)
-        return self._lines.get(key, [run.stamp for run in runs], make, Drawn.weight)
+        def draw() -> Drawn:
+            seeds = self._seeds.get((key, drawing.scalars), stamps, prepare, _weight)
+            return seeds.draw(drawing) if seeds else Drawn(None, [])
+
+        return self._lines.get((key, drawing), stamps, draw, _weight)
 
     def _command(self, question: Question) -> dict[str, str]:
         scene = self._scene(question)
@@ -237,26 +247,28 @@ def as_json(answer: Any) -> bytes:
     return orjson.dumps(answer, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
+def _weight(result: Seeds | Drawn | None) -> int:
+    return result.weight() if result else 1
+
+
 def _as_stamp(*parts: object) -> str:
     return f"{hash(parts):x}"
 
 
 def _metrics(scene: _Scene) -> list[dict[str, Any]]:
-    """Each with its panels, and a stamp that changes whenever its lines do."""
-    cell_of = {name: hash(tuple(cell)) for cell in scene.grouping.cells for name in cell}
+    """Each with its panels, and a stamp that changes whenever one of its runs does."""
     panel_of = {name: i for i, panel in enumerate(scene.grouping.panels) for name in panel.runs}
     runs_with: dict[str, list[Run]] = defaultdict(list)
     for run in scene.runs.values():
-        for name in run.overview.metrics if run.name in cell_of else ():
+        for name in run.overview.metrics:
             runs_with[name].append(run)
     return [
         {
             "name": printable(name),
-            "stamp": _as_stamp(*((run.stamp, cell_of[run.name]) for run in runs_with[name])),
-            "panels": sorted({panel_of[run.name] for run in runs_with[name]}),
+            "stamp": _as_stamp(*(run.stamp for run in runs_with[name])),
+            "panels": sorted({panel_of.get(run.name, -1) for run in runs_with[name]} - {-1}) or [0],
         }
         for name in by_interest(run.overview.metrics for run in scene.runs.values())
-        if name in runs_with
     ]
 
 

@@ -57,6 +57,8 @@ def view(
     It has every metric with a band over seeds, a table of the runs, a ranking of their settings,
     and their videos side by side.
     """
+    # NumPy would start a spinning thread for each of a login node's cores, and has no use for them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import secrets
 
     from .._reading.overview.keys import parse_condition

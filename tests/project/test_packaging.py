@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, python, script
+from view.browsers import View
 
 pytestmark = pytest.mark.extra
 
@@ -55,6 +56,16 @@ def check(environment):
     assert hint.endswith('pip install "rllog[analysis]"')
 
 
+def check_viewer(environment, wheel):
+    refusal = python("-m", "rllog", "view", "logs", executable=environment, status=1).stderr
+    assert refusal.strip().endswith('pip install "rllog[view]"')
+    pip(environment, f"{wheel}[view]")
+    with View("logs", executable=environment, PYTHONPATH="") as view:
+        ours = [path.name for path in (ROOT / "rllog/_view/static").iterdir()]
+        assert all(view.get(f"static/{name}").ok for name in (*ours, "bokeh.min.js"))
+        assert view.ask("curves", metric="a")["lines"][0]["y"] == [1]
+
+
 def test_a_wheel_and_then_the_example_plugin(source):
     python("-m", "build", "--wheel", "--outdir", "dist", source)
     environment = install(*Path("dist").glob("*.whl"))
@@ -66,6 +77,7 @@ def test_a_wheel_and_then_the_example_plugin(source):
         "hydra_plugins/rllog_plugin",
     ):
         assert (packages / file).exists()
+    check_viewer(environment, *Path("dist").glob("*.whl"))
     plugin = source / "examples/sqlite_plugin"
     pip(environment, plugin, "pytest")
     assert (

@@ -45,12 +45,17 @@ export class Answer {
   want(question, stamp, hints = {}, mayAsk = true) {
     const text = JSON.stringify(question);
     // A snapshot has one answer for each subject.
-    const wanted = (this.#wanted = isSnapshot ? { question: "any", stamp } : { question: text, stamp });
+    const wanted = (this.#wanted = isSnapshot
+      ? { question: "any", stamp }
+      : { question: text, stamp });
     if (this.#isAsking || !mayAsk) return;
     if (!this.isPending && wanted.stamp === this.#answered.stamp) return;
     this.#isAsking = true;
     ask(this.#topic, { ...question, ...hints }).then(
-      (value) => this.#settle(wanted, value, ""),
+      (value) => {
+        this.#isAsking = false;
+        this.#settle(wanted, value, "");
+      },
       (error) => {
         this.#isAsking = false;
         if (error instanceof Unreachable) Answer.hasFailed = true;
@@ -65,7 +70,6 @@ export class Answer {
    * @param {string} error
    */
   #settle(answered, value, error) {
-    this.#isAsking = false;
     this.#answered = answered;
     this.answeredAt = performance.now();
     this.value = value;

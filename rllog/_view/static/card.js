@@ -44,7 +44,9 @@ export class Card {
   layOut(metric, sweep, columns) {
     this.metric = metric;
     const old = this.#panels;
-    const spare = [...old.keys()].filter((label) => !sweep.panels.some((one) => one.label === label));
+    const spare = [...old.keys()].filter(
+      (label) => !sweep.panels.some((one) => one.label === label),
+    );
     this.#panels = new Map(
       metric.panels.map((place) => {
         const { label } = sweep.panels[place];
@@ -56,7 +58,10 @@ export class Card {
       }),
     );
     for (const { panel } of old.values()) this.#visibility.forget(panel.element);
-    arrange(this.#grid, [...this.#panels.values()].map(({ panel }) => panel.element));
+    arrange(
+      this.#grid,
+      [...this.#panels.values()].map(({ panel }) => panel.element),
+    );
     const span = Math.min(columns, metric.panels.length);
     this.element.style.setProperty("--span", String(span));
     this.element.style.setProperty("--rows", String(Math.ceil(metric.panels.length / span)));
@@ -64,13 +69,19 @@ export class Card {
   }
 
   /**
+   * @param {string} cells The sweep's. Most regroupings keep them, and only move lines about.
    * @param {string[]} soon The other metrics in view, which the server can read in the same pass.
    * @param {boolean} mayAsk
    */
-  want(soon, mayAsk) {
-    // The stamp stands for the grouping, as most regroupings only move the same lines about.
+  want(cells, soon, mayAsk) {
     const hints = { ...choice(), soon };
-    const question = { ...this.#drawing(), runs: view.run, zoom: zoom(), enlarged: !!view.open };
+    const question = {
+      ...this.#drawing(),
+      cells,
+      runs: view.run,
+      zoom: zoom(),
+      enlarged: !!view.open,
+    };
     this.curves.want(question, this.metric.stamp, hints, mayAsk);
   }
 
@@ -90,7 +101,7 @@ export class Card {
       !curves && !error && pulse.progress && el("p", {}, pulse.progress),
       curves?.notes.map((note) => el("p", { title: note }, note)),
     );
-    // Until the lines against a new x axis have come, the old ones keep their own.
+    // Old lines would be wrong on a new x axis, or in the colours of new groups.
     if (!curves || isPending) return;
     const look = JSON.stringify([looks, isLog, view.hide, view.run, view.zoom, theme(), stressed]);
     for (const entry of this.#panels.values()) {
@@ -139,7 +150,12 @@ export class Card {
     this.element.ariaLabel = name;
     render(
       this.#heading,
-      el("h3", { title: name }, el("span.prefix", {}, name.slice(0, cut)), el("span", {}, name.slice(cut))),
+      el(
+        "h3",
+        { title: name },
+        el("span.prefix", {}, name.slice(0, cut)),
+        el("span", {}, name.slice(cut)),
+      ),
       button("Log", {
         title: "A logarithmic y axis",
         "aria-pressed": isLog,

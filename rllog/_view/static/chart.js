@@ -20,10 +20,15 @@ export class Chart extends Plot {
     ["xs", "ys", "line_color", "line_alpha", "line_width", "line_dash"],
     { line_join: "round" },
   );
-  #points = this.layer(
-    "Scatter",
-    ["x", "y", "marker", "size", "fill_color", "line_color", "line_width"],
-  );
+  #points = this.layer("Scatter", [
+    "x",
+    "y",
+    "marker",
+    "size",
+    "fill_color",
+    "line_color",
+    "line_width",
+  ]);
 
   /**
    * @param {Scene} scene Its axes are for good.
@@ -44,9 +49,11 @@ export class Chart extends Plot {
    * @param {?string[]} [stressed] The runs that the user is pointing at elsewhere on the page.
    */
   draw(scene, stressed = null) {
-    const traces = scene.lack ? [] : scene.traces.map((trace) =>
-      stressed ? { ...trace, isFaint: !stressed.includes(trace.line.runs[0]) } : trace,
-    );
+    const traces = scene.lack
+      ? []
+      : scene.traces.map((trace) =>
+          stressed ? { ...trace, isFaint: !stressed.includes(trace.line.runs[0]) } : trace,
+        );
     const strong = traces.filter((trace) => !trace.isFaint);
     const withRuns = new Set(strong.map((trace) => trace.group));
     const banded = traces.filter((trace) => withRuns.has(trace.group));
@@ -58,9 +65,15 @@ export class Chart extends Plot {
       ...gaps.map((gap) => gapArea(scene, gap)),
       ...banded.flatMap((trace) => bandAreas(scene, trace, banded.length)),
     ]);
-    this.#lines(traces.flatMap((trace) => strokes(scene, trace)));
+    this.#lines([
+      ...banded.flatMap((trace) => errorBar(scene, trace)),
+      ...traces.flatMap((trace) => strokes(scene, trace)),
+    ]);
     this.#points([
-      ...strong.flatMap((trace) => dots(scene, trace)),
+      ...strong.flatMap(({ line, group }) => {
+        const lone = (line.parts ?? []).filter((part) => part.x.length === 1);
+        return [line, ...lone].flatMap((curve) => dots(scene, curve, themed(group.colour)));
+      }),
       ...others.map((mark) => marker(scene, mark)),
     ]);
   }
@@ -99,13 +112,25 @@ function strokes(scene, { line, group, isRun, isFaint }) {
 }
 
 /**
+ * The band of a line that is a single point, as that of a final test is.
+ * @param {Scene} scene
+ * @param {Trace} trace
+ */
+function errorBar(scene, { line: { x, low, high }, group }) {
+  if (x.length !== 1 || !low || !high) return [];
+  const look = { line_color: themed(group.colour), line_dash: [], line_width: 6, line_alpha: 0.25 };
+  return [{ ...look, xs: Float64Array.of(x[0], x[0]), ys: drawable(scene, [low[0], high[0]]) }];
+}
+
+/**
  * One area for each stretch in which the band has both edges.
  * @param {Scene} scene
  * @param {Trace} trace
  * @param {number} count Of the bands in the chart. Many must be fainter.
  */
 function bandAreas(scene, { line: { x, low = [], high = [] }, group }, count) {
-  const floor = (/** @type {?number} */ value) => value === null ? null : Math.max(value, scene.y[0]);
+  const floor = (/** @type {?number} */ value) =>
+    value === null ? null : Math.max(value, scene.y[0]);
   const areas = [];
   for (let start = 0, end = 0; end <= low.length; end += 1) {
     if (typeof low[end] === "number" && typeof high[end] === "number") continue;
@@ -128,23 +153,32 @@ function bandAreas(scene, { line: { x, low = [], high = [] }, group }, count) {
  * @param {import("./types.js").Mark} gap
  */
 function gapArea({ y: [low, high] }, { x, end, run }) {
-  const [xs, ys] = [[x, x, end, end], [low, high, high, low]];
+  const [xs, ys] = [
+    [x, x, end, end],
+    [low, high, high, low],
+  ];
   return { xs, ys, fill_color: themed(groupOf(run).colour), fill_alpha: 0.08 };
 }
 
 /**
  * The points of a short line, and any that has no neighbour to make a line with.
  * @param {Scene} scene
- * @param {Trace} trace
+ * @param {{x: number[], y: Values}} line
+ * @param {string} colour
  */
-function dots(scene, { line, group }) {
+function dots(scene, line, colour) {
   const y = drawable(scene, line.y);
   const isShort = line.x.filter((x) => x >= scene.x[0] && x <= scene.x[1]).length <= FEW_POINTS;
-  const look = { marker: "circle", size: 4, line_width: 0, line_color: null };
+  const look = {
+    marker: "circle",
+    size: line.x.length > 1 ? 4 : 7,
+    line_width: 0,
+    line_color: null,
+  };
   return line.x.flatMap((x, i) => {
     const isAlone = !Number.isFinite(y[i - 1]) && !Number.isFinite(y[i + 1]);
     const isShown = Number.isFinite(y[i]) && (isShort || isAlone);
-    return isShown ? [{ ...look, x, y: y[i], fill_color: themed(group.colour) }] : [];
+    return isShown ? [{ ...look, x, y: y[i], fill_color: colour }] : [];
   });
 }
 

@@ -2,7 +2,7 @@
 
 import { el } from "./dom.js";
 import { plural } from "./format.js";
-import { groupOf, swatch } from "./groups.js";
+import { groupOf, shortName, swatch } from "./groups.js";
 import { pulse } from "./pulse.js";
 import { isSnapshot } from "./source.js";
 import { go, urlOf, view } from "./state.js";
@@ -22,21 +22,30 @@ export function valueOf(event) {
  * @param {(value: string) => void} choose
  */
 export function menu(label, chosen, options, choose) {
-  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
-  return !isSnapshot && el(
-    "label.field",
-    { key: label },
-    el("span", {}, label),
+  const all = options.some(([value]) => value === chosen)
+    ? options
+    : [...options, [chosen, chosen]];
+  return (
+    !isSnapshot &&
     el(
-      "select",
-      { "aria-label": label, onchange: (/** @type {Event} */ event) => choose(valueOf(event)) },
-      all.map(([value, text]) => el("option", { value, selected: value === chosen }, text)),
-    ),
+      "label.field",
+      { key: label },
+      el("span", {}, label),
+      el(
+        "select",
+        { "aria-label": label, onchange: (/** @type {Event} */ event) => choose(valueOf(event)) },
+        all.map(([value, text]) => el("option", { value, selected: value === chosen }, text)),
+      ),
+    )
   );
 }
 
 export function statMenu() {
-  const stats = [["mean", "mean"], ["median", "median"], ["iqm", "IQM"]];
+  const stats = [
+    ["mean", "mean"],
+    ["median", "median"],
+    ["iqm", "IQM"],
+  ];
   return menu("Average", view.stat, stats, (stat) => go({ stat }));
 }
 
@@ -64,7 +73,10 @@ export function searchBox(label, value, search) {
  */
 export function matches(text, search) {
   const lower = text.toLowerCase();
-  const alternatives = search.toLowerCase().split("|").filter((one) => one.trim());
+  const alternatives = search
+    .toLowerCase()
+    .split("|")
+    .filter((one) => one.trim());
   const hasAll = (/** @type {string} */ words) => words.split(" ").every((w) => lower.includes(w));
   return !alternatives.length || alternatives.some(hasAll);
 }
@@ -84,9 +96,13 @@ export function link(changes, properties, ...children) {
   return el("a", { href: urlOf(changes), onclick, ...properties }, ...children);
 }
 
-/** @param {string} run Its colour and name, which leads to its story. */
-export function runLink(run) {
-  const name = isSnapshot ? el("span", {}, run) : link({ story: [run] }, {}, run);
+/**
+ * A run's colour and name, which leads to its story.
+ * @param {string} run
+ * @param {string} [text]
+ */
+export function runLink(run, text = shortName(run)) {
+  const name = isSnapshot ? el("span", {}, text) : link({ story: [run] }, {}, text);
   return el("span.run", { title: run }, swatch(groupOf(run)), name);
 }
 
@@ -94,15 +110,18 @@ export function runLink(run) {
 export function selectionBar() {
   const { run: runs, tab } = view;
   const plain = { class: "button" };
-  return runs.length > 0 && el(
-    "div.selection",
-    { key: "selection" },
-    el("strong", {}, runs.length === 1 ? runs[0] : plural(runs.length, "run")),
-    el("span", {}, "selected"),
-    tab !== "curves" && link({ tab: "curves" }, plain, "Curves"),
-    tab !== "media" && link({ tab: "media" }, plain, "Media"),
-    runs.length < 3 && !isSnapshot && link({ story: runs }, plain, runs[1] ? "Compare" : "Story"),
-    el("button", { onclick: () => go({ run: [] }), "aria-keyshortcuts": "Escape" }, "Clear"),
+  return (
+    runs.length > 0 &&
+    el(
+      "div.selection",
+      { key: "selection" },
+      el("strong", {}, runs.length === 1 ? shortName(runs[0]) : plural(runs.length, "run")),
+      el("span", {}, "selected"),
+      tab !== "curves" && link({ tab: "curves" }, plain, "Curves"),
+      tab !== "media" && link({ tab: "media" }, plain, "Media"),
+      runs.length < 3 && !isSnapshot && link({ story: runs }, plain, runs[1] ? "Compare" : "Story"),
+      el("button", { onclick: () => go({ run: [] }), "aria-keyshortcuts": "Escape" }, "Clear"),
+    )
   );
 }
 
@@ -118,5 +137,7 @@ export function empty(title, ...details) {
 
 /** @param {{error: string}} answer One that has no value: it has failed, or is yet to come. */
 export function absent(answer) {
-  return answer.error ? empty("This can't be shown", answer.error) : empty("Loading…", pulse.progress);
+  return answer.error
+    ? empty("This can't be shown", answer.error)
+    : empty("Loading…", pulse.progress);
 }

@@ -12,20 +12,23 @@ import { Visibility } from "./visibility.js";
 
 const NARROWEST_CHART_PX = 270;
 const SMOOTHING = [
-  ["", "auto"],
+  ["", "auto (2%)"],
   ["1", "none"],
   ...["0.5%", "1%", "2%", "5%", "10%", "20%"].map((share) => [share, `${share} of steps`]),
   ...["5", "10", "100", "1000"].map((count) => [count, `${count} points`]),
 ];
 const BANDS = [
-  ["ci", "95% CI"], ["std", "± 1 SD"], ["sem", "± 1 SEM"], ["range", "min to max"],
+  ["ci", "95% CI"],
+  ["std", "± 1 SD"],
+  ["sem", "± 1 SEM"],
+  ["range", "min to max"],
   ["bootstrap", "bootstrap"],
 ];
 
 export class CurvesTab {
   element = byId("curves");
   #toolbar = el("div.toolbar");
-  #sectionList = el("div.content");
+  #sectionList = el("div.content.sections");
   #ending = el("div.content");
   /** @type {Map<string, Card>} */
   #cards = new Map();
@@ -56,7 +59,15 @@ export class CurvesTab {
     const columns = Math.max(1, Math.floor(width / NARROWEST_CHART_PX));
     const metrics = sweep.metrics.map(({ name, panels }) => [name, panels]);
     const labels = sweep.panels.map(({ label }) => label);
-    const layout = JSON.stringify([metrics, labels, columns, view.search, view.fold, view.open, view.log]);
+    const layout = JSON.stringify([
+      metrics,
+      labels,
+      columns,
+      view.search,
+      view.fold,
+      view.open,
+      view.log,
+    ]);
     if (layout !== this.#layout) this.#layOut(sweep, columns);
     this.#layout = layout;
     for (const metric of sweep.metrics) {
@@ -70,7 +81,7 @@ export class CurvesTab {
     // One question at a time, so that the latest choice never waits behind outdated ones. Those
     // who have waited longest go first, or a busy sweep would only ever update its first chart.
     for (const card of [...inView].sort((a, b) => a.curves.answeredAt - b.curves.answeredAt)) {
-      card.want(soon, isCurrent && !this.#shown.some((one) => one.curves.isAsking));
+      card.want(sweep.cells, soon, isCurrent && !this.#shown.some((one) => one.curves.isAsking));
       if (isCurrent) card.draw(looks, stressed);
     }
     this.#renderToolbar(sweep, inView[0]?.curves.value?.caption);
@@ -81,7 +92,11 @@ export class CurvesTab {
    * @param {string} [caption]
    */
   #renderToolbar(sweep, caption) {
-    const axes = [["step", "step"], ["time", "time"], ...sweep.metrics.map(({ name }) => [name, name])];
+    const axes = [
+      ["step", "step"],
+      ["time", "time"],
+      ...sweep.metrics.map(({ name }) => [name, name]),
+    ];
     render(
       this.#toolbar,
       searchBox("Search metrics", view.search, (search) => adjust({ search, open: "" })),
@@ -90,7 +105,8 @@ export class CurvesTab {
       menu("Band", view.band, BANDS, (band) => go({ band })),
       menu("x axis", view.x, axes, (x) => go({ x, zoom: "" })),
       isSnapshot && el("span.muted", {}, caption),
-      zoom() && el("button.primary", { key: "zoom", onclick: () => go({ zoom: "" }) }, "Reset zoom"),
+      zoom() &&
+        el("button.primary", { key: "zoom", onclick: () => go({ zoom: "" }) }, "Reset zoom"),
       selectionBar(),
     );
   }
@@ -101,7 +117,9 @@ export class CurvesTab {
    */
   #layOut(sweep, columns) {
     const opened = sweep.metrics.filter(({ name }) => name === view.open);
-    const found = opened.length ? opened : sweep.metrics.filter(({ name }) => matches(name, view.search));
+    const found = opened.length
+      ? opened
+      : sweep.metrics.filter(({ name }) => matches(name, view.search));
     /** @type {Map<string, import("./types.js").Metric[]>} */
     const byPrefix = new Map();
     for (const metric of found) {
@@ -109,8 +127,10 @@ export class CurvesTab {
       byPrefix.set(prefix, [...(byPrefix.get(prefix) ?? []), metric]);
     }
     // A few charts may as well be larger.
-    const charts = found.reduce((sum, metric) => sum + metric.panels.length, 0);
-    const across = Math.min(columns, opened.length ? Math.ceil(Math.sqrt(charts)) : Math.max(2, charts));
+    const charts = chartsOf(found);
+    const square = Math.max(opened.length ? 1 : 2, Math.ceil(Math.sqrt(charts)));
+    const hasPanels = found.some((metric) => metric.panels.length > square);
+    const across = Math.min(columns, hasPanels && found.length > 1 ? charts : square);
     this.element.style.setProperty("--columns", String(across));
     this.element.classList.toggle("enlarged", opened.length > 0);
     this.#shown = [];
@@ -118,7 +138,11 @@ export class CurvesTab {
       const isFolded = view.fold.includes(prefix) && !view.search && !opened.length;
       const cards = isFolded ? [] : metrics.map((metric) => this.#cardOf(metric, sweep, across));
       this.#shown.push(...cards);
-      return this.#section(prefix, metrics.length, cards);
+      const section = this.#section(prefix, metrics.length, cards);
+      // Small sections stand side by side.
+      const own = isFolded ? across : Math.min(across, chartsOf(metrics));
+      section.style.setProperty("--across", String(own));
+      return section;
     });
     arrange(this.#sectionList, sections);
     const names = new Set(sweep.metrics.map(({ name }) => name));
@@ -157,17 +181,32 @@ export class CurvesTab {
     const onclick = () => go({ fold: toggled(view.fold, prefix) });
     const properties = { "aria-expanded": cards.length > 0, onclick };
     render(section.heading, el("button.fold", properties, prefix, el("span.count", {}, count)));
-    arrange(section.grid, cards.map((card) => card.element));
+    arrange(
+      section.grid,
+      cards.map((card) => card.element),
+    );
     return section.element;
   }
 }
 
+/** @param {import("./types.js").Metric[]} metrics */
+function chartsOf(metrics) {
+  return metrics.reduce((sum, metric) => sum + metric.panels.length, 0);
+}
+
 function key() {
   const entries = [
-    "▲ a spike", "✕ NaN or infinite", "◆ a resume", "shaded: a gap",
+    "▲ a spike",
+    "✕ NaN or infinite",
+    "◆ a resume",
+    "shaded: a gap",
     "thin lines: runs that go on where their group's line ends",
   ];
-  return el("p.key", {}, entries.map((entry) => el("span", {}, entry)));
+  return el(
+    "p.key",
+    {},
+    entries.map((entry) => el("span", {}, entry)),
+  );
 }
 
 /** @param {Sweep} sweep */

@@ -3,7 +3,13 @@
 /** @typedef {Node | string | number | false | null | undefined} Child */
 
 const HANDLERS = /** @type {const} */ ([
-  "onclick", "oninput", "onchange", "onkeydown", "onsubmit", "onerror", "onpointerenter",
+  "onclick",
+  "oninput",
+  "onchange",
+  "onkeydown",
+  "onsubmit",
+  "onerror",
+  "onpointerenter",
   "onpointerleave",
 ]);
 

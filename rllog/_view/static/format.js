@@ -1,12 +1,20 @@
 /** @file Numbers as short text. */
 
 /** @type {[number, string][]} */
-const THOUSANDS = [[1e12, "T"], [1e9, "B"], [1e6, "M"], [1e3, "k"]];
+const THOUSANDS = [
+  [1e12, "T"],
+  [1e9, "B"],
+  [1e6, "M"],
+  [1e3, "k"],
+];
 
-/** @param {number | null | undefined} value A metric's value, shown with five digits. */
-export function number(value) {
+/**
+ * @param {number | null | undefined} value A metric's value.
+ * @param {number} [digits]
+ */
+export function number(value, digits = 5) {
   if (value === null || value === undefined) return "–";
-  return Number.isInteger(value) && Math.abs(value) < 1e9 ? whole(value) : rounded(value, 5);
+  return Number.isInteger(value) && Math.abs(value) < 1e9 ? whole(value) : rounded(value, digits);
 }
 
 /** @param {number} value */

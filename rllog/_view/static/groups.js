@@ -3,6 +3,7 @@
 import { el } from "./dom.js";
 
 const COLOURS = 10;
+const LONG_NAME = 24;
 const DASHES = [[], [6, 3], [2, 3], [8, 3, 2, 3]];
 
 /**
@@ -24,6 +25,8 @@ let groupByRun = new Map();
 let panelByRun = new Map();
 /** @type {Map<string, number>} */
 const slotByLabel = new Map();
+/** How many words all runs' names share at their start, and at their end. */
+let shared = [0, 0];
 
 /**
  * A group keeps its colour when others come and go.
@@ -31,7 +34,9 @@ const slotByLabel = new Map();
  */
 export function setGroups(sweep) {
   const labels = new Set(sweep.groups.map((group) => group.label));
-  const taken = new Set([...slotByLabel].filter(([one]) => labels.has(one)).map(([, slot]) => slot));
+  const taken = new Set(
+    [...slotByLabel].filter(([one]) => labels.has(one)).map(([, slot]) => slot),
+  );
   const gone = [...slotByLabel].filter(([label]) => !labels.has(label));
   let free = 0;
   for (const label of labels) {
@@ -49,6 +54,27 @@ export function setGroups(sweep) {
   });
   groupByRun = new Map(groups.flatMap((group) => group.runs.map((run) => [run, group])));
   panelByRun = new Map(sweep.panels.flatMap((panel, i) => panel.runs.map((run) => [run, i])));
+  const names = sweep.runs.map(words);
+  shared = [sharedStart(names), sharedStart(names.map((name) => [...name].reverse()))];
+}
+
+/** @param {string} run A long name loses the start and the end that all runs have. */
+export function shortName(run) {
+  const all = words(run);
+  const own = all.slice(shared[0], all.length - shared[1]).join("");
+  return (run.length > LONG_NAME && own.replace(/[,/_]$/, "")) || run;
+}
+
+/** @param {string} name */
+function words(name) {
+  return name.split(/(?<=[,/]|__)/);
+}
+
+/** @param {string[][]} lists */
+function sharedStart([first = [], ...others]) {
+  const differs = (/** @type {string} */ word, /** @type {number} */ i) =>
+    others.some((one) => one[i] !== word);
+  return Math.max(0, first.findIndex(differs));
 }
 
 /** @param {string} run */

@@ -17,7 +17,10 @@ export function renderHeader(location, changed) {
   document.title = location ? `${location} · rllog` : "rllog";
   const connection = isSnapshot ? "snapshot" : pulse.connection === "live" ? "live" : "offline";
   const tabs = Object.entries(TABS).map(([tab, title], place) => {
-    const properties = { "aria-current": tab === view.tab && "page", "aria-keyshortcuts": place + 1 };
+    const properties = {
+      "aria-current": tab === view.tab && "page",
+      "aria-keyshortcuts": place + 1,
+    };
     return link({ tab }, properties, title);
   });
   const onclick = () => {

@@ -32,7 +32,12 @@ export class Histograms {
    */
   place(key, wanted) {
     this.#wanted.set(key, wanted);
-    return el("div.heat", { key, own: true, role: "img", "aria-label": `${wanted.map.name} over time` });
+    return el("div.heat", {
+      key,
+      own: true,
+      role: "img",
+      "aria-label": `${wanted.map.name} over time`,
+    });
   }
 
   /** @param {HTMLElement} root What the places have been rendered into. */

@@ -52,7 +52,7 @@ function renderPage() {
   sweep.want(choice(), pulse.stamp);
   const { value } = sweep;
   const obstacle = value ? obstacleIn(value) : pulse.connection === "live" && absent(sweep);
-  const current = value && !obstacle ? (view.tab in tabs ? view.tab : "curves") : "";
+  const current = value && !obstacle ? (Object.hasOwn(tabs, view.tab) ? view.tab : "curves") : "";
   renderHeader(value?.location ?? "", update);
   render(byId("state"), obstacle);
   if (current !== "media") tabs.media.leave();
@@ -89,7 +89,8 @@ function stress(runs) {
 function press(event) {
   const target = /** @type {HTMLElement} */ (event.target);
   const isTyping = target.matches("input:not([type=checkbox], [type=range]), select");
-  if (isTyping || target.closest("dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (isTyping || target.closest("dialog") || event.ctrlKey || event.metaKey || event.altKey)
+    return;
   const tab = Object.keys(TABS)[Number(event.key) - 1];
   if (tab) {
     go({ tab });
@@ -98,7 +99,9 @@ function press(event) {
     /** @type {?HTMLElement} */ (document.querySelector("section:not([hidden]) .search"))?.focus();
   } else if (event.key === "Escape") {
     const isOnCurves = view.tab === "curves";
-    go(isOnCurves && view.zoom ? { zoom: "" } : isOnCurves && view.open ? { open: "" } : { run: [] });
+    go(
+      isOnCurves && view.zoom ? { zoom: "" } : isOnCurves && view.open ? { open: "" } : { run: [] },
+    );
   }
 }
 

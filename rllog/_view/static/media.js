@@ -49,11 +49,15 @@ export class MediaTab {
       return { run, answer: this.#answer("media", { run }, stamp) };
     });
     /** @type {Shown[]} */
-    const shown = answers.flatMap(({ run, answer }) => (answer.value ? [{ run, media: answer.value }] : []));
+    const shown = answers.flatMap(({ run, answer }) =>
+      answer.value ? [{ run, media: answer.value }] : [],
+    );
     const steps = stepsOf(shown);
     const step = view.step ? Number(view.step) : Infinity;
     const rows = [...this.#mediaRows(shown, step), ...this.#histogramRows(shown, step)];
-    const waiting = runs.length ? answers.find(({ answer }) => !answer.value)?.answer : this.#gallery;
+    const waiting = runs.length
+      ? answers.find(({ answer }) => !answer.value)?.answer
+      : this.#gallery;
     const showMore = () => {
       this.#limit += MORE_RUNS;
       this.#changed();
@@ -64,7 +68,8 @@ export class MediaTab {
         "div.toolbar",
         {},
         steps.length > 0 && slider(steps, step),
-        shown.some(hasVideo) && el("button", { key: "replay", onclick: () => this.#replay() }, "Replay all"),
+        shown.some(hasVideo) &&
+          el("button", { key: "replay", onclick: () => this.#replay() }, "Replay all"),
         selectionBar() || link({ tab: "runs" }, { class: "button", key: "choose" }, "Choose runs"),
       ),
       el(
@@ -111,8 +116,10 @@ export class MediaTab {
         const items = media.series.find((one) => one.name === name)?.items ?? [];
         const current = latest(items, step).slice(0, MOST_AT_ONE_STEP);
         const first = items.length ? `The first is at step ${whole(items[0].step)}` : "None";
-        const content = current.length ? current.map((item) => this.#item(item, name)) : [lack(first)];
-        return tile(run, current[0]?.step, el("div.items", { "data-count": content.length }, content));
+        const content = current.length
+          ? current.map((item) => this.#item(item, name))
+          : [lack(first)];
+        return tile(run, current[0]?.step, el("div.items", {}, content));
       });
       return row(name, "media", tiles);
     });
@@ -149,7 +156,13 @@ export class MediaTab {
       const { value, error } = this.#answer("text", { id: item.id }, "");
       return error ? lack(error) : el("pre", { tabindex: 0 }, value?.text ?? "…");
     }
-    if (this.#broken.has(item.id)) return lack("The file is gone, or this browser can't show it");
+    if (this.#broken.has(item.id)) {
+      const onclick = () => {
+        this.#broken.clear();
+        this.#changed();
+      };
+      return lack("The file can't be loaded", el("button.quiet", { onclick }, "Try again"));
+    }
     const onerror = () => {
       this.#broken.add(item.id);
       this.#changed();
@@ -158,7 +171,9 @@ export class MediaTab {
     if (item.form === "image") return el("img", { src, alt: name, loading: "lazy", onerror });
     const playing = { controls: true, loop: true, playsinline: true, autoplay: !calm.matches };
     // Only the property makes a script's video count as muted, and so lets it start by itself.
-    return Object.assign(el("video", { src, "aria-label": name, onerror, ...playing }), { muted: true });
+    return Object.assign(el("video", { src, "aria-label": name, onerror, ...playing }), {
+      muted: true,
+    });
   }
 
   #replay() {
@@ -177,7 +192,9 @@ export class MediaTab {
 function usualRuns(withMedia, sweep) {
   if (!withMedia) return [];
   const candidates = new Set(withMedia.length ? withMedia : sweep.runs);
-  const visible = sweep.runs.filter((run) => candidates.has(run) && !view.hide.includes(groupOf(run).label));
+  const visible = sweep.runs.filter(
+    (run) => candidates.has(run) && !view.hide.includes(groupOf(run).label),
+  );
   const firsts = groups.flatMap((group) => visible.find((run) => groupOf(run) === group) ?? []);
   const chosen = visible.length <= USUAL_RUNS || firsts.length < 2 ? visible : firsts;
   return chosen.slice(0, USUAL_RUNS);
@@ -235,7 +252,12 @@ function slider(steps, step) {
  * @param {HTMLElement[]} tiles
  */
 function row(name, kind, tiles) {
-  return el("section.group", { key: `${kind} ${name}` }, el("h2", {}, name), el("div.tiles", {}, tiles));
+  return el(
+    "section.group",
+    { key: `${kind} ${name}` },
+    el("h2", {}, name),
+    el("div.tiles", {}, tiles),
+  );
 }
 
 /**
@@ -248,9 +270,9 @@ function tile(run, step, ...content) {
   return el("figure.tile", { key: run }, el("figcaption", {}, runLink(run), when), content);
 }
 
-/** @param {string} text */
-function lack(text) {
-  return el("div.lack", {}, text);
+/** @param {(string | HTMLElement)[]} content What stands in the place of a picture. */
+function lack(...content) {
+  return el("div.lack", {}, content);
 }
 
 /** @param {boolean} hasSelection */

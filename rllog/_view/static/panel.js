@@ -43,10 +43,14 @@ export class Panel {
     area.append(this.#canvas, this.#cursor, this.#dot, this.#message);
     area.onpointermove = (event) => (event.buttons ? this.#leave(false) : this.#point(event));
     area.onpointerleave = area.onblur = () => this.#leave(true);
-    area.addEventListener("pointerdown", (event) => {
-      this.#pressedAt = event.clientX;
-      this.#point(event);
-    }, true);
+    area.addEventListener(
+      "pointerdown",
+      (event) => {
+        this.#pressedAt = event.clientX;
+        this.#point(event);
+      },
+      true,
+    );
     area.onclick = (event) => {
       if (Math.abs(event.clientX - this.#pressedAt) < DRAG_PX) this.#open();
     };
@@ -75,7 +79,8 @@ export class Panel {
     [this.#axes, this.#scene] = [axes, scene];
     chart.draw(scene, stressed);
     render(this.#message, scene.lack);
-    if (isNew) chart.show(this.#canvas).then(() => this.#area.classList.toggle("drawn", !!chart.view));
+    if (isNew)
+      chart.show(this.#canvas).then(() => this.#area.classList.toggle("drawn", !!chart.view));
   }
 
   /** Give up the canvas, which a page of hundreds of charts has no memory for. */
@@ -97,11 +102,16 @@ export class Panel {
       const height = frame.y_scale.compute(heightOf(scene, mark));
       return Math.hypot(frame.x_scale.compute(along) - left, height - top);
     };
-    const mark = least(scene.marks.filter((one) => distance(one) < MARK_REACH_PX), distance);
+    const mark = least(
+      scene.marks.filter((one) => distance(one) < MARK_REACH_PX),
+      distance,
+    );
     if (mark) return this.#showMark(mark);
     const readings = x < scene.x[0] || x > scene.x[1] ? [] : readingsAt(scene, x);
     const nearest = least(readings, (one) => Math.abs(frame.y_scale.compute(one.y) - top));
-    return nearest ? this.#show(nearest, nearest.y, readingsBox(readings, nearest)) : this.#leave(true);
+    return nearest
+      ? this.#show(nearest, nearest.y, readingsBox(readings, nearest))
+      : this.#leave(true);
   }
 
   /** @param {KeyboardEvent} event */
@@ -124,9 +134,10 @@ export class Panel {
       "+": () => zoomTo(x - (x - low) / 2, x + (high - x) / 2),
       "-": () => view.zoom && zoomTo(x - (x - low) * 2, x + (high - x) * 2),
     };
-    const action = actions[event.key === "=" ? "+" : event.key];
-    if (action) event.preventDefault();
-    action?.();
+    const key = event.key === "=" ? "+" : event.key;
+    if (!(key in actions)) return;
+    event.preventDefault();
+    actions[key]();
   }
 
   /**
@@ -138,7 +149,10 @@ export class Panel {
     this.#x = x;
     const readings = readingsAt(scene, x);
     const last = this.#target && "label" in this.#target && this.#target.label;
-    const place = Math.max(0, readings.findIndex((one) => one.label === last));
+    const place = Math.max(
+      0,
+      readings.findIndex((one) => one.label === last),
+    );
     const reading = readings.at((place + rows) % readings.length);
     if (reading) this.#show(reading, reading.y, readingsBox(readings, reading));
     else this.#leave(true);
@@ -201,7 +215,9 @@ function zoomTo(low, high) {
  */
 function zoomText(low, high) {
   const digits = 4 + Math.ceil(Math.log10(Math.max(Math.abs(low), Math.abs(high)) / (high - low)));
-  return [low, high].map((end) => Number(end.toPrecision(Math.min(Math.max(digits, 4), 17)))).join();
+  return [low, high]
+    .map((end) => Number(end.toPrecision(Math.min(Math.max(digits, 4), 17))))
+    .join();
 }
 
 /**

@@ -16,7 +16,7 @@ export const pulse = {
 
 /** @param {() => void} beat Called after each look, whatever came of it. */
 export async function keepLooking(beat) {
-  for (let pause = PAUSE_MS; ; ) {
+  for (let pause = PAUSE_MS; ;) {
     await new Promise((resolve) => setTimeout(resolve, pause));
     if (document.hidden) {
       await new Promise((resolve) => {

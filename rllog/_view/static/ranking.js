@@ -13,10 +13,15 @@ import { choice, go, view } from "./state.js";
 /** @typedef {import("./types.js").Standing} Standing */
 
 const SCORES = [
-  ["final", "final"], ["best", "best"], ["mean", "area under the curve"],
+  ["final", "final"],
+  ["best", "best"],
+  ["mean", "area under the curve"],
   ["steps-to", "steps to reach…"],
 ];
-const ENDS = [["", "a common step"], ["end", "each run's end"]];
+const ENDS = [
+  ["", "a common step"],
+  ["end", "each run's end"],
+];
 
 export class RankingTab {
   element = byId("ranking");
@@ -41,7 +46,9 @@ export class RankingTab {
     const ranking = this.#ranking.value;
     const content = lacksThreshold
       ? empty("Which value should runs reach?", "Type it above, and press Enter.")
-      : ranking ? table(ranking) : absent(this.#ranking);
+      : ranking
+        ? table(ranking)
+        : absent(this.#ranking);
     const names = sweep.metrics.map(({ name }) => [name, name]);
     return render(
       this.element,
@@ -89,8 +96,12 @@ function table({ keys, rows, legend, notes }) {
       { key: group.label },
       el("td.fact.muted", {}, place + 1),
       values.map((value, i) => el("td.text", { title: value }, i === 0 && swatch(group), value)),
-      el("td.metric", {}, el("strong", {}, number(row.center))),
-      el("td.fact.muted", {}, row.low === null ? "–" : `${number(row.low)} to ${number(row.high)}`),
+      el("td.metric", {}, el("strong", {}, number(row.center, 4))),
+      el(
+        "td.fact.muted",
+        {},
+        row.low === null ? "–" : `${number(row.low, 4)} to ${number(row.high, 4)}`,
+      ),
       el("td.wide", {}, range && bar(row, range, group.colour)),
       el("td.fact", {}, row.n, row.flagged && el("span.flag", remark, "*")),
       el(
@@ -102,7 +113,11 @@ function table({ keys, rows, legend, notes }) {
     );
   });
   return [
-    el("div.sheet", {}, el("table", {}, el("thead", {}, el("tr", {}, ...header)), el("tbody", {}, lines))),
+    el(
+      "div.sheet",
+      {},
+      el("table", {}, el("thead", {}, el("tr", {}, ...header)), el("tbody", {}, lines)),
+    ),
     el("p.legend", {}, legend.join(" ")),
     ...notes.map((note) => el("p.legend", {}, note)),
   ];

@@ -17,8 +17,6 @@ import { adjust, choice, go, toggled, view } from "./state.js";
  */
 
 const ROWS_AT_ONCE = 200;
-/** So that seed2 comes before seed10. */
-const collator = new Intl.Collator("en", { numeric: true });
 
 export class RunsTab {
   element = byId("runs");
@@ -51,7 +49,11 @@ export class RunsTab {
             "table",
             {},
             el("thead", {}, el("tr", {}, el("th.check", {}, allBox(rows)), columns.map(heading))),
-            el("tbody", {}, rows.slice(0, this.#limit).map((row) => line(row, columns))),
+            el(
+              "tbody",
+              {},
+              rows.slice(0, this.#limit).map((row) => line(row, columns)),
+            ),
           ),
           rows.length > this.#limit &&
             el("button.more", { onclick: showMore }, `Show more of the ${whole(rows.length)} runs`),
@@ -63,7 +65,8 @@ export class RunsTab {
         "div.toolbar",
         {},
         searchBox("Search runs", view.find, (find) => adjust({ find })),
-        table && el("span.muted", {}, `${plural(rows.length, "run")}, with each metric's last value`),
+        table &&
+          el("span.muted", {}, `${plural(rows.length, "run")}, with each metric's last value`),
         selectionBar(),
       ),
       el("div.content.filling", {}, table ? content : absent(this.#table)),
@@ -81,7 +84,11 @@ function columnsOf(table) {
     label,
     kind: table.rows.some((row) => typeof row.cells[i][1] === "string") ? "text" : kind,
     value: (row) => row.cells[i][1],
-    content: ({ cells: { [i]: [text, value] } }) =>
+    content: ({
+      cells: {
+        [i]: [text, value],
+      },
+    }) =>
       kind === "fact" && label === "progress" && text
         ? [el("progress", { value, max: 1, "aria-hidden": true }), el("span.percent", {}, text)]
         : el("span", { title: text.length > 24 ? text : null }, text),
@@ -94,7 +101,12 @@ function columnsOf(table) {
     content: (row) => row.tags.map((tag) => el("span.tag", {}, tag)),
   };
   return [
-    { label: "name", kind: "name", value: (row) => row.run, content: (row) => runLink(row.run) },
+    {
+      label: "name",
+      kind: "name",
+      value: (row) => row.run,
+      content: (row) => runLink(row.run, row.run),
+    },
     {
       label: "status",
       kind: "text",
@@ -124,8 +136,20 @@ function sorted(rows, columns) {
     const [a, b] = [column.value(first), column.value(second)];
     if (a === null || b === null) return Number(a === null) - Number(b === null);
     if (typeof a !== typeof b) return typeof a === "number" ? -sign : sign;
-    return sign * (typeof a === "number" ? a - Number(b) : collator.compare(a, String(b)));
+    return sign * (typeof a === "number" ? a - Number(b) : compareNames(a, String(b)));
   });
+}
+
+/**
+ * So that seed2 comes before seed10, and lr=0.002 before lr=0.01.
+ * @param {string} first
+ * @param {string} second
+ */
+function compareNames(first, second) {
+  const [a, b] = [first, second].map((name) => name.split(/(\d+(?:\.\d+)?(?:e-\d+)?)/));
+  const i = a.findIndex((part, place) => part !== b[place]);
+  if (i < 0 || i >= b.length) return a.length - b.length;
+  return (i % 2 && Number(a[i]) - Number(b[i])) || a[i].localeCompare(b[i]);
 }
 
 /** @param {Column} column */
@@ -133,10 +157,16 @@ function heading({ label, kind }) {
   const isSorted = view.sort === label;
   const descends = isSorted ? view.order === "ascending" : kind === "metric";
   const onclick = () => go({ sort: label, order: descends ? "descending" : "ascending" });
+  const cut = kind === "metric" ? label.lastIndexOf("/") + 1 : 0;
   return el(
     "th",
     { key: label, class: kind, scope: "col", "aria-sort": isSorted ? view.order : null },
-    el("button", { onclick, title: label }, label),
+    el(
+      "button",
+      { onclick, title: label },
+      cut > 0 && el("small", {}, label.slice(0, cut)),
+      label.slice(cut),
+    ),
   );
 }
 
@@ -155,7 +185,12 @@ function allBox(rows) {
 function line(row, columns) {
   const checked = view.run.includes(row.run);
   const onchange = () => go({ run: toggled(view.run, row.run) });
-  const box = el("input", { type: "checkbox", "aria-label": `Select ${row.run}`, checked, onchange });
+  const box = el("input", {
+    type: "checkbox",
+    "aria-label": `Select ${row.run}`,
+    checked,
+    onchange,
+  });
   return el(
     "tr",
     { key: row.run, class: checked ? "selected" : null },

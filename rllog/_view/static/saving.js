@@ -125,7 +125,10 @@ async function picture(metric, caption, scenes) {
     pen.drawImage(await drawnAside(scene), left, top, WIDTH, HEIGHT);
   }
   for (const [place, { text, group }] of legend.entries()) {
-    const [left, top] = [MARGIN + (place % columns) * WIDTH, legendTop + Math.floor(place / columns) * LINE];
+    const [left, top] = [
+      MARGIN + (place % columns) * WIDTH,
+      legendTop + Math.floor(place / columns) * LINE,
+    ];
     Object.assign(pen, { strokeStyle: themed(group.colour), lineWidth: 3 });
     pen.setLineDash(group.dash);
     pen.stroke(new Path2D(`M${left + 44} ${top - 4}h22`));
@@ -140,7 +143,10 @@ function legendOf(scenes) {
   return [...new Set(traces.map((trace) => trace.group))].map((group) => {
     const counts = traces.filter((one) => one.group === group).map((one) => one.line.runs.length);
     const [fewest, most] = [Math.min(...counts), Math.max(...counts)];
-    return { group, text: `${group.label} (${fewest < most ? `${fewest}-` : ""}${plural(most, "run")})` };
+    return {
+      group,
+      text: `${group.label} (${fewest < most ? `${fewest}-` : ""}${plural(most, "run")})`,
+    };
   });
 }
 

@@ -51,7 +51,8 @@ export function sceneOf(curves, panel, isLog) {
   const y = values && (isLog ? logRange(pieces, values[1]) : widened(values, MARGIN));
   const hasPoints = pieces.some((one) => one.x[0] <= x[1] && one.x[one.x.length - 1] >= x[0]);
   const lack = [
-    !traces.length && (curves.lines.some(isHere) ? "All its groups are hidden" : "No points"),
+    !traces.length &&
+      (curves.lines.some(isHere) ? "All its groups are hidden" : "No run that counts has points"),
     !hasPoints && "No points in this range",
     !values && "No finite values",
     !y && "No values above 0",

@@ -3,7 +3,7 @@
 import { valueOf } from "./controls.js";
 import { byId, el, render } from "./dom.js";
 import { plural, whole } from "./format.js";
-import { groups, swatch } from "./groups.js";
+import { groups, shortName, swatch } from "./groups.js";
 import { isSnapshot } from "./source.js";
 import { go, toggled, view } from "./state.js";
 
@@ -18,18 +18,30 @@ const PATTERN = "(?P<";
  * @param {(runs: ?string[]) => void} stress Told which group the user is pointing at.
  */
 export function renderSidebar(sweep, stress) {
-  render(byId("sidebar"), summary(sweep), !isSnapshot && choices(sweep), legend(sweep, stress));
+  render(
+    byId("sidebar"),
+    summary(sweep),
+    !isSnapshot && sweep.total > 0 && choices(sweep),
+    legend(sweep, stress),
+  );
 }
 
 /** @param {Sweep} sweep */
 function summary({ runs, total, statuses, notices }) {
-  const count = runs.length < total ? `${whole(runs.length)} of ${plural(total, "run")}` : plural(total, "run");
-  const states = Object.entries(statuses).filter(([status]) => status !== "unknown").sort();
+  const count =
+    runs.length < total ? `${whole(runs.length)} of ${plural(total, "run")}` : plural(total, "run");
+  const states = Object.entries(statuses)
+    .filter(([status]) => status !== "unknown")
+    .sort();
   return el(
     "section",
     { key: "summary" },
     el("h2.total", {}, count),
-    el("p.statuses", {}, states.map(([status, n]) => el("span.status", { class: status }, `${n} ${status}`))),
+    el(
+      "p.statuses",
+      {},
+      states.map(([status, n]) => el("span.status", { class: status }, `${n} ${status}`)),
+    ),
     notices.length > 0 &&
       el(
         "details.notices",
@@ -44,12 +56,15 @@ function summary({ runs, total, statuses, notices }) {
 function choices({ choice: { where, by, task, pool }, keys, groupKeys, taskKeys }) {
   const tasks = task ?? taskKeys;
   const unused = keys.filter((key) => ![...by, ...tasks, ...pool].includes(key));
-  const added = groupKeys.filter((key) => !by.some((one) => one === key || one.includes(`<${key}>`)));
+  const added = groupKeys.filter(
+    (key) => !by.some((one) => one === key || one.includes(`<${key}>`)),
+  );
   const addFilter = (/** @type {string} */ text) => {
     go({ where: [...where, /[=<>]/.test(text) ? text : `name=*${text}*`] });
   };
   /** @type {(key: string) => void} A key can have only one role. */
-  const groupBy = (key) => go({ by: [...by, key], task: task && task.filter((one) => one !== key) });
+  const groupBy = (key) =>
+    go({ by: [...by, key], task: task && task.filter((one) => one !== key) });
   const regrouping = [
     ...keys.filter((key) => !by.includes(key) && !pool.includes(key)).map((key) => [key, key]),
     [EACH_RUN, "each run by itself"],
@@ -60,24 +75,40 @@ function choices({ choice: { where, by, task, pool }, keys, groupKeys, taskKeys 
     if (pattern) groupBy(pattern);
   };
   return [
-    field("Filter", chips(where, (rest) => go({ where: rest })), filterBox(addFilter, keys)),
+    field(
+      "Filter",
+      chips(where, (rest) => go({ where: rest })),
+      filterBox(addFilter, keys),
+    ),
     field(
       "Group by",
       chips(by, (rest) => go({ by: rest })),
-      added.map((key) => el("span.chip.implied", { title: "Runs that differ in this are kept apart" }, key)),
+      added.map((key) =>
+        el("span.chip.implied", { title: "Runs that differ in this are kept apart" }, key),
+      ),
       adder("Group by", regrouping, (key) => (key === PATTERN ? askForPattern() : groupBy(key))),
     ),
-    field(
-      "A panel for each",
-      chips(tasks, (rest) => go({ task: rest })),
-      adder("A panel for each", unused.map((key) => [key, key]), (key) => go({ task: [...tasks, key] })),
-    ),
-    field(
-      "Average over",
-      el("span.chip.implied", {}, "seeds"),
-      chips(pool, (rest) => go({ pool: rest })),
-      adder("Average over", unused.map((key) => [key, key]), (key) => go({ pool: [...pool, key] })),
-    ),
+    tasks.length + unused.length > 0 &&
+      field(
+        "A panel for each",
+        chips(tasks, (rest) => go({ task: rest })),
+        adder(
+          "A panel for each",
+          unused.map((key) => [key, key]),
+          (key) => go({ task: [...tasks, key] }),
+        ),
+      ),
+    pool.length + unused.length > 0 &&
+      field(
+        "Average over",
+        el("span.chip.implied", {}, "seeds"),
+        chips(pool, (rest) => go({ pool: rest })),
+        adder(
+          "Average over",
+          unused.map((key) => [key, key]),
+          (key) => go({ pool: [...pool, key] }),
+        ),
+      ),
   ];
 }
 
@@ -97,7 +128,12 @@ function chips(items, remove) {
   return items.map((item) => {
     const text = item === EACH_RUN ? "each run" : item;
     const onclick = () => remove(items.filter((one) => one !== item));
-    const properties = { key: item, title: `Remove ${text}`, "aria-label": `Remove ${text}`, onclick };
+    const properties = {
+      key: item,
+      title: `Remove ${text}`,
+      "aria-label": `Remove ${text}`,
+      onclick,
+    };
     return el("button.chip", properties, el("span", {}, text));
   });
 }
@@ -142,7 +178,11 @@ function filterBox(add, keys) {
       spellcheck: "false",
       onkeydown,
     }),
-    el("datalist", { id: "conditions" }, hints.map((value) => el("option", { value }))),
+    el(
+      "datalist",
+      { id: "conditions" },
+      hints.map((value) => el("option", { value })),
+    ),
   ];
 }
 
@@ -172,22 +212,26 @@ function legend(sweep, stress) {
           onclick: () => go({ run: isSelected ? [] : runs }),
         },
         swatch(group),
-        el("span.label", {}, label),
+        el("span.label", {}, label === runs[0] ? shortName(label) : label),
         el("span.count", {}, runs.length),
       ),
     );
   });
   const hasHidden = groups.some(({ label }) => view.hide.includes(label));
   const toggleAll = () => go({ hide: hasHidden ? [] : groups.map(({ label }) => label) });
-  return sweep.groups.length > 0 && el(
-    "section.groups",
-    { key: "groups" },
+  return (
+    sweep.groups.length > 0 &&
     el(
-      "h3",
-      {},
-      plural(groups.length, "group"),
-      groups.length > 1 && el("button.quiet", { onclick: toggleAll }, hasHidden ? "Show all" : "Hide all"),
-    ),
-    el("ul", {}, entries),
+      "section.groups",
+      { key: "groups" },
+      el(
+        "h3",
+        {},
+        plural(groups.length, "group"),
+        groups.length > 1 &&
+          el("button.quiet", { onclick: toggleAll }, hasHidden ? "Show all" : "Hide all"),
+      ),
+      el("ul", {}, entries),
+    )
   );
 }

@@ -65,7 +65,9 @@ export function mediaUrl(item) {
  */
 async function askSnapshot(files, topic, question) {
   const subject = topic === "ranking" ? "" : (question.metric ?? question.run ?? question.id ?? "");
-  const script = /** @type {HTMLScriptElement & {answer: any}} */ (document.createElement("script"));
+  const script = /** @type {HTMLScriptElement & {answer: any}} */ (
+    document.createElement("script")
+  );
   await new Promise((resolve) => {
     Object.assign(script, { src: files[`${topic}:${subject}`], onload: resolve, onerror: resolve });
     document.head.append(script);

@@ -79,7 +79,8 @@ export function adjust(changes) {
 export function urlOf(changes) {
   const fields = new URLSearchParams();
   for (const [key, value] of Object.entries({ ...view, ...changes })) {
-    if (JSON.stringify(value) === JSON.stringify(DEFAULTS[/** @type {keyof View} */ (key)])) continue;
+    if (JSON.stringify(value) === JSON.stringify(DEFAULTS[/** @type {keyof View} */ (key)]))
+      continue;
     const items = Array.isArray(value) ? value : [String(value)];
     for (const item of items.length ? items : [""]) fields.append(key, item);
   }

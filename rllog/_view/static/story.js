@@ -40,7 +40,11 @@ export class StoryDialog {
       el(
         "header",
         {},
-        el("h2", {}, runs.map((run) => el("span.run", {}, swatch(groupOf(run)), run))),
+        el(
+          "h2",
+          {},
+          runs.map((run) => el("span.run", {}, swatch(groupOf(run)), run)),
+        ),
         elsewhere("curves", "Curves"),
         elsewhere("media", "Media"),
         el("button.quiet", { onclick: close, autofocus: true }, "Close"),
@@ -48,7 +52,9 @@ export class StoryDialog {
       el(
         "div.body",
         { tabindex: 0 },
-        value && !isPending ? value.sections.map(section) : absent({ error: isPending ? "" : error }),
+        value && !isPending
+          ? value.sections.map(section)
+          : absent({ error: isPending ? "" : error }),
       ),
     );
     return this.#dialog.open || this.#dialog.showModal();

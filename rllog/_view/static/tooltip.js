@@ -2,7 +2,7 @@
 
 import { byId, el, render } from "./dom.js";
 import { duration, number, plural, whole } from "./format.js";
-import { groupOf, swatch } from "./groups.js";
+import { groupOf, shortName, swatch } from "./groups.js";
 import { view } from "./state.js";
 
 /** @typedef {import("./scene.js").Scene} Scene */
@@ -32,31 +32,43 @@ const MOST_ROWS = 12;
 export function readingsAt(scene, x) {
   const reach = (scene.x[1] - scene.x[0]) / 40;
   const strong = scene.traces.filter((trace) => !trace.isFaint);
-  const readings = strong.flatMap(({ line, group, label, isRun }) => {
-    const pointOf = (/** @type {{x: number[], y: (?number)[]}} */ curve, slack = reach) => {
-      const i = nearestIndex(curve.x, x);
-      const y = curve.y[i];
-      const isThere = x >= curve.x[0] - slack && x <= curve.x[curve.x.length - 1] + slack;
-      return isThere && y !== null ? [{ i, x: curve.x[i], y }] : [];
-    };
-    const own = (/** @type {number} */ slack) =>
-      pointOf(line, slack).map(({ i, ...point }) => {
-        const band = { low: line.low?.[i], high: line.high?.[i], n: line.n?.[i] };
-        return { group, label, runs: line.runs, isRun, ...point, ...band };
-      });
-    const beyond = (line.parts ?? []).flatMap((part) =>
-      pointOf(part, 0).map((at) => ({ group, label: part.run, runs: [part.run], isRun: true, ...at })),
-    );
-    return own(0).length || !beyond.length ? own(reach) : beyond;
+  return strong.flatMap((trace) => readingsOf(trace, x, reach)).sort((a, b) => b.y - a.y);
+}
+
+/**
+ * @param {import("./scene.js").Trace} trace
+ * @param {number} x
+ * @param {number} reach How far past its ends a line can still be read.
+ * @returns {Reading[]} That of the line, or else those of the runs that go beyond it.
+ */
+function readingsOf({ line, group, label, isRun }, x, reach) {
+  const beyond = (line.parts ?? []).flatMap((part) => {
+    const point = pointAt(part, x, 0);
+    return point ? [{ group, label: part.run, runs: [part.run], isRun: true, ...point }] : [];
   });
-  return readings.sort((a, b) => b.y - a.y);
+  const point = pointAt(line, x, beyond.length ? 0 : reach);
+  if (!point) return beyond;
+  const band = { low: line.low?.[point.i], high: line.high?.[point.i], n: line.n?.[point.i] };
+  return [{ group, label, runs: line.runs, isRun, ...point, ...band }];
+}
+
+/**
+ * @param {{x: number[], y: import("./types.js").Values}} curve
+ * @param {number} x
+ * @param {number} reach
+ */
+function pointAt(curve, x, reach) {
+  const i = nearestIndex(curve.x, x);
+  const y = curve.y[i];
+  const isThere = x >= curve.x[0] - reach && x <= curve.x[curve.x.length - 1] + reach;
+  return isThere && y !== null ? { i, x: curve.x[i], y } : null;
 }
 
 /**
  * @param {number[]} rising
  * @param {number} goal
  */
-export function nearestIndex(rising, goal) {
+function nearestIndex(rising, goal) {
   const after = rising.findIndex((one) => one >= goal);
   if (after < 0) return rising.length - 1;
   return after > 0 && goal - rising[after - 1] < rising[after] - goal ? after - 1 : after;
@@ -68,16 +80,22 @@ export function nearestIndex(rising, goal) {
  */
 export function readingsBox(readings, nearest) {
   const first = Math.max(0, Math.min(readings.indexOf(nearest) - 5, readings.length - MOST_ROWS));
-  const rows = readings.slice(first, first + MOST_ROWS).map((one) =>
-    el(
-      "tr",
-      { class: one === nearest ? "nearest" : null },
-      el("td.name", {}, swatch(one.group), one.label),
-      el("td.number", {}, number(one.y)),
-      el("td.muted", {}, typeof one.low === "number" && `${number(one.low)} to ${number(one.high)}`),
-      el("td.muted", {}, one.n !== undefined && `n = ${one.n}`),
-    ),
-  );
+  const rows = readings
+    .slice(first, first + MOST_ROWS)
+    .map((one) =>
+      el(
+        "tr",
+        { class: one === nearest ? "nearest" : null },
+        el("td.name", {}, swatch(one.group), one.isRun ? shortName(one.label) : one.label),
+        el("td.number", {}, number(one.y)),
+        el(
+          "td.muted",
+          {},
+          typeof one.low === "number" && `${number(one.low)} to ${number(one.high)}`,
+        ),
+        el("td.muted", {}, one.n !== undefined && `n = ${one.n}`),
+      ),
+    );
   const more = readings.length > MOST_ROWS && `${plural(readings.length, "line")} in all. `;
   const hint = nearest.isRun ? "Click for the run's story" : "Click for its seeds";
   return [
@@ -99,7 +117,7 @@ export function markBox(mark) {
   };
   return [
     el("h4", {}, texts[mark.kind]),
-    el("p.name", {}, swatch(groupOf(mark.run)), mark.run),
+    el("p.name", {}, swatch(groupOf(mark.run)), shortName(mark.run)),
     el("p.muted", {}, "Click to zoom in on this run"),
   ];
 }

@@ -16,6 +16,7 @@
  * @property {Record<string, number>} statuses
  * @property {Labelled[]} groups
  * @property {Labelled[]} panels
+ * @property {string} cells It changes with which runs make a line together.
  * @property {Metric[]} metrics The most wanted first.
  */
 
