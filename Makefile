@@ -3,8 +3,9 @@ OLDEST_PYTHON ?= python3.10
 OLDEST := .venv-oldest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo check test lint compile test-oldest test-windows bench clean
+.PHONY: demo check test lint browser compile test-oldest test-windows bench clean
 
 demo: .venv/.demo
 	$(BIN)/python examples/cartpole/train.py
@@ -17,14 +18,20 @@ QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary
 check: lint mypy-linux compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)
 
-test: lint compile .venv-visdom/.ready
+test: lint compile browser .venv-visdom/.ready
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/.test
+lint: .venv/.test node_modules/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+	npm run --silent lint
+
+# The viewer's tests drive the Chromium on PATH.
+browser:
+	command -v chromium || command -v chromium-browser || \
+		{ $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes chromium; }
 
 # Or each process of the tests may compile the package.
 compile: .venv/.test
@@ -39,17 +46,17 @@ test-oldest: $(OLDEST)/.ready
 test-windows: .windows/.ready
 	sh tests/windows.sh -m pytest -rs --timeout 900 -m "not extra"
 
-bench: .venv/.bench .venv-visdom/.ready
+bench: browser .venv/.bench .venv-visdom/.ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-oldest .venv-visdom .windows
+	rm -rf .venv .venv-oldest .venv-visdom .windows node_modules
 
 # torch goes first, so that no other package chooses its version.
 .venv/.demo: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(PIP) torch==2.13.0
-	$(PIP) --editable ".[video,hydra]" "gymnasium[classic-control]>=1.1"
+	$(PIP) --editable ".[video,hydra,view]" "gymnasium[classic-control]>=1.1"
 	touch $@
 
 .venv/.test: .venv/.demo tests/requirements.txt
@@ -66,6 +73,10 @@ $(OLDEST)/.ready: pyproject.toml
 	sed -n '/^dependencies = /,/^]/s/^ *"\([^>]*\)>=\(.*\)",$$/\1==\2/p' $< > $(OLDEST)/pins.txt
 	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check \
 		--requirement $(OLDEST)/pins.txt --editable . pytest pytest-timeout hypothesis
+	touch $@
+
+node_modules/.ready: package-lock.json
+	npm ci --silent --no-audit --no-fund
 	touch $@
 
 .windows/.ready: pyproject.toml tests/windows.sh

@@ -22,7 +22,7 @@ _IDLE_SHARE, _IDLE_SECONDS = 0.05, 20
 _PATIENCE_MS = 1_800_000
 # Resolves once each chart in view has been drawn with the answer to the latest question.
 _DRAWN = """() => new Promise((resolve) => {
-  const isInView = (one) => one.getBoundingClientRect().top < innerHeight;
+  const isInView = (one) => one.getBoundingClientRect().top < innerHeight - 10;
   const look = () => {
     const charts = [...document.querySelectorAll(".chart")].filter(isInView);
     const drawn = charts.filter((one) => one.matches("[aria-busy=false] .drawn"));
@@ -111,9 +111,7 @@ def measure_tensorboard(folder: str) -> dict[str, float]:
             page.locator("scalar-card mat-spinner").first.wait_for(state="detached")
             _until_idle(chrome)
             charts = page.locator("line-chart").count()
-            figures = _figures(_seconds(server), _seconds(chrome) - before, charts)
-            page.screenshot(path="tensorboard.png")
-            return figures
+            return _figures(_seconds(server), _seconds(chrome) - before, charts)
         finally:
             process.terminate()
 

@@ -229,6 +229,11 @@ class Glance:
         self._follow_rewinds()
         return self._scanner.is_intact()
 
+    def unseen_bytes(self) -> int:
+        """How much the next `refresh` must read: all, if the run was copied without its times."""
+        self._follow_rewinds()
+        return self._index.path.stat().st_size - self._index.end
+
     def _follow_rewinds(self) -> None:
         if log_version(self._folder) != self._rewinds:
             self._start_over()

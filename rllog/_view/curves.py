@@ -61,7 +61,8 @@ class Drawing(NamedTuple):
     def caption(self) -> str:
         notes = [f"{STATS[self.stat]}, {BANDS[self.band]}"]
         if self.smooth is None:
-            notes.append(f"smoothed over {AUTO_PERCENT}% of the range in view")
+            unless = ", unless every point is drawn" if self.span else ""
+            notes.append(f"smoothed over {AUTO_PERCENT}% of the range in view{unless}")
         elif self.smooth != 1:
             notes.append(f"smoothed over {window_text(self.smooth)}")
         return "; ".join(notes)
@@ -236,10 +237,11 @@ def _window(runs: list[CountedRun], drawing: Drawing) -> Window:
         return drawing.smooth
     if not drawing.span:
         return f"{AUTO_PERCENT}%"
-    axes = [_against(run, run.points, drawing.x).x for run in runs]
-    length = max((float(x[-1] - x[0]) for x in axes if len(x)), default=0)
-    share = min(1, (drawing.span[1] - drawing.span[0]) / length) if length else 1
-    return f"{AUTO_PERCENT * share}%"
+    curves = [_against(run, run.points, drawing.x) for run in runs]
+    if all(len(within(curve, drawing.span).x) <= drawing.size for curve in curves):
+        return 1
+    length = max(float(x[-1] - x[0]) for x, _ in curves if len(x)) or np.inf
+    return f"{AUTO_PERCENT * min(1, (drawing.span[1] - drawing.span[0]) / length)}%"
 
 
 def _without(points: Series, spikes: list[Mark]) -> Series:

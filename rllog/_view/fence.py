@@ -33,7 +33,7 @@ class Fence:
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.folder))
 
     def check(self, path: str) -> None:
-        """Raise if an absolute path starts in the folder and ends outside it."""
+        """Raise if an absolute path starts in the folder, and ends outside it or at a pipe."""
         if not path.startswith(self._inside) or path.startswith(self._exempt):
             return
         part = path
@@ -41,6 +41,8 @@ class Fence:
             if os.path.islink(part) and not self.holds(path):
                 raise PermissionError(f"{part} links out of the folder, and is not followed.")
             part = os.path.dirname(part)
+        if Path(path).is_fifo():  # Opening it would hold up the viewer for good.
+            raise PermissionError(f"{path} is a pipe, and is not read.")
 
 
 _standing: list[Fence] = []

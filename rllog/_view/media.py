@@ -81,7 +81,7 @@ class MediaShelf:
             raise FileNotFoundError("There is no such media.")
         if item.path is None:
             return io.BytesIO(item.read_bytes())
-        if not item.path.is_file():  # Opening a pipe would wait for ever.
+        if not item.path.is_file():
             raise FileNotFoundError(f"The file {item.path.name} is gone.")
         file = open(item.path, "rb")  # noqa: SIM115
         # The fence has checked the path, but a link could have taken its place since.

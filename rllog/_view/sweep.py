@@ -29,7 +29,7 @@ _SEARCH_SECONDS = 60.0
 """How often all folders are searched even if none seems changed: an empty file may have filled."""
 _SETTLING_SECONDS = 3.0
 """For this long after a change they are searched each time, as a new run's files fill up."""
-_BYTES_OF_POINTS = 300 * 1024**2
+_BYTES_OF_POINTS = 250 * 1024**2
 _BYTES_PER_POINT, _BYTES_PER_RECORD, _BYTES_PER_RUN = 24, 2000, 10_000
 _WITHOUT_RUNS = (ABANDONED, CHECKPOINTS, MEDIA, "attempts")
 _FileStates = list[tuple[int, int] | None]

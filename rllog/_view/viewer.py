@@ -26,6 +26,7 @@ from .question import Question
 from .ranking import ranking
 from .sweep import Run, Scalars, Sweep, as_of_now
 from .table import run_table
+from .worker import Worker
 
 USERS_ERRORS = (OSError, ValueError, TypeError, KeyError)
 """What a question can cause whose message is meant for the user."""
@@ -74,7 +75,7 @@ class Viewer:
         self.shelf = MediaShelf(self._sweep.fence, secret.encode())
         self._groupings = Memo(_GROUPINGS)
         self._seeds, self._lines = Memo(_POINTS_OF_SEEDS), Memo(_POINTS_OF_LINES)
-        self._lock = threading.Lock()
+        self._lock, self._worker = threading.Lock(), Worker()
         self._looked_at: float | None = None
         self._topics: dict[str, Callable[[Question], Any]] = {
             "sweep": self._overview,
@@ -99,7 +100,7 @@ class Viewer:
         with self._lock:
             if self._looked_at is None:
                 self._look()
-            return self._topics[topic](question)
+            return self._worker.run(partial(self._topics[topic], question))
 
     def _pulse(self) -> dict[str, Any]:
         """A stamp that changes with the runs, or else what the viewer is busy with."""
@@ -113,7 +114,7 @@ class Viewer:
             self._lock.release()
 
     def _look(self) -> None:
-        self._sweep.look()
+        self._worker.run(self._sweep.look)
         self._looked_at = time.monotonic()
 
     def _stamp(self) -> str:

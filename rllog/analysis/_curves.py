@@ -1,5 +1,6 @@
 """One metric of each run as a curve, and `compare`, which averages curves on a common grid."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ from .._support.process import require
 from ._arguments import Runs, Window, check_statistics, check_window, load_runs, percent
 from ._comparison import Comparison
 from ._groups import GroupBy
-from ._points import CountedRun, take
+from ._points import CountedRun, distinct, take
 from ._problems import DIVERGED, sentences, warn_of
 from ._settings import Pool
 from ._stats.bands import Floats, summarise
 
 _GRID_POINTS = 1000
 _COLUMNS = ("step", "center", "low", "high", "n")
+Span = tuple[float, float] | None
+"""A range of x; None for all of it."""
 
 
 class Curve(NamedTuple):
@@ -27,35 +30,53 @@ class Curve(NamedTuple):
     y: Floats
 
 
+def within(curve: Curve, span: Span) -> Curve:
+    """The points in a span and the next on either side, so that a line runs to its edges."""
+    if span is None:
+        return curve
+    first, last = np.searchsorted(curve.x, span[0], "right"), np.searchsorted(curve.x, span[1])
+    part = slice(max(first - 1, 0), last + 1)
+    return Curve(curve.x[part], curve.y[part])
+
+
 def smoothed(points: Series, smooth: Window) -> Series:
     """A moving average, with one value per step. Several at one step are averaged first."""
     steps, values = _curve(points.steps, points.values)
-    wall_times = points.wall_times[np.searchsorted(points.steps, steps, side="right") - 1]
+    wall_times = points.wall_times
+    if len(steps) < len(points.steps):
+        wall_times = wall_times[np.searchsorted(points.steps, steps, side="right") - 1]
     if smooth != 1 and len(steps):
         if isinstance(smooth, str):
             width = int(percent(smooth) * (steps[-1] - steps[0]) / 100)
             starts = np.searchsorted(steps - steps[0], steps - steps[0] - width)
         else:
             starts = (np.arange(len(steps)) - min(smooth, len(steps)) + 1).clip(min=0)
-        known = ~np.isnan(values)
-        sums, counts = (window_sums(starts, one) for one in (np.nan_to_num(values), known * 1.0))
-        values = np.where(known, sums / counts.clip(min=1), np.nan)
+        if (known := ~np.isnan(values)).all():
+            values = window_sums(starts, values) / (np.arange(1, len(steps) + 1) - starts)
+        else:
+            sums, counts = (
+                window_sums(starts, one) for one in (np.nan_to_num(values), known * 1.0)
+            )
+            values = np.where(known, sums / counts.clip(min=1), np.nan)
     return Series(steps, values, wall_times)
 
 
 def window_sums(starts: NDArray[Any], values: Floats) -> Floats:
-    """For each value, the sum from its start up to itself.
+    """For each value, the sum from its start up to itself; NaN if one of those is not finite.
 
-    It adds up blocks of 1, 2, 4... values. After one spike of 1e20, differences of a running sum
-    would all be 0.
+    After one spike of 1e20, differences of a running sum of floats would all be 0. So the values
+    are summed as integers, which is exact: first their highest bits, and then what is left.
     """
-    lengths = np.arange(1, len(values) + 1) - starts
-    sums, places, blocks, size = np.zeros(len(values)), starts.copy(), values, 1
-    while size <= lengths.max():
-        takes = np.flatnonzero(lengths & size)
-        sums[takes] += blocks[places[takes]]
-        places[takes] += size
-        blocks, size = blocks[:-size] + blocks[size:], 2 * size
+    sums, rest, bits = np.zeros(len(values)), values, 62 - len(values).bit_length()
+    if not (is_finite := np.isfinite(values)).all():
+        sums[window_sums(starts, 1.0 - is_finite) > 0] = np.nan
+        rest = np.where(is_finite, values, 0)
+    while largest := np.abs(rest).max(initial=0):
+        unit = math.ldexp(1, max(math.frexp(largest)[1] - bits, -1074))
+        whole = (rest / unit).astype(np.int64)
+        running = np.concatenate([[0], whole.cumsum()])
+        sums += (running[1:] - running[starts]) * unit
+        rest = rest - whole * unit
     return sums
 
 
@@ -86,6 +107,8 @@ def against_scalar(run: CountedRun, points: Series, name: str) -> Curve:
 
 def _curve(x: NDArray[Any], y: Floats) -> Curve:
     """The mean of the values at each x."""
+    if (x[1:] > x[:-1]).all():
+        return Curve(x, np.where(np.isfinite(y), y, np.nan))
     places, which, counts = np.unique(x, return_inverse=True, return_counts=True)
     means = np.bincount(which, y / counts[which], len(places))
     return Curve(places, np.where(np.isfinite(means), means, np.nan))
@@ -111,7 +134,7 @@ def ranked_at(grid: NDArray[Any], curves: list[Curve], worst: float) -> Floats:
 
 def common_grid(curves: list[Curve]) -> NDArray[Any]:
     """The places at which curves are averaged: their own, or else at most about a thousand."""
-    grid = np.unique(np.concatenate([curve.x for curve in curves]))
+    grid = distinct(np.concatenate([curve.x for curve in curves]))
     whole = grid.dtype.kind == "i"
     # Runs that only started later or stopped earlier than others still share their steps.
     spans = [np.searchsorted(grid, curve.x[[0, -1]]) for curve in curves]
@@ -124,7 +147,7 @@ def common_grid(curves: list[Curve]) -> NDArray[Any]:
     ends = [curve.x[-1] for curve in curves if curve.x[-1] < grid[-1]]
     after = [end + 1 if whole else np.nextafter(end, np.inf) for end in ends]
     gaps = [step for step in after if not any(c.x[0] <= step <= c.x[-1] for c in curves)]
-    return np.union1d(grid, np.array(gaps, grid.dtype))
+    return distinct(np.concatenate([grid, np.array(gaps, grid.dtype)]))
 
 
 def compare(

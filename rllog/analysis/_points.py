@@ -20,7 +20,7 @@ _LONGEST_LAST_EPISODE = 3
 """As a multiple of the longest among those before it."""
 
 
-def take(points: Series, chosen: NDArray[Any]) -> Series:
+def take(points: Series, chosen: NDArray[Any] | slice) -> Series:
     return Series(points.steps[chosen], points.values[chosen], points.wall_times[chosen])
 
 
@@ -28,12 +28,19 @@ def cut(points: Series, end: float | None) -> Series:
     return points if end is None else take(points, points.steps <= end)
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, and many times quicker for values that come in sorted stretches."""
+    ordered = np.sort(values, kind="stable")
+    repeats = np.flatnonzero(ordered[1:] == ordered[:-1])
+    return np.delete(ordered, repeats) if len(repeats) else ordered
+
+
 def trained_and_amended(run: StoredRun, name: str) -> tuple[Series, Series]:
     """The points of a scalar that training logged, and those that were added afterwards."""
     points = run.scalars(name) if name in run.names else SeriesBuilder().series()
     amended = run._contents.amended.get(run._contents.aliases.get(name, name), 0)
-    is_trained = np.arange(len(points.steps)) < len(points.steps) - amended
-    return take(points, is_trained), take(points, ~is_trained)
+    trained = len(points.steps) - amended
+    return take(points, slice(trained)), take(points, slice(trained, None))
 
 
 def attempts_of(run: StoredRun, name: str) -> list[Series]:
@@ -48,6 +55,8 @@ def attempts_of(run: StoredRun, name: str) -> list[Series]:
         parts = np.split(np.arange(len(points.steps)), setbacks if is_rare else [])
         return [take(points, part) for part in parts]
     starts = np.sort([*contents.attempt_starts, *contents.file_starts.get(name, ())])
+    if len(starts) < 2 and (points.wall_times >= starts.max(initial=-np.inf)).all():
+        return [points]
     attempts = np.searchsorted(starts, points.wall_times, side="right")
     return [take(points, attempts == attempt) for attempt in np.unique(attempts)]
 
@@ -58,8 +67,9 @@ def latest_points(attempts: Iterable[Series]) -> Series:
     for later in attempts:
         if len(points.steps) and _starts_again(points.steps, np.unique(later.steps)):
             points = take(points, points.steps < later.steps.min())
-        points = _joined(points, later)
-    return take(points, np.argsort(points.steps, kind="stable"))
+        points = _joined(points, later) if len(points.steps) else later
+    is_sorted = (points.steps[1:] >= points.steps[:-1]).all()
+    return points if is_sorted else take(points, np.argsort(points.steps, kind="stable"))
 
 
 def _starts_again(earlier: NDArray[Any], later: NDArray[Any]) -> bool:
@@ -75,6 +85,8 @@ def _amendments(folders: list[StoredRun], name: str) -> Series:
     """Those of all folders. What a copy has taken along counts once."""
     points = SeriesBuilder().series()
     for folder in folders:
+        if not folder._contents.amended:
+            continue
         own = trained_and_amended(folder, name)[1]
         seen = set(zip(points.steps.tolist(), points.wall_times.tolist()))
         is_new = [point not in seen for point in zip(own.steps.tolist(), own.wall_times.tolist())]
@@ -99,7 +111,7 @@ def _joined(first: Series, second: Series) -> Series:
 
 def _from_first_value(points: Series) -> Series:
     first = np.argmin(np.isnan(points.values)) if len(points.steps) else 0
-    return take(points, np.arange(first, len(points.steps)))
+    return take(points, slice(int(first), None))
 
 
 class _Points(NamedTuple):
@@ -197,12 +209,12 @@ class CountedRun:
 
     @cached_property
     def steps(self) -> NDArray[np.int64]:
-        return np.unique(self.points.steps)
+        return distinct(self.points.steps)
 
     @cached_property
     def trained_steps(self) -> NDArray[np.int64]:
         """Those at which training logged the metric. Only they tell how far it got."""
-        return np.unique(self._metric.trained.steps)
+        return distinct(self._metric.trained.steps)
 
     @property
     def is_only_amended(self) -> bool:

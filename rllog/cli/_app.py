@@ -15,7 +15,7 @@ from typer import Argument, Option
 from .._support.messages import choices
 from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
-from . import _editing, _results
+from . import _editing, _results, _view
 from ._flags import Folder, Step, Where, read
 from ._terminal import print_table, track
 
@@ -118,6 +118,7 @@ def _show(
     show(run, other)
 
 
+_app.command("view")(_view.view)
 _app.command("plot")(_results.plot)
 _app.command("rank")(_results.rank)
 _app.command("table")(_results.table)

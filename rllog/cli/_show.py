@@ -52,6 +52,13 @@ def show(run: Path, other: Path | None = None) -> None:
         screen.print(_difference(_info(run), _info(other), screen))
 
 
+def whole_story(info: Info, other: Info | None = None) -> list[Section]:
+    """What `show` would print into a pipe, for the viewer's page."""
+    screen = Screen()
+    screen.width = None
+    return _story(info, screen) if other is None else _difference(info, other, screen)
+
+
 def _info(path: Path) -> Info:
     place = Path(os.path.abspath(os.path.expanduser(path)))
     found = find_runs(place) if place.is_dir() and not holds_run(place) else []

@@ -1,5 +1,6 @@
 """`rllog view`: starting the live page, or writing a snapshot of it."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -59,6 +60,7 @@ def view(
     """
     # NumPy would start a spinning thread for each of a login node's cores, and has no use for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # Points are in arrays, and searching for cycles slows the start.
     import secrets
 
     from .._reading.overview.keys import parse_condition

@@ -103,7 +103,7 @@ def test_no_average_hides_a_spike(view, question):
 
 def test_zooming_ends_at_the_points_themselves(view, sweep):
     steps, values, _ = rllog.read_run(sweep / SPIKY).scalars("train/loss")
-    zoom = [SPIKE_STEP - 100, SPIKE_STEP + 100]
+    zoom = [SPIKE_STEP - 1000, SPIKE_STEP + 1000]
     (line,) = view.ask("curves", metric="train/loss", zoom=zoom, runs=[SPIKY])["singles"]
     inside = (steps >= zoom[0]) & (steps <= zoom[1])
     assert (line["x"], line["y"]) == (steps[inside].tolist(), values[inside].tolist())

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.extra
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
+# Chromium starts a video only once it is in view.
+HAS_PLAYED = "(video) => { video.scrollIntoView(); return video.played.length; }"
 # What Bokeh has been given to draw in a chart.
 DRAWN = """(chart) => {
   const plot = Bokeh.index.roots.find((view) => chart.contains(view.el))?.model;
@@ -102,7 +104,7 @@ def test_the_numbers_on_the_page_equal_those_of_compare(page, view, sweep):
     page.goto(view.url)
     expect(page.locator(".card h3")).to_have_text(["eval/return", "train/return", "train/loss"])
     expect(page.locator(".groups li")).to_have_text(["ppo6", "sac6"])
-    assert view.token not in page.url
+    assert view.token not in page.evaluate("location.href")
     page.get_by_label("Smoothing").select_option("5")
     page.get_by_label("Band").select_option("sem")
     table = rllog.compare(sweep, "eval/return", ["env", "algo"], band="sem", smooth=5)
@@ -140,6 +142,7 @@ def test_from_a_band_to_its_seeds_and_from_a_spike_to_its_point(page, view):
     page.keyboard.press("Escape")
     drawn_when(loss, lambda drawn: len(drawn["lines"]) == 2)
 
+    page.mouse.move(0, 0)
     loss.press("m")
     expect(page.locator("#tooltip")).to_contain_text(f"at step {SPIKE_STEP:,}{SPIKY}")
     loss.press("Enter")
@@ -171,7 +174,7 @@ def test_the_url_holds_the_view(page, view):
     press(page, "Log")
     press(page, "Enlarge")
     press(page, "Dark")
-    bookmark = page.url
+    bookmark = page.evaluate("location.href")
     page.goto("about:blank")
     page.goto(bookmark)
     expect(page.locator(".total")).to_have_text("8 of 12 runs")
@@ -214,7 +217,7 @@ def test_from_the_best_setting_to_its_video(page, view):
     colour = best.locator(".swatch").get_attribute("style")
     best.get_by_role("link", name="Media").click()
     video = page.locator("video")
-    wait_until(lambda: video.evaluate("(video) => video.played.length"))
+    wait_until(lambda: video.evaluate(HAS_PLAYED))
     assert page.locator(".tile .swatch").first.get_attribute("style") == colour
     assert (
         page.locator(".groups li", has_text="sac").locator(".swatch").get_attribute("style")
@@ -257,9 +260,11 @@ def test_it_follows_points_names_runs_and_a_rewind_and_keeps_the_zoom(page):
         assert drawn["x"] == [2, 50] and drawn["markers"] == ["diamond"]
         write_run("second", {"lr": 1})
         expect(page.locator(".groups .label")).to_have_text(["lr = 1", "lr = 2"])
-        colours = drawn_when(found, lambda drawn: len(drawn["lines"]) == 2)["colours"]
-        write_run("third", {"lr": 0})
-        assert drawn_when(found, lambda drawn: len(drawn["lines"]) == 3)["colours"][1:] == colours
+        colours = drawn_when(found, lambda drawn: drawn["lines"][1:] == [[2, 3, 4, 5, -6]])[
+            "colours"
+        ]
+        write_run("third", {"lr": 0})  # It comes first, and the others keep their colours.
+        drawn_when(found, lambda drawn: drawn["colours"][1:] == colours)
 
 
 def test_it_says_when_the_server_is_away_and_recovers(page):
@@ -353,4 +358,4 @@ def test_a_snapshot_opens_as_a_file(page, sweep):
     follow(page, "Ranking")
     page.locator("#ranking tbody tr").first.get_by_role("link", name="Media").click()
     expect(page.locator("#media pre").first).to_contain_text("Ant/sac/")
-    wait_until(lambda: page.locator("video").evaluate("(video) => video.played.length"))
+    wait_until(lambda: page.locator("video").evaluate(HAS_PLAYED))

@@ -134,10 +134,11 @@ def test_no_link_is_followed_out_of_the_folder():
     link(write_run("output") / "attempts/1/output.log", "secret.txt")
     link(Path("logs/table/progress.csv"), "secret.csv")
     link(Path("logs/linked"), outside)
+    os.mkfifo(write_run("pipe") / "hparams.json")
     Path("elsewhere").symlink_to("logs")
     with View("elsewhere") as view:
         sweep = view.ask("sweep")
-        assert "run" in sweep["runs"] and not {"linked", "config"} & set(sweep["runs"])
+        assert "run" in sweep["runs"] and not {"linked", "config", "pipe"} & set(sweep["runs"])
         assert "linked links out of the folder" in " ".join(sweep["notices"])
         ids = media_ids(view)
         assert view.get(f"media/{ids['picture']}").status_code == 404

@@ -29,6 +29,8 @@ from ..names import is_system
 _RATE_SECONDS = 120.0
 """Long enough to take in both the rollouts and the updates of most algorithms."""
 _TAIL_BYTES, _SAMPLE_BYTES, _SAMPLE_SPACING = 32 * 1024, 8 * 1024, 4
+_QUICKER_TO_READ_WHOLE = 4 * 1024**2
+"""The index takes rows in one by one, and the reader in bulk and from its cache."""
 _PAUSE_POINTS = 200
 _QUIET_SECONDS, _QUIET_SECONDS_AT_FIRST = 60.0, 600.0
 _QUIET_PAUSES = 5
@@ -221,8 +223,11 @@ class Overview:
 class Survey:
     """Looks at the runs in or below a folder. Each further look costs only what is new."""
 
-    def __init__(self, root: str | os.PathLike[str], step: str | None = None) -> None:
-        self._root, self._step = root, step
+    def __init__(
+        self, root: str | os.PathLike[str], step: str | None = None, paces_ended: bool = True
+    ) -> None:
+        """Without `paces_ended`, a store's pace is only worked out while it runs. It is dear."""
+        self._root, self._step, self._paces_ended = root, step, paces_ended
         self._glances: dict[tuple[Path, float | None], Glance] = {}
         """By folder and start, as a sweep may be deleted and launched again between two looks."""
         self._seen: dict[Path, tuple[object, list[Overview]]] = {}
@@ -251,12 +256,14 @@ class Survey:
         if (attempt := (folder, overview.started)) not in self._glances:
             self._glances[attempt] = Glance(folder)
         amended = Glance(files.amendments) if files.amendments else None
-        if not all(glance.is_intact() for glance in (self._glances[attempt], amended) if glance):
+        glances = filter(None, (self._glances[attempt], amended))
+        is_far_behind = self._glances[attempt].unseen_bytes() > _QUICKER_TO_READ_WHOLE
+        if is_far_behind or not all(glance.is_intact() for glance in glances):
             return list(map(Overview.of, FolderReader(files, self._step, None).read(name, prefix)))
         overview.add_scalars(
             self._glances[attempt].refresh(), amended.refresh() if amended else Tally()
         )
-        if overview.step is not None:
+        if overview.step is not None and (self._paces_ended or overview.status == Status.RUNNING):
             overview.pace = _pace_of_store(folder, overview.step, overview.started or 0)
         if overview.status == Status.RUNNING:  # Later, a file's time may be that of a copy.
             for table in (HISTOGRAM_TABLE, MEDIA_TABLE):

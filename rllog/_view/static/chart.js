@@ -66,7 +66,7 @@ export class Chart extends Plot {
       ...banded.flatMap((trace) => bandAreas(scene, trace, banded.length)),
     ]);
     this.#lines([
-      ...banded.flatMap((trace) => errorBar(scene, trace)),
+      ...banded.flatMap((trace) => errorBars(scene, trace)),
       ...traces.flatMap((trace) => strokes(scene, trace)),
     ]);
     this.#points([
@@ -112,14 +112,17 @@ function strokes(scene, { line, group, isRun, isFaint }) {
 }
 
 /**
- * The band of a line that is a single point, as that of a final test is.
+ * The band at each point that has no neighbour to make an area with, as a final test has none.
  * @param {Scene} scene
  * @param {Trace} trace
  */
-function errorBar(scene, { line: { x, low, high }, group }) {
-  if (x.length !== 1 || !low || !high) return [];
+function errorBars(scene, { line: { x, low = [], high = [] }, group }) {
+  const has = (/** @type {number} */ i) => typeof low[i] === "number";
   const look = { line_color: themed(group.colour), line_dash: [], line_width: 6, line_alpha: 0.25 };
-  return [{ ...look, xs: Float64Array.of(x[0], x[0]), ys: drawable(scene, [low[0], high[0]]) }];
+  return x.flatMap((at, i) => {
+    if (!has(i) || has(i - 1) || has(i + 1)) return [];
+    return [{ ...look, xs: Float64Array.of(at, at), ys: drawable(scene, [low[i], high[i]]) }];
+  });
 }
 
 /**
@@ -194,7 +197,7 @@ function marker(scene, mark) {
     x: mark.x,
     y: heightOf(scene, mark),
     marker: pointsDown ? "inverted_triangle" : shape,
-    size: shape === "diamond" ? 11 : 9,
+    size: shape === "diamond" ? 11 : 10,
     fill_color: colour,
     line_color: shape === "x" ? colour : themed("--surface"),
     line_width: shape === "x" ? 2.5 : 0.75,

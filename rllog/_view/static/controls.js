@@ -1,7 +1,6 @@
 /** @file The small parts that all tabs share. */
 
 import { el } from "./dom.js";
-import { plural } from "./format.js";
 import { groupOf, shortName, swatch } from "./groups.js";
 import { pulse } from "./pulse.js";
 import { isSnapshot } from "./source.js";
@@ -104,25 +103,6 @@ export function link(changes, properties, ...children) {
 export function runLink(run, text = shortName(run)) {
   const name = isSnapshot ? el("span", {}, text) : link({ story: [run] }, {}, text);
   return el("span.run", { title: run }, swatch(groupOf(run)), name);
-}
-
-/** Which runs are selected, and what can be done with them. */
-export function selectionBar() {
-  const { run: runs, tab } = view;
-  const plain = { class: "button" };
-  return (
-    runs.length > 0 &&
-    el(
-      "div.selection",
-      { key: "selection" },
-      el("strong", {}, runs.length === 1 ? shortName(runs[0]) : plural(runs.length, "run")),
-      el("span", {}, "selected"),
-      tab !== "curves" && link({ tab: "curves" }, plain, "Curves"),
-      tab !== "media" && link({ tab: "media" }, plain, "Media"),
-      runs.length < 3 && !isSnapshot && link({ story: runs }, plain, runs[1] ? "Compare" : "Story"),
-      el("button", { onclick: () => go({ run: [] }), "aria-keyshortcuts": "Escape" }, "Clear"),
-    )
-  );
 }
 
 /**

@@ -1,7 +1,7 @@
 /** @file The tab of curves: its controls, and every metric's card, in sections by prefix. */
 
 import { Card } from "./card.js";
-import { empty, matches, menu, searchBox, selectionBar, statMenu } from "./controls.js";
+import { empty, matches, menu, searchBox, statMenu } from "./controls.js";
 import { arrange, byId, el, render } from "./dom.js";
 import { groups } from "./groups.js";
 import { isSnapshot } from "./source.js";
@@ -10,7 +10,7 @@ import { Visibility } from "./visibility.js";
 
 /** @typedef {import("./types.js").Sweep} Sweep */
 
-const NARROWEST_CHART_PX = 270;
+const [NARROWEST_CARD_PX, NARROWEST_PANEL_PX] = [290, 235];
 const SMOOTHING = [
   ["", "auto (2%)"],
   ["1", "none"],
@@ -38,6 +38,7 @@ export class CurvesTab {
   #shown = [];
   /** What the cards were last laid out for. */
   #layout = "";
+  #focus = { search: view.search, open: view.open };
   #changed;
   #visibility;
 
@@ -55,8 +56,8 @@ export class CurvesTab {
    * @param {?string[]} stressed The runs of the group that the user is pointing at.
    */
   render(sweep, isCurrent, stressed) {
-    const width = this.element.clientWidth - 40;
-    const columns = Math.max(1, Math.floor(width / NARROWEST_CHART_PX));
+    const narrowest = sweep.panels.length > 1 ? NARROWEST_PANEL_PX : NARROWEST_CARD_PX;
+    const columns = Math.max(1, Math.floor((this.element.clientWidth - 40) / narrowest));
     const metrics = sweep.metrics.map(({ name, panels }) => [name, panels]);
     const labels = sweep.panels.map(({ label }) => label);
     const layout = JSON.stringify([
@@ -70,6 +71,7 @@ export class CurvesTab {
     ]);
     if (layout !== this.#layout) this.#layOut(sweep, columns);
     this.#layout = layout;
+    this.#keepPlace();
     for (const metric of sweep.metrics) {
       const card = this.#cards.get(metric.name);
       if (card) card.metric = metric;
@@ -85,6 +87,14 @@ export class CurvesTab {
       if (isCurrent) card.draw(looks, stressed);
     }
     this.#renderToolbar(sweep, inView[0]?.curves.value?.caption);
+  }
+
+  /** A new search starts at the top, and a metric that is no longer enlarged stays in view. */
+  #keepPlace() {
+    const { search, open } = this.#focus;
+    if (search !== view.search) byId("main").scrollTop = 0;
+    else if (open !== view.open) this.#cards.get(view.open || open)?.element.scrollIntoView();
+    this.#focus = { search: view.search, open: view.open };
   }
 
   /**
@@ -107,15 +117,14 @@ export class CurvesTab {
       isSnapshot && el("span.muted", {}, caption),
       zoom() &&
         el("button.primary", { key: "zoom", onclick: () => go({ zoom: "" }) }, "Reset zoom"),
-      selectionBar(),
     );
   }
 
   /**
    * @param {Sweep} sweep
-   * @param {number} columns
+   * @param {number} room For how many charts side by side.
    */
-  #layOut(sweep, columns) {
+  #layOut(sweep, room) {
     const opened = sweep.metrics.filter(({ name }) => name === view.open);
     const found = opened.length
       ? opened
@@ -126,11 +135,7 @@ export class CurvesTab {
       const prefix = (metric.name.includes("/") && metric.name.split("/")[0]) || "metrics";
       byPrefix.set(prefix, [...(byPrefix.get(prefix) ?? []), metric]);
     }
-    // A few charts may as well be larger.
-    const charts = chartsOf(found);
-    const square = Math.max(opened.length ? 1 : 2, Math.ceil(Math.sqrt(charts)));
-    const hasPanels = found.some((metric) => metric.panels.length > square);
-    const across = Math.min(columns, hasPanels && found.length > 1 ? charts : square);
+    const across = columnsFor(found, room);
     this.element.style.setProperty("--columns", String(across));
     this.element.classList.toggle("enlarged", opened.length > 0);
     this.#shown = [];
@@ -187,6 +192,19 @@ export class CurvesTab {
     );
     return section.element;
   }
+}
+
+/**
+ * How many charts go side by side, so that no card leaves a hole and a few charts are larger.
+ * @param {import("./types.js").Metric[]} metrics
+ * @param {number} room
+ */
+function columnsFor(metrics, room) {
+  const panels = Math.max(1, ...metrics.map((metric) => metric.panels.length));
+  const square = Math.max(view.open ? 1 : 2, Math.ceil(Math.sqrt(chartsOf(metrics))));
+  const most = Math.min(room, metrics.length > 1 ? Math.max(square, panels) : square);
+  if (panels > most) return Math.ceil(panels / Math.ceil(panels / most));
+  return most - (most % panels);
 }
 
 /** @param {import("./types.js").Metric[]} metrics */

@@ -2,9 +2,11 @@
 
 import { link, valueOf } from "./controls.js";
 import { byId, el, render } from "./dom.js";
+import { plural } from "./format.js";
+import { shortName } from "./groups.js";
 import { pulse } from "./pulse.js";
 import { isSnapshot, takeToken } from "./source.js";
-import { view } from "./state.js";
+import { go, view } from "./state.js";
 import { switchTheme, theme } from "./theme.js";
 
 export const TABS = { curves: "Curves", runs: "Runs", ranking: "Ranking", media: "Media" };
@@ -32,10 +34,28 @@ export function renderHeader(location, changed) {
     el("h1", {}, el("span.brand", {}, "rllog"), el("span.location", { title: location }, location)),
     el("nav", { "aria-label": "Tabs" }, tabs),
     el("span.muted", {}, pulse.progress),
+    selectionBar(),
     el("span.status.connection", { class: connection }, connection),
     el("button.quiet", { onclick }, theme() === "dark" ? "Light" : "Dark"),
   );
   render(byId("banner"), banner());
+}
+
+/** Which runs are selected, and what can be done with them. */
+function selectionBar() {
+  const runs = view.run;
+  const plain = { class: "button" };
+  return (
+    runs.length > 0 &&
+    el(
+      "div.selection",
+      { key: "selection" },
+      el("strong", {}, runs.length === 1 ? shortName(runs[0]) : plural(runs.length, "run")),
+      el("span", {}, "selected"),
+      runs.length < 3 && !isSnapshot && link({ story: runs }, plain, runs[1] ? "Compare" : "Story"),
+      el("button", { onclick: () => go({ run: [] }), "aria-keyshortcuts": "Escape" }, "Clear"),
+    )
+  );
 }
 
 function banner() {

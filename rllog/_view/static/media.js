@@ -1,7 +1,7 @@
 /** @file The tab of media: videos, images, texts and histograms side by side, under one slider. */
 
 import { Answer } from "./answer.js";
-import { absent, empty, link, runLink, selectionBar, valueOf } from "./controls.js";
+import { absent, empty, link, runLink, valueOf } from "./controls.js";
 import { byId, el, render } from "./dom.js";
 import { number, whole } from "./format.js";
 import { groupOf, groups } from "./groups.js";
@@ -70,7 +70,7 @@ export class MediaTab {
         steps.length > 0 && slider(steps, step),
         shown.some(hasVideo) &&
           el("button", { key: "replay", onclick: () => this.#replay() }, "Replay all"),
-        selectionBar() || link({ tab: "runs" }, { class: "button", key: "choose" }, "Choose runs"),
+        link({ tab: "runs" }, { class: "button", key: "choose" }, "Choose runs"),
       ),
       el(
         "div.content",

@@ -1,7 +1,7 @@
 /** @file The tab that ranks the settings, each with an interval over its seeds. */
 
 import { Answer } from "./answer.js";
-import { absent, empty, link, menu, selectionBar, statMenu, valueOf } from "./controls.js";
+import { absent, empty, link, menu, statMenu, valueOf } from "./controls.js";
 import { byId, el, render } from "./dom.js";
 import { number } from "./format.js";
 import { groupOf, swatch } from "./groups.js";
@@ -68,7 +68,6 @@ export class RankingTab {
           }),
         statMenu(),
         (ranking?.isCutShort || at) && menu("Scored at", at, ENDS, (end) => go({ at: end })),
-        selectionBar(),
       ),
       el("div.content", { "aria-busy": this.#ranking.isPending && !lacksThreshold }, content),
     );

@@ -1,7 +1,7 @@
 /** @file The tab of runs: a table that sorts, filters and selects. */
 
 import { Answer } from "./answer.js";
-import { absent, empty, matches, runLink, searchBox, selectionBar } from "./controls.js";
+import { absent, empty, matches, runLink, searchBox } from "./controls.js";
 import { byId, el, render } from "./dom.js";
 import { plural, whole } from "./format.js";
 import { adjust, choice, go, toggled, view } from "./state.js";
@@ -67,7 +67,6 @@ export class RunsTab {
         searchBox("Search runs", view.find, (find) => adjust({ find })),
         table &&
           el("span.muted", {}, `${plural(rows.length, "run")}, with each metric's last value`),
-        selectionBar(),
       ),
       el("div.content.filling", {}, table ? content : absent(this.#table)),
     );

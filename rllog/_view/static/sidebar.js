@@ -53,7 +53,9 @@ function summary({ runs, total, statuses, notices }) {
 }
 
 /** @param {Sweep} sweep */
-function choices({ choice: { where, by, task, pool }, keys, groupKeys, taskKeys }) {
+function choices({ choice, keys, groupKeys, taskKeys }) {
+  const [where, by] = [view.where ?? choice.where, view.by ?? choice.by];
+  const [task, pool] = [view.task ?? choice.task, view.pool];
   const tasks = task ?? taskKeys;
   const unused = keys.filter((key) => ![...by, ...tasks, ...pool].includes(key));
   const added = groupKeys.filter(

@@ -7,7 +7,7 @@ import { groupOf, swatch } from "./groups.js";
 import { isSnapshot } from "./source.js";
 import { go, view } from "./state.js";
 
-/** The terminal's styles that page.css has a class for. */
+/** The terminal's styles that frame.css has a class for. */
 const STYLES = ["bold", "dim", "red", "green", "yellow", "cyan"];
 
 export class StoryDialog {

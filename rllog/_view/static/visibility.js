@@ -4,6 +4,8 @@ import { byId } from "./dom.js";
 
 /** How many charts that have left the view keep their canvas, for when the user scrolls back. */
 const MOST_KEPT = 36;
+/** A chart of which only the title shows is not in view yet. */
+const TITLE_PX = 30;
 
 export class Visibility {
   /** @type {Map<Element, () => void>} */
@@ -31,7 +33,10 @@ export class Visibility {
       }
       changed();
     };
-    this.#observer = new IntersectionObserver(notice, { root: byId("main") });
+    this.#observer = new IntersectionObserver(notice, {
+      root: byId("main"),
+      rootMargin: `0px 0px ${-TITLE_PX}px`,
+    });
   }
 
   /**

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +13,20 @@ from ..._support.messages import plural
 from .._aggregate import baselines_over, shared_tasks
 from .._arguments import Window, check_scalar, check_statistics, check_window, window_text
 from .._comparison import Comparison
-from .._curves import Curve, against_scalar, against_time, common_grid, ranked_at, smoothed
+from .._curves import (
+    Curve,
+    Span,
+    against_scalar,
+    against_time,
+    common_grid,
+    ranked_at,
+    smoothed,
+    within,
+)
 from .._groups import Group
 from .._labels import joined
 from .._normalize import Normalize, Scale, check_given, rescaled, scale_of
-from .._points import CountedRun, cut, falls_short
+from .._points import CountedRun, cut, distinct, falls_short
 from .._problems import LEFT_OUT, Problem, counts, some
 from .._stats.bands import BANDS, RESAMPLES, STATS, Floats, centers, summarise
 from .._stats.stratified import BANDS_OVER_TASKS, aggregate_centers, aggregate_interval
@@ -129,7 +137,7 @@ def make_chart(
     steps = [run.steps if run.is_only_amended else run.trained_steps for run in runs]
     steps = [own if end is None else np.unique(own.clip(max=end)) for own in steps]
     worst = comparison.worst if normalize is None else -np.inf
-    maker = _LineMaker(curves, steps, worst, stat, band)
+    maker = LineMaker(curves, steps, worst, stat, band)
 
     drawn, baselines, style = [], [], comparison.style
     for panel in panels:
@@ -219,7 +227,7 @@ def _baselines_over_tasks(
     }
 
 
-class _LineMaker:
+class LineMaker:
     """Turns groups of runs into lines, and notes what a reader of those should know."""
 
     def __init__(
@@ -230,14 +238,15 @@ class _LineMaker:
         self._stat, self._band = stat, band
         self.notes: list[str] = []
 
-    def line(self, method: Group, size: int) -> Line | None:
-        """The line of some seeds, through about `size` points."""
+    def line(self, method: Group, size: int, span: Span = None) -> Line | None:
+        """The line of some seeds, through about `size` points, which `span` can crowd together."""
         if not method.members:
             return None
         seeds = self._seeds(method)
         if seeds.are_apart:
             self.notes.append(f"the runs of {method.label or 'the curve'} have no x in common")
-        grid = _with_extremes(common_grid(seeds.curves), seeds.curves, size)
+        parts = [within(curve, span) for curve in seeds.curves]
+        grid = _with_extremes(common_grid(parts), parts, size)
         grid = grid[(grid >= seeds.start) & (grid <= seeds.end)]
         matrix = self._matrix(grid, seeds)
         shown = _worth_showing(centers(matrix, self._stat), matrix, size)
@@ -307,23 +316,25 @@ def _extent(matrix: Floats) -> tuple[float, float]:
 
 def _with_extremes(grid: NDArray[Any], curves: list[Curve], size: int) -> NDArray[Any]:
     """The grid, and each run's own spikes, which even steps would pass over."""
-    return np.unique(np.concatenate([grid, *(x[_extremes(y, size)] for x, y in curves)]))
+    return distinct(np.concatenate([grid, *(x[extremes(y, size)] for x, y in curves)]))
 
 
 def _worth_showing(center: Floats, matrix: Floats, size: int) -> NDArray[np.intp]:
     """The steps to draw: the curve's spikes, and where runs come and go."""
     changes = np.flatnonzero(np.diff((~np.isnan(matrix)).sum(axis=0)))
-    return np.unique(np.concatenate([_extremes(center, size), changes, changes + 1]))
+    return np.unique(np.concatenate([extremes(center, size), changes, changes + 1]))
 
 
-def _extremes(values: Floats, size: int) -> NDArray[np.intp]:
+def extremes(values: Floats, size: int) -> NDArray[np.intp]:
     """About `size` places: the ends, the lowest and highest of each stretch, and where NaNs are."""
     if len(values) <= size:
         return np.arange(len(values))
     missing = np.isnan(values)
-    lows, highs = np.where(missing, np.inf, values), np.where(missing, -np.inf, values)
-    places = [0, len(values) - 1]
-    for start, end in pairwise(np.linspace(0, len(values), size // 2 + 1).astype(int).tolist()):
-        places += [start + int(lows[start:end].argmin()), start + int(highs[start:end].argmax())]
+    bounds = np.linspace(0, len(values), size // 2 + 1).astype(int)
+    places = [bounds[:1], bounds[-1:] - 1]
+    for signed in np.where(missing, np.inf, values), np.where(missing, np.inf, -values):
+        lowest = np.minimum.reduceat(signed, bounds[:-1]).repeat(np.diff(bounds))
+        hits = np.flatnonzero(signed == lowest)
+        places.append(hits[np.searchsorted(hits, bounds[:-1])])
     edges = np.flatnonzero(np.diff(missing))
-    return np.unique(np.concatenate([places, edges, edges + 1]))
+    return distinct(np.concatenate([*places, edges, edges + 1]))
