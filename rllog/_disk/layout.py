@@ -25,6 +25,8 @@ AMENDMENTS = "amendments"
 ANNOTATIONS = "rllog-notes.json"
 BOOKKEEPING = ".rllog"
 LOCK = ".lock"
+NUMBERED = r"_([2-9]|[1-9][0-9]{1,5})"
+"""What is added to a name that is taken, as a regular expression."""
 _SHARED = "shared"
 _MAX_PART_BYTES = 220  # File systems allow 255; a timestamp and a number may follow.
 _LONGEST_INSIDE = 130  # A timestamp, and the path of an abandoned media file.
@@ -144,7 +146,7 @@ def numbered_siblings(folder: Path, sub_run: str = "") -> list[Path]:
     """The runs that took `name_2`, `name_3`... because `name` was in use."""
     if not folder.parent.is_dir():
         return []
-    pattern = re.compile(re.escape(folder.name) + r"_([2-9]|[1-9][0-9]{1,5})")
+    pattern = re.compile(re.escape(folder.name) + NUMBERED)
     numbered = (path for path in folder.parent.iterdir() if pattern.fullmatch(path.name))
     return sorted(path for path in numbered if holds_run(path / sub_run))
 
@@ -169,5 +171,8 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> Path:
         raise TypeError(f"Got {describe(path)} where a folder's path should be.")
     # `Path` has made one slash of two. A drive's letter is too short to be a scheme.
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text := os.fspath(path)):
-        raise ValueError(f"{text} is a URL, and rllog takes only local or mounted folders.")
+        raise ValueError(
+            f"{text.partition(':')[0]}://... is a URL, where a local folder is needed. "
+            f"set_adapter, SummaryWriter and the readers take s3://, gs:// and az://."
+        )
     return Path(os.path.abspath(os.path.join(base, os.path.expanduser(path))))

@@ -1,13 +1,16 @@
 """`amend`: a logger that adds results to a run, without being one of its attempts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from .._backend import BatchLogger
-from .._disk.layout import checkpoint_path, event_files
+from .._bucket.copies import Depth, naming_urls
+from .._bucket.editing import edit
+from .._bucket.places import Area, local_path, shown, url_of
+from .._disk.layout import AMENDMENTS, checkpoint_path, event_files
 from .._inputs.drafts import Draft
 from .._reading.assembling import FolderReader
 from .._records.kinds import Hparams, Record, Video
@@ -29,7 +32,7 @@ def amend(run: str | os.PathLike[str]) -> "Amendment":
     they are, and no rewind takes back what is added.
 
     Args:
-        run: The run's folder.
+        run: The run's folder, or its URL.
 
     Returns:
         A `Logger`, which also has `load_model`. Each of its calls writes before it returns.
@@ -41,17 +44,19 @@ def amend(run: str | os.PathLike[str]) -> "Amendment":
 
 
 class Amendment(BatchLogger):
-    """The logger that `amend` returns. Its `log_dir` is the run's folder."""
+    """The logger that `amend` returns. Its `log_dir` is the run's folder, or a bucket's copy."""
 
     kinds = frozenset({*BatchLogger.kinds, "summary"})
     local = True
     max_batch = 65_536
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        self._files = run_files(run)
+        self._files = run_files(run, Depth.NAMES)
         self.log_dir = self._files.folder
         self.exp_name = read_description(self.log_dir).name or self.log_dir.name
+        self._url = url_of(self.log_dir)
         self._amendments = AmendmentStore(self.log_dir)
+        """In a bucket, this is only read."""
         self._has_events = False
 
     def load_model(self, model: Any, step: Any = None) -> int:
@@ -69,14 +74,29 @@ class Amendment(BatchLogger):
         """
         check_model(model, "load_model")
         wanted = which_checkpoint(step)
-        while (chosen := choose_checkpoint(self.log_dir, wanted, rewind=False)) is not None:
-            try:
-                saving.load(self.log_dir, model, chosen)
-                return chosen
-            except FileNotFoundError:  # Training may have displaced it just now.
-                if checkpoint_path(self.log_dir, chosen).exists():
-                    raise
-        raise FileNotFoundError(f"load_model: {self.log_dir} has no checkpoint.")
+        self._refresh(Depth.NAMES)
+        with naming_urls():
+            while (chosen := choose_checkpoint(self.log_dir, wanted, rewind=False)) is not None:
+                try:
+                    saving.load(self.log_dir, model, chosen)
+                    return chosen
+                except FileNotFoundError:  # Training may have displaced it just now.
+                    self._refresh(Depth.NAMES)
+                    if checkpoint_path(self.log_dir, chosen).exists():
+                        raise
+            raise FileNotFoundError(f"load_model: {self.log_dir} has no checkpoint.")
+
+    def _refresh(self, depth: Depth) -> None:
+        if self._url:
+            self._files = run_files(self._url, depth)
+
+    def _change(self, change: Callable[[AmendmentStore], object]) -> None:
+        """In a bucket, a change is made again if another writer's has come between."""
+        if self._url:
+            folder = local_path(self._url, Area.EDIT)
+            edit(folder / AMENDMENTS, lambda: change(AmendmentStore(folder)))
+        else:
+            change(self._amendments)
 
     def write(self, records: Sequence[Record]) -> None:
         # A job that has only just started has no event file yet.
@@ -87,10 +107,20 @@ class Amendment(BatchLogger):
                 encode()
             if isinstance(record, Video) and self._has_events:
                 record.as_gif()
-            self._amendments.add(record, self._has_events)
+
+        def add(store: AmendmentStore) -> None:
+            for record in records:
+                store.add(record, self._has_events)
+
+        self._change(add)
 
     def last_step(self, kind: str, name: str) -> int | None:
-        step = self._amendments.last_step(kind, name)
+        self._refresh(Depth.TABLES)
+        step = (
+            self._amendments.last_step(kind, name)
+            if self._files.amendments or not self._url
+            else None
+        )
         if step is None and self._files.has_store:
             with suppress(ValueError):  # A table that was saved again has no index.
                 (own := Store(self.log_dir)).load()
@@ -102,7 +132,8 @@ class Amendment(BatchLogger):
         raise RuntimeError("amend only adds to a run. To rewind it, open it with resume=True.")
 
     def finish(self, status: str) -> None:
-        self._amendments.finish()
+        if not self._url:
+            self._amendments.finish()
 
     def _submit(self, draft: Draft) -> None:
         if isinstance(draft, Hparams):
@@ -119,7 +150,7 @@ class Amendment(BatchLogger):
                 )
 
     def _create_experiment(self) -> Any:
-        return self._amendments.folder
+        return shown(self._amendments.folder) if self._url else self._amendments.folder
 
     def __reduce__(self) -> Any:
-        return amend, (self.log_dir,)
+        return amend, (self._url or self.log_dir,)

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from .._bucket.copies import Depth
+from .._bucket.helper import helper
+from .._bucket.places import url_of
 from .._config.secrets import Masker
 from .._store.annotations import change_annotations
 from .._support.messages import describe
@@ -22,7 +25,7 @@ def annotate(
     """Give a run tags or a note, or take tags off. It may be live, ended, or another tool's.
 
     Args:
-        run: The run's folder.
+        run: The run's folder, or its URL.
         tags: One tag or several. A run that is tagged "exclude" counts in no comparison.
         untag: The tags to take off.
         note: A text to add to the run's notes.
@@ -38,7 +41,10 @@ def annotate(
     if note and len(note) > _LONGEST_NOTE:
         raise ValueError(f"annotate: the note has over {_LONGEST_NOTE:,} characters.")
     notes = [Masker()(note.strip())] if note and note.strip() else []
-    change_annotations(run_files(run).folder, added, removed, notes)
+    if url_of(folder := run_files(run, Depth.NAMES).folder):
+        helper().call("annotate", folder, added, removed, notes)
+    else:
+        change_annotations(folder, added, removed, notes)
 
 
 def _checked_tags(tags: Any, argument: str) -> list[str]:

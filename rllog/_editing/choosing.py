@@ -2,16 +2,21 @@
 
 import os
 
+from .._bucket.copies import Depth
+from .._bucket.places import shown, url_of
 from .._reading.finding import FolderFiles, existing_path, files_in, find_runs
 
 
-def run_files(path: str | os.PathLike[str]) -> FolderFiles:
-    """The files of the run in this very folder, whichever tool wrote it."""
-    folder = existing_path(path, None)
+def run_files(path: str | os.PathLike[str], depth: Depth = Depth.TABLES) -> FolderFiles:
+    """The files of the run in this very folder, whichever tool wrote it.
+
+    Those of a run in a bucket are a copy, fetched to `depth`, also if its spool was named.
+    """
+    folder = existing_path(url_of(path) or path, None, depth)
     if not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file. Pass a run's folder.")
+        raise NotADirectoryError(f"{shown(folder)} is a file. Pass a run's folder.")
     if (files := files_in(folder, None)).is_run:
         return files
-    below = [str(found) for found in find_runs(folder) if found != folder]
+    below = [shown(found) for found in find_runs(folder) if found != folder]
     hint = f" Name one of those below it: {', '.join(below[:5])}." if below else ""
-    raise FileNotFoundError(f"{folder} is not the folder of one run.{hint}")
+    raise FileNotFoundError(f"{shown(folder)} is not the folder of one run.{hint}")

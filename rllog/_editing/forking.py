@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from .._bucket import uploading
+from .._bucket.copies import naming_urls
+from .._bucket.helper import helper
+from .._bucket.placeholders import fetched
+from .._bucket.places import Area, local_path, shown, url_of
 from .._disk.layout import (
     AMENDMENTS,
     LOCK,
@@ -20,6 +26,7 @@ from .._disk.layout import (
     read_hparams,
     windows_safe_root,
 )
+from .._reading.finding import FolderFiles
 from .._reading.formats.store import attempt_starts
 from .._records.tally import SeriesKey
 from .._registry import Choice
@@ -52,25 +59,38 @@ from .._tfevents.writer import purge_beyond_store
 from .choosing import run_files
 
 
-def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = None) -> Path:
+def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = None) -> Any:
     """Make a new run from a checkpoint, with the curves up to there. Resume it as any other.
 
     The run that is forked is not changed, and may be live. The checkpoint and the media files are
     hard links where the file system has those. It needs torch.
 
     Args:
-        run: The folder of the run to fork.
-        new: The new run's folder, which must not exist, or be empty.
+        run: The folder or URL of the run to fork.
+        new: The new run's folder or URL, which must not exist, or be empty.
         step: Which checkpoint: its step, "best", or None for the one that was saved last.
 
     Returns:
-        The new run's folder, as an absolute path.
+        The new run's folder, as an absolute path, or its URL.
 
     Raises:
         FileNotFoundError: There is no such run or checkpoint.
         FileExistsError: `new` is taken.
     """
-    files, target = run_files(run), absolute(new)
+    with naming_urls():
+        files = run_files(run)
+        if not (url := url_of(new)):
+            return _fork(files, absolute(new), step)
+        if f"{url}/".startswith(f"{url_of(files.folder)}/") and url != url_of(files.folder):
+            raise ValueError(f"fork: {url} is inside the run. Choose a folder beside it.")
+        if uploading.holds_run(target := local_path(url, Area.EDIT)):
+            raise FileExistsError(f"fork: {url} exists already. Choose another name.")
+        with tempfile.TemporaryDirectory(dir=local_path("", Area.EDIT)) as scratch:
+            helper().call("publish", _fork(files, Path(scratch, target.name), step), target)
+        return url
+
+
+def _fork(files: FolderFiles, target: Path, step: Any) -> Path:
     parent = files.folder
     target = windows_safe_root(target.parent, target.name) / check_exp_name(target.name)
     if parent.resolve() in (target.resolve(), *target.resolve().parents):
@@ -82,7 +102,7 @@ def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = N
         raise FileNotFoundError(f"fork: {parent} has no checkpoint that save_model saved.")
     if not files.has_store:
         raise ValueError(f"fork: {parent} has no CSV store to take the curves from.")
-    with _appearing_whole(target) as folder:
+    with appearing_whole(target) as folder:
         rewinds = log_version(parent)
         _take_checkpoint(parent, folder, chosen)
         description = read_description(parent)
@@ -99,7 +119,7 @@ def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = N
 
 
 @contextmanager
-def _appearing_whole(target: Path) -> Iterator[Path]:
+def appearing_whole(target: Path) -> Iterator[Path]:
     """A folder that readers pass over, and that is renamed to `target` if the block ends well."""
     folder = target.with_name(f".{target.name}.forking")
     claim = Claim(folder)
@@ -173,6 +193,7 @@ def _copy_rows(table: Table, source: Path, folder: Path, plan: RewindPlan) -> No
 
 def _link(source: Path, target: Path) -> None:
     """rllog replaces such files and never writes into them, so two runs can share one."""
+    fetched(source)
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source.resolve(), target)
@@ -205,7 +226,9 @@ def _describe(parent: RunDescription, path: Path, step: int, points: int) -> Run
         gaps=parent.gaps,
         restarts=parent.restarts,
         copied_from=[*parent.copied_from, *filter(None, [parent.id])],
-        parent=Parent(parent.name or path.name, str(path), parent.id, step, _starts(parent, path)),
+        parent=Parent(
+            parent.name or path.name, shown(path), parent.id, step, _starts(parent, path)
+        ),
     )
 
 

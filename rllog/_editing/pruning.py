@@ -1,18 +1,20 @@
 """Which of a run's files it can do without, and deleting them."""
 
-import pickletools
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
+from .._bucket.copies import Depth, life_of
+from .._bucket.editing import editing_run, has_manifest
+from .._bucket.helper import Conflict
+from .._bucket.placeholders import size_of
+from .._bucket.places import Area, local_path, url_of
 from .._disk.layout import ABANDONED, CHECKPOINTS, MEDIA, checkpoint_path, read_hparams
 from .._store.amendments import amendments_of, amendments_owed
-from .._store.checkpoints import best_checkpoint, saved_checkpoints
+from .._store.checkpoints import best_checkpoint, is_our_checkpoint, saved_checkpoints
 from .._store.claim import is_alive, is_held
 from .._store.format import Status, read_description
 from .._store.positions import Shortfall, position_of, saved_positions
@@ -60,8 +62,18 @@ class Pruning:
 
 def plan_pruning(folder: Path, with_media: bool) -> Pruning:
     """What could go now. It changes nothing."""
+    if not (url := url_of(folder)):
+        return _plan(folder, with_media)
+    folder = local_path(url, Area.EDIT)
+    with editing_run(folder, Depth.TABLES if with_media else Depth.NAMES, uploads=False):
+        if not has_manifest(folder):
+            raise LeftAlone("it was not uploaded as a run of its own")
+        return _plan(folder, with_media)
+
+
+def _plan(folder: Path, with_media: bool) -> Pruning:
     attempt = read_description(folder).last_opened
-    if is_held(folder) or (attempt.status is Status.RUNNING and is_alive(folder, attempt)):
+    if _is_held(folder) or (attempt.status is Status.RUNNING and is_alive(folder, attempt)):
         raise LeftAlone("it is open")
     if is_unfinished(folder):
         raise LeftAlone("it was killed in a rewind, which a resume finishes")
@@ -80,10 +92,18 @@ def prune(pruning: Pruning) -> None:
 
     It takes no hold on the run, which would turn away a job that resumes it. It stops instead.
     """
+    try:
+        with editing_run(pruning.folder, Depth.NAMES):
+            _delete(pruning)
+    except Conflict:
+        raise LeftAlone("it has been changed meanwhile") from None
+
+
+def _delete(pruning: Pruning) -> None:
     folder = pruning.folder
 
     def check_unopened() -> None:
-        if is_held(folder) or read_description(folder).last_opened.start != pruning.last_opened:
+        if _is_held(folder) or read_description(folder).last_opened.start != pruning.last_opened:
             raise LeftAlone("a job has opened it meanwhile")
 
     check_unopened()
@@ -98,34 +118,28 @@ def prune(pruning: Pruning) -> None:
             inner.rmdir()
 
 
+def _is_held(folder: Path) -> bool:
+    life = life_of(folder)
+    return life.is_alive if life else is_held(folder)
+
+
 def freed_bytes(files: Iterable[Path]) -> int:
     """What deleting these files would free. One that a fork links to takes its room as before."""
-    stats = [path.stat() for path in files]
-    links = Counter((stat.st_dev, stat.st_ino) for stat in stats)
+    stats = [(path, path.stat()) for path in files]
+    links = Counter((stat.st_dev, stat.st_ino) for _, stat in stats)
     freed = {
-        (s.st_dev, s.st_ino): s.st_size for s in stats if links[s.st_dev, s.st_ino] >= s.st_nlink
+        (s.st_dev, s.st_ino): size_of(path)
+        for path, s in stats
+        if links[s.st_dev, s.st_ino] >= s.st_nlink
     }
     return sum(freed.values())
 
 
 def _old_checkpoints(folder: Path) -> list[Path]:
     saved = saved_checkpoints(folder)
-    ours = [one for one in saved if _is_our_checkpoint(checkpoint_path(folder, one.step))]
+    ours = [one for one in saved if is_our_checkpoint(checkpoint_path(folder, one.step))]
     old = (one for one in ours[:-1] if one != best_checkpoint(saved))
     return [checkpoint_path(folder, one.step) for one in old]
-
-
-def _is_our_checkpoint(path: Path) -> bool:
-    """By the first keys of the dict in it, which are read without torch and without unpickling."""
-    with (
-        suppress(OSError, ValueError, StopIteration, zipfile.BadZipFile),
-        zipfile.ZipFile(path) as archive,
-    ):
-        pickled = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
-        with archive.open(pickled) as file:
-            texts = (value for _, value, _ in pickletools.genops(file) if isinstance(value, str))
-            return not path.is_symlink() and [*islice(texts, 3)] == ["version", "step", "model"]
-    return False
 
 
 def _abandoned(top: Path) -> Iterator[Path]:
@@ -135,7 +149,7 @@ def _abandoned(top: Path) -> Iterator[Path]:
         if _SET_ASIDE.fullmatch(name := path.relative_to(top).as_posix()):
             yield path
         elif _REWIND.fullmatch(name) and not path.is_symlink():
-            yield from filter(_is_our_checkpoint, sorted((path / CHECKPOINTS).glob("step_*.pt")))
+            yield from filter(is_our_checkpoint, sorted((path / CHECKPOINTS).glob("step_*.pt")))
             yield from (path / file for file in _media(path, with_texts=True))
             # Last, so that after a kill the table still tells which media files are ours.
             yield from (path / table.file for table in TABLES)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from .._bucket.copies import Depth, refresh, url_to_read
+from .._bucket.places import shown
 from .._disk.layout import (
     ABANDONED,
     AMENDMENTS,
@@ -109,12 +111,18 @@ def find_runs(root: Path, step: str | None = None) -> list[Path]:
     return [files.folder for files in find(root, step) if files.has_runs]
 
 
-def existing_path(path: str | os.PathLike[str], step: object) -> Path:
+def existing_path(
+    path: str | os.PathLike[str], step: object, depth: Depth = Depth.TABLES, polls: bool = False
+) -> Path:
+    """Where to read a user's path. For a URL that is its copy, which `refresh` updates first."""
     if step is not None and not (isinstance(step, str) and step):
         raise TypeError(f"step is {describe(step)}. Pass the name of a column, such as 'epoch'.")
-    place = long_tree(Path(os.path.abspath(os.path.expanduser(path))))
+    if url := url_to_read(path):
+        place, _ = refresh(url, depth, polls)
+    else:
+        place = long_tree(Path(os.path.abspath(os.path.expanduser(path))))
     if not place.exists():
-        raise FileNotFoundError(f"{place} does not exist.")
+        raise FileNotFoundError(f"{shown(place)} does not exist.")
     return place
 
 

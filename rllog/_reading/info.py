@@ -10,6 +10,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from .._bucket.placeholders import placeholder_at, size_of
+from .._bucket.places import shown
 from .._disk.layout import ABANDONED, SCALARS, checkpoint_path, event_files, read_hparams
 from .._records.tally import Tally
 from .._store import attempts as files
@@ -79,7 +81,7 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
     cuts = read_cuts(folder) if folder.is_dir() else []
     return {
         "name": description.name or run.name,
-        "path": str(folder),
+        "path": shown(folder),
         "id": description.id,
         **(own[-1] if own else _NO_ATTEMPT),
         "status": status.value,
@@ -126,6 +128,8 @@ def _backends(folder: Path, state: StoreState, run_id: str | None) -> list[dict[
             and not (position.at_kill or short.rewinds)
         ):
             # It saves its position only at the end.
+            if any(map(placeholder_at, event_files(folder))):  # They are not fetched just for this.
+                continue
             unwritten = _not_in_event_files(folder, state.tally) - (short.refused or 0)
             short, exact = short._replace(lacks=max(unwritten, 0)), True
         amendments = amendments_owed(folder, saved)
@@ -164,7 +168,7 @@ def _describe_rewind(folder: Path, cut: Cut) -> dict[str, Any]:
         "time": _iso_time(cut.time),
         "records": sum(cut.removed.values()),
         "step": cut.lowest_step,
-        "folder": str(folder / ABANDONED / cut.destination),
+        "folder": shown(folder / ABANDONED / cut.destination),
     }
 
 
@@ -174,8 +178,8 @@ def _describe_checkpoints(folder: Path) -> list[dict[str, Any]]:
     best = best_checkpoint(saved)
     for one in saved:
         with suppress(FileNotFoundError):  # Training has displaced it just now.
-            size = (path := checkpoint_path(folder, one.step)).stat().st_size
-            facts = {"score": one.score, "best": one is best, "path": str(path), "bytes": size}
+            size = size_of(path := checkpoint_path(folder, one.step))
+            facts = {"score": one.score, "best": one is best, "path": shown(path), "bytes": size}
             described.append({"step": one.step, **facts})
     return described
 
@@ -204,7 +208,7 @@ def _attempt(folder: Path, stored: Attempt, if_unended: Status) -> dict[str, Any
         return attempt
     own = files.attempt_folder(folder, number)
     attempt.update(
-        folder=str(own),
+        folder=shown(own),
         last_seen=_iso_time(last_beat(folder, number)),
         traceback=files.read_text(own / files.TRACEBACK),
         output=files.read_text(own / OUTPUT_FILE),

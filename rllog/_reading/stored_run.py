@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .._bucket.copies import naming_urls
+from .._bucket.places import shown, typed_url
 from .._records.kinds import LAYOUT_NAME
 from .._store.format import read_description
 from .._support.messages import UnknownName, choices
@@ -25,7 +27,7 @@ class StoredRun:
 
     Attributes:
         name: Its folder's name; from `read_runs`, its path below the root.
-        path: The folder or file that it was read from.
+        path: The folder or file that it was read from; for a bucket, its URL as a string.
         status: "running", "finished", "failed", "killed", "exited" or "forked"; "unknown" for
             another logger's run.
         hparams: Its config, as a nested dict.
@@ -35,7 +37,8 @@ class StoredRun:
     def __init__(self, contents: RunContents) -> None:
         """For rllog's readers only."""
         self._contents = contents
-        self.name, self.path, self.status = contents.name, contents.path, contents.status
+        self.name, self.status = contents.name, contents.status
+        self.path: Any = typed_url(shown(contents.path)) or contents.path
         self.hparams, self.tags, self.notes = contents.hparams, contents.tags, contents.notes
         self._identity = _identity(contents)
 
@@ -54,7 +57,7 @@ class StoredRun:
         """
         from .info import run_info  # Reading points should not pay for this import.
 
-        return run_info(self.path, self._as_edited())
+        return run_info((run := self._as_edited()).path, run)
 
     def scalars(self, name: str) -> Series:
         """Every point of one scalar.
@@ -111,8 +114,11 @@ class StoredRun:
 
     def _as_edited(self) -> RunContents:
         """Its contents, with whatever a user has since assigned to the attributes."""
-        attributes = ("name", "path", "status", "hparams", "tags", "notes")
-        return replace(self._contents, **{name: getattr(self, name) for name in attributes})
+        edited = {
+            name: getattr(self, name) for name in ("name", "status", "hparams", "tags", "notes")
+        }
+        path = self._contents.path if typed_url(self.path) else self.path
+        return replace(self._contents, path=path, **edited)
 
 
 def _identity(run: RunContents) -> object:
@@ -142,7 +148,7 @@ def read_run(path: str | os.PathLike[str], *, step: str | None = None) -> Stored
     tables of tools such as Stable-Baselines3 and Lightning. It changes no file.
 
     Args:
-        path: A run's folder, or one file.
+        path: A run's folder, or one file. It may be an `s3://`, `gs://` or `az://` URL.
         step: The step column of another tool's table, where that is not obvious.
 
     Returns:
@@ -152,7 +158,8 @@ def read_run(path: str | os.PathLike[str], *, step: str | None = None) -> Stored
         FileNotFoundError: There is no run at `path`.
         ValueError: It holds several runs, which `read_runs` reads, or it can't be read.
     """
-    return StoredRun(read_one(path, step))
+    with naming_urls():
+        return StoredRun(read_one(path, step))
 
 
 def read_runs(root: str | os.PathLike[str], *, step: str | None = None) -> list[StoredRun]:
@@ -161,7 +168,8 @@ def read_runs(root: str | os.PathLike[str], *, step: str | None = None) -> list[
     A run that can't be read is left out, with a warning.
 
     Args:
-        root: A folder, or one table. A table with a seed column gives a run per seed.
+        root: A folder, one table, or the URL of either. A table with a seed column gives a run
+            per seed.
         step: The step column of another tool's table, where that is not obvious.
 
     Returns:
@@ -182,4 +190,5 @@ def read_found(
 
     With `names`, a run still lists its other scalars, but has neither their points nor histograms.
     """
-    return list(map(StoredRun, read_all(root, track, step, names)))
+    with naming_urls():
+        return list(map(StoredRun, read_all(root, track, step, names)))

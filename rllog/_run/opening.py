@@ -3,6 +3,7 @@
 import builtins
 import inspect
 import os
+import re
 import sys
 import threading
 import time
@@ -12,10 +13,13 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any, NamedTuple
 
+from .._bucket import uploading
+from .._bucket.places import folder_to_write, url_of
 from .._config.files import read_config_file
 from .._config.limits import check_interpolations
 from .._config.secrets import Masker
 from .._disk.layout import (
+    NUMBERED,
     absolute,
     check_exp_name,
     check_spelling,
@@ -67,7 +71,7 @@ def set_adapter(
         exp_name: The run's name. A `/` in it makes a sub-folder. With `resume=<folder>` it
             may be left out.
         config_path: A JSON, YAML or TOML file of options by adapter name.
-        log_dir: The folder that holds runs.
+        log_dir: The folder that holds runs, or its `s3://`, `gs://` or `az://` URL.
         resume: True continues `log_dir/exp_name`, or starts it. A folder continues that run.
             In a notebook, it closes and takes over from the logger that last had the run.
         timestamp: Append `_YYYYmmddHHMMSS` to the name.
@@ -102,14 +106,16 @@ def set_adapter(
     if exp_name is None:
         if not isinstance(resume, str | os.PathLike):
             raise TypeError("set_adapter needs an exp_name, such as 'ppo', or resume=<folder>.")
-        exp_name = absolute(resume).name
+        exp_name = folder_to_write(resume).name
     if writes and Switch.on and Checkout.is_first():
         Checkout.of(code_folder(describe_launch()))  # Git answers while the backends are imported.
     backends = choose_backends(adapter, config_path, options, total_steps)
     sub_run = f"rank_{own_rank}" if own_rank is not None and ranks == "all" else ""
-    root = windows_safe_root(absolute(log_dir, launch_folder()), check_exp_name(exp_name))
+    root = windows_safe_root(folder_to_write(log_dir, launch_folder()), check_exp_name(exp_name))
     if not os.path.exists(root / exp_name):  # A run that is there keeps its name.
         exp_name = Masker().name(exp_name)
+    if writes is None and url_of(root):  # It opens later, and a mistake should be heard of now.
+        uploading.holds_run(root / exp_name)
     root, name = _find_place(root, check_exp_name(exp_name), sub_run, resume, timestamp)
     settings = Settings(
         root,
@@ -156,10 +162,11 @@ def _find_place(
 ) -> tuple[Path, str]:
     """The `log_dir` and `exp_name` to open, given those that were asked for."""
     if resume not in (True, False, None):
-        folder = windows_safe_root(absolute(resume, launch_folder()))  # type: ignore[arg-type]
-        if not holds_run(folder / sub_run):
+        folder = windows_safe_root(folder_to_write(resume, launch_folder()))  # type: ignore[arg-type]
+        url = url_of(place := folder / sub_run)
+        if not (uploading.holds_run if url else holds_run)(place):
             raise FileNotFoundError(
-                f"resume={str(resume)!r}: there is no run in {folder / sub_run}. "
+                f"resume={str(resume)!r}: there is no run in {url or place}. "
                 f"Pass a run's folder, or True to continue or start log_dir/exp_name."
             )
         inside = root in folder.parents
@@ -169,18 +176,24 @@ def _find_place(
     folder = root / name
     if resume:
         check_spelling(root, name)
-    if resume and timestamp:
+    if resume and url_of(folder):
+        ending = r"_\d{14}.*" if timestamp else f"({NUMBERED})?"
+        found = uploading.runs_named(folder.parent, re.escape(folder.name) + ending, sub_run)
+    elif resume and timestamp:
         stamped = folder.parent.glob("*_" + "[0-9]" * 14 + "*")
         found = sorted(p for p in stamped if p.name.startswith(folder.name + "_"))
+    else:
+        siblings = numbered_siblings(folder, sub_run) if resume else []
+        found = [path for path in (folder, *siblings) if siblings and holds_run(path / sub_run)]
+    if resume and timestamp:
         raise _ambiguous("timestamp=True gives each start a new name", found)
-    if resume and (siblings := numbered_siblings(folder, sub_run)):
-        found = [path for path in (folder, *siblings) if holds_run(path / sub_run)]
+    if found and found != [folder]:
         raise _ambiguous(f"several runs were started as {name!r}", found)
     return root, name + time.strftime("_%Y%m%d%H%M%S") if timestamp else name
 
 
 def _ambiguous(reason: str, candidates: list[Path]) -> ValueError:
-    listed = "".join(f"\n  {path}" for path in candidates) or " none yet"
+    listed = "".join(f"\n  {url_of(path) or path}" for path in candidates) or " none yet"
     return ValueError(
         f"resume=True can't tell which run to continue: {reason}. "
         f"Pass resume=<folder>. Candidates:{listed}"

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 from .._backend import RunInfo
+from .._bucket import uploading
+from .._bucket.places import Area, is_in
 from .._config.secrets import in_config
 from .._delivery.backlog import CatchUp, Job
 from .._delivery.fanout import Fanout, Gate
@@ -44,7 +46,7 @@ from .hooks import hooks
 from .resuming import Loaded, Resumer
 from .roles import Role, Settings
 
-_RUN_FILE_GRACE = 1.0
+_RUN_FILE_GRACE, _LAST_UPLOAD_GRACE = 1.0, 2.0
 _NEW = Opening()
 
 
@@ -72,12 +74,9 @@ class Owner(Role, Gate):
         self._fast_names = fast_names
         self.fanout = pump.fanout if pump else Fanout(self)
         self.fanout.ledger.secrets |= settings.secrets
-        if settings.resume or settings.shared:
-            self.folder = RunFolder.claim(settings.folder, settings.shared)
-        else:
-            self.folder = RunFolder.claim_new(
-                settings.log_dir / settings.exp_name, settings.sub_run
-            )
+        self.folder = _claim_folder(settings)
+        is_spool = is_in(Area.SPOOL, self.folder.path)
+        self._upload = uploading.Upload(self.folder.path) if is_spool else None
         self.exp_name = check_exp_name(self.folder.path.relative_to(settings.log_dir).as_posix())
         try:
             self._file = self.folder.begin_attempt(
@@ -94,6 +93,8 @@ class Owner(Role, Gate):
         except BaseException:
             self.fanout.abandon()
             self.folder.abandon()
+            if self._upload:
+                self._upload.abandon()
             raise
         self._captures = Captures(settings.capture, self._file.attempt_folder)
         self._captures.learn_secrets(self._file.secrets)
@@ -103,6 +104,8 @@ class Owner(Role, Gate):
         hooks.watch(self, settings.handle_sigterm)
         hooks.crash_files.watch(self._file.attempt_folder / CRASH)
         self._captures.start(self.pump)
+        if self._upload:
+            self._upload.start()
 
     # Opening
 
@@ -323,6 +326,12 @@ class Owner(Role, Gate):
             local = [lane for lane in self.fanout.viewers() if lane.is_local]
             if failure := local_failure(self.pump.settle(local, None)):
                 raise failure
+            self.upload_soon()
+
+    def upload_soon(self) -> None:
+        """Have a bucket get a checkpoint or a rewind now, and not only at its next turn."""
+        if self._upload:
+            self._upload.hurry()
 
     # A folder that is moved or deleted in mid-run
 
@@ -373,12 +382,15 @@ class Owner(Role, Gate):
     def flush(self, timeout: float | None) -> None:
         if self._stopping:
             return
+        start = time.monotonic()
         late = self.pump.settle(self.fanout.lanes, timeout)
         if timeout is None:
             self._file.await_facts(patient=False)
             self._disk_thread.submit(lambda: None).wait(_RUN_FILE_GRACE)
         if failure := local_failure(late):
             raise failure
+        if self._upload:
+            self._upload.flush(_left_of(timeout, start))
         for lane in late:
             if not lane.error:  # A failing lane has warned already.
                 waiting = plural(lane.undelivered(), "record")
@@ -387,15 +399,17 @@ class Owner(Role, Gate):
                     f"rllog: flush() stopped waiting for {lane.label}, with {waiting} to go.",
                 )
 
-    def await_store(self, timeout: float) -> None:
-        """Wait only for what nothing could replace."""
-        store, lanes = self.fanout.store_lane, self.fanout.lanes
+    def await_store(self, timeout: float, only_disk: bool = False) -> None:
+        """Wait only for what nothing could replace: the store, and its way to a bucket."""
+        store, lanes, start = self.fanout.store_lane, self.fanout.lanes, time.monotonic()
         first = [store] if store else [lane for lane in lanes if lane.is_local]
 
         if self._stopping:
             wait_for([(lane, lane.finished) for lane in first], timeout)
         else:
             self.pump.settle(first, timeout)
+        if self._upload and not only_disk:
+            self._upload.flush(_left_of(timeout, start), insists=True)
 
     def note_verdict(self, verdict: Ending) -> None:
         self._verdict = verdict
@@ -432,6 +446,7 @@ class Owner(Role, Gate):
         """End the run. It can be entered again from a signal handler, or after a Ctrl-C."""
         if not self._open:
             return
+        start = time.monotonic()
         endings = [(lane, lane.finished) for lane in self.fanout.lanes]
         late = wait_for(endings, timeout, after=self.stop(ending), closing=True)
         if not self._open:
@@ -456,7 +471,11 @@ class Owner(Role, Gate):
         except OSError as problem:
             error = error or OSError(f"rllog could not update run.json ({explain(problem)})")
         finally:
-            hooks.forget(self)
+            try:
+                if self._upload:
+                    self._upload.finish(_left_of(timeout, start, _LAST_UPLOAD_GRACE))
+            finally:
+                hooks.forget(self)
         if error:
             raise error
 
@@ -464,6 +483,8 @@ class Owner(Role, Gate):
         """Mark a run as failed that was closed in a `finally`, by an exception that was fatal."""
         with suppress(OSError, ValueError):
             self._file.revise(failure)
+        if self._upload:
+            self._upload.flush(_LAST_UPLOAD_GRACE)
 
     def _finish_folder(self, lost: dict[str, int], ending: Ending) -> None:
         try:
@@ -476,3 +497,19 @@ class Owner(Role, Gate):
             for lane in self.fanout.lanes:
                 lane.release()
             self.folder.release()
+
+
+def _claim_folder(settings: Settings) -> RunFolder:
+    """Hold the run's folder. For a run in a bucket, that is the one to say which names are free."""
+    wanted, is_spool = settings.log_dir / settings.exp_name, is_in(Area.SPOOL, settings.folder)
+    if settings.resume or settings.shared:
+        if is_spool:
+            uploading.take_over(settings.folder, settings.shared)
+        return RunFolder.claim(settings.folder, settings.shared)
+    if is_spool:
+        return RunFolder.claim(uploading.claim_new(wanted, settings.sub_run))
+    return RunFolder.claim_new(wanted, settings.sub_run)
+
+
+def _left_of(timeout: float | None, start: float, least: float = 0.0) -> float | None:
+    return None if timeout is None else max(start + timeout - time.monotonic(), least)

@@ -14,6 +14,7 @@ from time import time
 from types import TracebackType
 from typing import Any
 
+from .._bucket.copies import naming_urls, with_checkpoints
 from .._delivery.pump import BATCH_POINTS, Pump
 from .._delivery.waiting import check_timeout
 from .._inputs import calls
@@ -56,7 +57,7 @@ class Run(RecordLogger):
 
     Attributes:
         exp_name: The name that the run got, which may be `exp_name_2` and so on.
-        log_dir: The run's own folder.
+        log_dir: The run's own folder. For a run in a bucket, it is the local one that is uploaded.
     """
 
     def __init__(self, exp_name: str, log_dir: Path, role: Role, token: str = "") -> None:
@@ -400,9 +401,11 @@ class Run(RecordLogger):
             return None
         owner.note_checkpoint()
         state = self.state_dict() if owner.has_store else None
-        return saving.save(
+        path = saving.save(
             self.log_dir, model, whole_step, state, keep, None if isnan(number) else number
         )
+        owner.upload_soon()
+        return path
 
     def load_model(self, model: Any, step: Any = None, rewind: bool | None = None) -> int | None:
         """Load a checkpoint into `model`. If training goes on from it, so does the log.
@@ -426,9 +429,12 @@ class Run(RecordLogger):
         if not role.knows_folder and role.was_asked_to_save:
             raise RuntimeError("On ranks other than 0, load_model needs resume=True.")
         folder, loaded = self.log_dir if role.knows_folder else None, None
-        chosen = choose_checkpoint(folder, wanted, rewind)
-        if chosen is not None:
-            loaded = Loaded(chosen, saving.load(self.log_dir, model, chosen))
+        if folder and not self._latest()._owner:
+            folder = with_checkpoints(folder)
+        with naming_urls():
+            chosen = choose_checkpoint(folder, wanted, rewind)
+            if folder and chosen is not None:
+                loaded = Loaded(chosen, saving.load(folder, model, chosen))
         if Switch.on and not (self._is_closed or isinstance(self._latest()._role, Worker)):
             self._tell_owner("load_model", lambda owner: owner.note_load(loaded, rewind))
         return chosen
@@ -465,7 +471,7 @@ class Run(RecordLogger):
         from .._reading.overview.notebook import folder_html
 
         if self._owner and not self._is_closed:
-            self._owner.await_store(1.0)
+            self._owner.await_store(1.0, only_disk=True)
         return folder_html(self.log_dir, self.exp_name)
 
 

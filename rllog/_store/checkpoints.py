@@ -1,8 +1,13 @@
 """Which checkpoints a run has, and in which order they were saved."""
 
+import pickletools
 import re
+import zipfile
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+from .._bucket.placeholders import CHECKPOINT, placeholder_at
 from .._disk.layout import BOOKKEEPING, CHECKPOINTS, checkpoint_path
 from .._support.files import locked, read_json, write_json
 from .format import CheckpointList, SavedCheckpoint
@@ -36,6 +41,21 @@ def note_checkpoint(folder: Path, new: SavedCheckpoint) -> None:
         others = [one for one in saved if one.step != new.step]
         listed = CheckpointList([*others, SavedCheckpoint(new.step, is_rolling, score)])
         write_json(folder / _LIST, listed.to_json())
+
+
+def is_our_checkpoint(path: Path) -> bool:
+    """By the first keys of the dict in it, which are read without torch and without unpickling."""
+    if placeholder := placeholder_at(path):
+        return placeholder.role == CHECKPOINT
+    with (
+        suppress(OSError, ValueError, StopIteration, zipfile.BadZipFile),
+        zipfile.ZipFile(path) as archive,
+    ):
+        pickled = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        with archive.open(pickled) as file:
+            texts = (value for _, value, _ in pickletools.genops(file) if isinstance(value, str))
+            return not path.is_symlink() and [*islice(texts, 3)] == ["version", "step", "model"]
+    return False
 
 
 def _steps_on_disk(folder: Path) -> set[int]:

@@ -12,6 +12,8 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
+from .._bucket.copies import life_of
+from .._bucket.places import Area, is_in
 from .._disk.layout import BOOKKEEPING, LOCK, holds_run, info_path
 from .._support.files import is_locked, lock, replacing, unlock
 from .._support.messages import warn
@@ -186,8 +188,16 @@ def status_of(folder: Path) -> Status:
 
 
 def is_alive(folder: Path, attempt: Attempt) -> bool:
-    """Ask the lock, then the process, then the heartbeat: the first that can know."""
-    known = _is_known_to_live(attempt, lock_state(folder))
+    """Ask the lock, then the process, then the heartbeat: the first that can know.
+
+    Of a run in a bucket, ask when it last uploaded.
+    """
+    if life := life_of(folder):
+        return life.is_alive
+    is_locked = lock_state(folder)
+    if is_locked is not None and is_in(Area.SPOOL, folder):  # Any other machine has lost the run.
+        return is_locked
+    known = _is_known_to_live(attempt, is_locked)
     return _seconds_to_live(folder, attempt) > 0 if known is None else known
 
 

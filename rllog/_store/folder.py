@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .._bucket.places import Area, is_in
 from .._disk.layout import LOCK, event_files, remove_partial_files
 from .._records.tally import SeriesKey, Tally, is_sample
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
@@ -35,7 +36,7 @@ class RunFolder:
         """Hold this very folder, or raise a `RuntimeError` that says who does."""
         claim = Claim(path, shared)
         try:
-            if not shared:
+            if not (shared or is_in(Area.SPOOL, path)):  # In a bucket, the newest writer wins.
                 claim.await_last_writer()
         except BaseException:
             claim.release()

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from .._disk.layout import info_path
 from .._records.kinds import Hparams
-from .._records.tally import SeriesKey, Tally, by_kind, by_series
+from .._records.tally import ScalarStats, SeriesKey, Tally, by_kind, by_series
 from .._support.files import read_json
 from .._support.messages import describe
 from .._version import __version__
@@ -233,6 +233,33 @@ def read_description(folder: Path) -> RunDescription:
         )
     ours = {name for cls in (RunDescription, Attempt, Launch) for _, name, _, _ in cls._keys()}
     return replace(run, other_keys={name: content[name] for name in content if name not in ours})
+
+
+# In a bucket's manifest
+
+
+@dataclass
+class RunSummary(Stored):
+    """What `rllog ls` shows of a run. The fields are those of the reader's `Overview`."""
+
+    path: str = key("path", _TEXT)
+    """From the manifest's folder."""
+    status: str = key("status", _TEXT)
+    status_if_dead: str = key("status_if_dead", _TEXT)
+    """Its status once its job has stopped uploading."""
+    hparams: dict[str, Any] = key("hparams", _OBJECT, dict)
+    total_steps: int | None = key("total_steps", _INTEGER, None)
+    started: float | None = key("started", _NUMBER, None)
+    choices: dict[str, str] = key("choices", dict_of(_TEXT), dict)
+    metrics: dict[str, ScalarStats] = key(
+        "metrics", dict_of(Codec(ScalarStats.from_json, ScalarStats.as_json)), dict
+    )
+    step: int | None = key("step", _INTEGER, None)
+    most_points: int = key("most_points", _INTEGER, 0)
+    last_time: float | None = key("last_time", _NUMBER, None)
+    rate: float | None = key("rate", _NUMBER, None)
+    longest_pause: float = key("longest_pause", _NUMBER, 0.0)
+    size: int = key("bytes", _INTEGER, 0)
 
 
 # rllog-notes.json

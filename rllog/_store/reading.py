@@ -7,6 +7,7 @@ from functools import cache, partial
 from math import nan
 from pathlib import Path
 
+from .._bucket.placeholders import fetched
 from .._disk.index import STRETCH_BYTES, Index, Mark
 from .._records.kinds import KINDS, Entry, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
@@ -175,7 +176,7 @@ def _wanted_rows(
 def _entry(table: Table, folder: Path, series: SeriesKey, fields: list[str]) -> Entry:
     if table is HISTOGRAM_TABLE:
         return tables.parse_histogram(fields)
-    path = _media_file(folder, fields)
+    path = fetched(_media_file(folder, fields))
     head = series[1], int(fields[0]), float(fields[4])
     return media_class(series[0])._from_file(*head, path.read_bytes(), path.suffix[1:])
 

@@ -33,18 +33,20 @@ def annotate(
     note: Annotated[str | None, Option(metavar="TEXT", help="Add a note.")] = None,
 ) -> None:
     """Give runs tags and notes."""
+    from .._bucket.copies import Depth
+    from .._bucket.places import shown
     from .._editing.annotating import annotate
     from .._editing.choosing import run_files
     from .._store.annotations import read_annotations
 
     if not (tag or untag or note):
         raise ValueError("Say what to change, with --tag, --untag or --note.")
-    folders = [run_files(run).folder for run in runs]  # A mistyped one changes none.
+    folders = [run_files(run, Depth.NAMES).folder for run in runs]  # A mistyped one changes none.
     for run, folder in zip(runs, folders):
         annotate(folder, tag or (), untag or (), note)
-        now = read_annotations(folder)
+        now = read_annotations(run_files(folder, Depth.NAMES).folder)
         tags = f"tagged {', '.join(now.tags)}" if now.tags else "no tags"
-        print(printable(f"{run}: {tags}; {plural(len(now.notes), 'note')}"))
+        print(printable(f"{shown(run)}: {tags}; {plural(len(now.notes), 'note')}"))
 
 
 def fork(
@@ -61,19 +63,36 @@ def fork(
 
     It has the curves up to there, and is resumed as any other run.
     """
+    from .._bucket.copies import Depth
+    from .._bucket.places import shown
     from .._editing.forking import fork
+    from .._reading.finding import existing_path
     from .._store.checkpoints import saved_checkpoints
 
     try:
         wanted = step if step in (None, "best") else int(step or "")
     except ValueError:
         raise ValueError(f"--step is {step!r}. Give a whole number, or best.") from None
-    (checkpoint,) = saved_checkpoints(fork(run, new, wanted))
+    (checkpoint,) = saved_checkpoints(existing_path(fork(run, new, wanted), None, Depth.NAMES))
     print(
         printable(
-            f"Forked {run} at step {checkpoint.step:,}. To train on, pass resume={str(new)!r}."
+            f"Forked {shown(run)} at step {checkpoint.step:,}. "
+            f"To train on, pass resume={shown(new)!r}."
         )
     )
+
+
+def download(
+    url: Annotated[str, Argument(metavar="URL", help="A run in a bucket, or a folder of them.")],
+    folder: Annotated[Path, Argument(metavar="NEW", help="The folder to make.")],
+) -> None:
+    """Copy runs from a bucket to a folder.
+
+    The copies are ordinary runs, with their checkpoints, media and all other files.
+    """
+    from .._editing.downloading import download
+
+    print(printable(f"Wrote {download(url, folder)}"))
 
 
 def prune(
@@ -130,6 +149,8 @@ def _our_runs(folder: Path, where: list[str] | None) -> dict[str, Path]:
 
 
 def _tell(name: str, plan: "Pruning", size: str) -> None:
+    from .._bucket.places import shown
+
     counts = {
         "checkpoint": len(plan.checkpoints),
         "abandoned file": len(plan.abandoned),
@@ -141,6 +162,6 @@ def _tell(name: str, plan: "Pruning", size: str) -> None:
         print(
             printable(
                 f"{name}: its media stay until {', '.join(plan.media_owed_to)} has the whole run: "
-                f"rllog sync {shlex.quote(str(plan.folder))}"
+                f"rllog sync {shlex.quote(shown(plan.folder))}"
             )
         )

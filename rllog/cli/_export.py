@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from .._disk.layout import absolute
 from .._reading.formats.one_metric import HYPER_PARAMS, METRIC_NAMES
 from .._reading.stored_run import StoredRun
 from .._support.cells import text_cell
@@ -14,8 +15,10 @@ from .._support.nested import unused
 
 
 def check_not_a_source(output: Path, runs: Iterable[StoredRun]) -> None:
-    target = output.resolve()
-    if target.exists() and any(run.path.resolve() in (target, *target.parents) for run in runs):
+    target = absolute(output).resolve()
+    if target.exists() and any(
+        run._contents.path.resolve() in (target, *target.parents) for run in runs
+    ):
         raise FileExistsError(f"{output} is a file of a run. Export to another name.")
 
 
@@ -52,7 +55,7 @@ def wide_table(runs: Iterable[StoredRun], names: list[str]) -> Iterator[str]:
 
 def write_files(run: StoredRun, folder: Path) -> None:
     """One `step,value` file per name. `names.json` has the names that a file can't have."""
-    if folder.exists() and any(folder.iterdir()):
+    if absolute(folder).exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty. Export to a new folder.")
     write_json(folder / HYPER_PARAMS, run.hparams)
     taken, renamed = {"scalars", "progress", "metrics"}, {}

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from .._reading.stored_run import StoredRun
 
 _T = TypeVar("_T")
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run, or a folder with runs below it.")]
+Folder = Annotated[
+    Path,
+    Argument(
+        metavar="DIR", help="A run, or a folder with runs below it. It may be a bucket's URL."
+    ),
+]
 Where = Annotated[
     list[str] | None,
     Option(
@@ -59,5 +64,7 @@ def read(
 
 def check_found(runs: list[_T], folder: Path) -> list[_T]:
     if not runs:
-        raise FileNotFoundError(f"There is no readable run in or below {folder}.")
+        from .._bucket.places import shown
+
+        raise FileNotFoundError(f"There is no readable run in or below {shown(folder)}.")
     return runs

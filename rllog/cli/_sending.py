@@ -14,7 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._disk.layout import AMENDMENTS, SCALARS, absolute, info_path, read_hparams
+from .._bucket.copies import Depth, life_of, refresh
+from .._bucket.editing import editing_run, has_manifest
+from .._bucket.helper import helper
+from .._bucket.placeholders import fetched, placeholder_at
+from .._bucket.places import STATE, Area, folder_to_write, local_path, url_of, with_urls
+from .._disk.layout import AMENDMENTS, SCALARS, event_files, info_path, read_hparams
 from .._reading.finding import find_runs
 from .._reading.formats.store import read_store
 from .._reading.stored_run import StoredRun
@@ -54,13 +59,17 @@ _SAVED_AGAIN = (
 
 def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
     """Copy a stored run to a backend as a new run, with its original steps and times."""
-    settings = Settings(absolute(log_dir), run.name, choices=[choice], csv_copy=False)
+    settings = Settings(folder_to_write(log_dir), run.name, choices=[choice], csv_copy=False)
     with counting_down(f"Replaying {run.name}") as progress, Run._open(settings, True) as target:
         if target._owner:
             target._owner.send_stored(_stored_records(run), _count_records(run), progress)
     if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
-    print(printable(f"Replayed {run.name} to {choice.label} as {target.log_dir}"))
+    print(
+        printable(
+            f"Replayed {run.name} to {choice.label} as {url_of(target.log_dir) or target.log_dir}"
+        )
+    )
 
 
 class _Target(NamedTuple):
@@ -83,7 +92,10 @@ class Syncer:
 
     def __init__(self, root: Path, to: str | None, choose: Choose) -> None:
         """Without `to`, each run goes to the backends that it has been sent to before."""
-        self._root, self._to, self._choose = absolute(root), to, choose
+        self._root, self._to, self._choose = folder_to_write(root), to, choose
+        self._url = url_of(self._root)
+        self._uploaded_at: dict[Path, float] = {}
+        """When each run in a bucket had last changed, as of its last sync."""
         self._open: dict[tuple[Path, str], Sync] = {}
         self._done: dict[tuple[Path, str], object] = {}
         """When each ended run's run.json was written. A later time means that it was resumed."""
@@ -91,7 +103,7 @@ class Syncer:
         self.failed = False
 
     def run(self, watch: bool) -> None:
-        if not self._root.is_dir():
+        if not (self._url or self._root.is_dir()):
             raise FileNotFoundError(f"{self._root} is not a folder.")
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
@@ -100,7 +112,7 @@ class Syncer:
             )  # Each round would warn anew.
             if not self._sync_all(watch) and not watch:
                 raise FileNotFoundError(
-                    f"There is no run with a CSV store in or below {self._root}."
+                    f"There is no run with a CSV store in or below {self._url or self._root}."
                 )
             while watch:
                 time.sleep(_WATCH_INTERVAL)
@@ -111,34 +123,78 @@ class Syncer:
 
     def _sync_all(self, watch: bool) -> bool:
         """Sync each run once, and return whether there was any."""
-        found = False
-        for folder in find_runs(self._root):
-            name = (
-                self._root.name
-                if folder == self._root
-                else folder.relative_to(self._root).as_posix()
-            )
-            is_foreign = SCALAR_TABLE.is_foreign(folder)
-            if is_foreign and saved_positions(folder):
-                found = True
-                self._fail(folder, f"{name}: {_SAVED_AGAIN}")
-                continue
-            if is_foreign or not (folder / SCALARS).exists():
-                self._report_once(
-                    folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
-                )
-                with suppress(*_FAILURES):
-                    self.failed |= bool(read_description(folder).latest.lost)
-                continue
-            found = True
+        if self._url:
+            return self._sync_bucket(self._url, watch)
+        found = [
+            self._sync_run(run, _name(run, self._root), watch) for run in find_runs(self._root)
+        ]
+        return any(found)
+
+    def _sync_bucket(self, url: str, watch: bool) -> bool:
+        """Upload this machine's spools, and then send the bucket's runs to their backends."""
+        spools = [state.parent for state in sorted(self._root.glob(f"**/{STATE}"))]
+        for spool in spools:
+            name = _name(spool, self._root)
             try:
-                for target in self._targets(folder, name):
-                    self._sync_or_report(folder, name, target, watch)
-                    if amendments := amendments_of(folder):
-                        self._sync_amendments(amendments, f"{name}/{AMENDMENTS}", target, watch)
+                if helper().call("catch_up", spool):
+                    print(printable(f"{name}: uploaded to {url_of(spool)}."), flush=True)
             except _FAILURES as error:
-                self._fail(folder, f"{name}: {message_of(error)}")
-        return found
+                self._fail(spool, f"{name}: {message_of(error)}")
+        try:
+            top, found = refresh(url, Depth.SUMMARY, polls=watch)
+        except ConnectionError as error:
+            self._fail(url, message_of(error))
+            return True
+        changed = {one.folder: one.life.last_upload for one in found}
+        for copy, life, _ in (one for one in found if one.folder.name != AMENDMENTS):
+            name, last = _name(copy, top), max(life.last_upload, changed.get(copy / AMENDMENTS, 0))
+            if life.is_alive:  # No lock keeps its job from sending the same records.
+                self._report_once(copy, f"{name}: its backends are left to its job, which is live.")
+            elif self._uploaded_at.get(copy) != last:
+                try:
+                    self._sync_from_bucket(local_path(url_of(copy) or "", Area.EDIT), name, watch)
+                    self._uploaded_at |= {} if self.failed else {copy: last}
+                except _FAILURES as error:
+                    self._fail(copy, f"{name}: {message_of(error)}")
+        return bool(found)
+
+    def _sync_from_bucket(self, folder: Path, name: str, watch: bool) -> None:
+        """The positions go back to the bucket, also after a Ctrl-C, so nothing is sent twice."""
+        interruption = None
+        with editing_run(folder, Depth.TABLES):
+            life = life_of(folder)
+            is_wanted = self._to or saved_positions(folder)
+            try:
+                if is_wanted and has_manifest(folder) and not (life and life.is_alive):
+                    self._sync_run(folder, name, watch)
+            except (KeyboardInterrupt, SystemExit) as error:
+                interruption = error
+            while self._open:
+                self._open.popitem()[1].abandon()
+        if interruption:
+            raise interruption
+
+    def _sync_run(self, folder: Path, name: str, watch: bool) -> bool:
+        """Returns whether the folder has a store."""
+        is_foreign = SCALAR_TABLE.is_foreign(folder)
+        if is_foreign and saved_positions(folder):
+            self._fail(folder, f"{name}: {_SAVED_AGAIN}")
+            return True
+        if is_foreign or not (folder / SCALARS).exists():
+            self._report_once(
+                folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
+            )
+            with suppress(*_FAILURES):
+                self.failed |= bool(read_description(folder).latest.lost)
+            return False
+        try:
+            for target in self._targets(folder, name):
+                self._sync_or_report(folder, name, target, watch)
+                if amendments := amendments_of(folder):
+                    self._sync_amendments(amendments, f"{name}/{AMENDMENTS}", target, watch)
+        except _FAILURES as error:
+            self._fail(folder, f"{name}: {message_of(error)}")
+        return True
 
     def _sync_amendments(self, folder: Path, name: str, target: _Target, watch: bool) -> None:
         if target.adapter != "tensorboard":
@@ -231,6 +287,13 @@ class Syncer:
         ]
         if self._done.get(key) == written:
             return
+        if adapter == "tensorboard" and any(map(placeholder_at, event_files(folder))):
+            if _is_complete(folder, target):  # Then its event files need not be fetched.
+                if not watch:
+                    print(printable(f"{name}: {adapter} is up to date."), flush=True)
+                return
+            for path in event_files(folder):
+                fetched(path)
         if key not in self._open:
             _check_rows_are_ours(folder)
             own_name = str(read_description(folder).name)
@@ -262,7 +325,11 @@ class Syncer:
     def _report_once(self, key: object, message: str) -> None:
         if self._reported.get(key) != message:
             self._reported[key] = message
-            print(printable_lines(f"rllog: {message}"), file=sys.stderr, flush=True)
+            print(printable_lines(with_urls(f"rllog: {message}")), file=sys.stderr, flush=True)
+
+
+def _name(folder: Path, root: Path) -> str:
+    return root.name if folder == root else folder.relative_to(root).as_posix()
 
 
 def _check_rows_are_ours(folder: Path) -> None:

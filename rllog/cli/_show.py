@@ -13,8 +13,9 @@ from typing import Any
 
 from rich.text import Text
 
+from .._bucket import places
 from .._disk.layout import holds_run
-from .._reading.finding import find_runs
+from .._reading.finding import existing_path, find_runs
 from .._reading.info import run_info
 from .._reading.names import by_interest
 from .._reading.text import byte_size, duration
@@ -53,13 +54,13 @@ def show(run: Path, other: Path | None = None) -> None:
 
 
 def _info(path: Path) -> Info:
-    place = Path(os.path.abspath(os.path.expanduser(path)))
+    place = existing_path(path, None)
     found = find_runs(place) if place.is_dir() and not holds_run(place) else []
     if found and place not in found:
-        names = ", ".join(str(path / folder.relative_to(place)) for folder in found[:5])
+        names = ", ".join(places.shown(path / folder.relative_to(place)) for folder in found[:5])
         raise FileNotFoundError(
-            f"{path} is not a run. Name one of the runs below it: {names}. "
-            f"`rllog ls {path}` lists them all."
+            f"{places.shown(path)} is not a run. Name one of the runs below it: {names}. "
+            f"`rllog ls {places.shown(path)}` lists them all."
         )
     return run_info(place)
 
@@ -175,7 +176,11 @@ def _attempt(number: int, attempt: Info) -> list[Text | str]:
 
 def _rewinds(info: Info, screen: Screen) -> list[str]:
     def whereabouts(folder: str) -> str:
-        return f"now in {_near(folder, info['path'])}" if os.path.isdir(folder) else "since deleted"
+        return (
+            f"now in {_near(folder, info['path'])}"
+            if _on_disk(folder).is_dir()
+            else "since deleted"
+        )
 
     lines = [
         f"{_local(_seconds(one['time']))}  {plural(one['records'], 'record')} from step "
@@ -192,7 +197,7 @@ def _silent_end(info: Info) -> list[str]:
     if info["status"] != Status.KILLED or info["error"]:
         return []
     signs = [_seconds(info[key]) or 0 for key in ("start", "last_seen", "last_record")]
-    was_watched = info["folder"] and os.path.exists(os.path.join(info["folder"], CRASH))
+    was_watched = info["folder"] and (_on_disk(info["folder"]) / CRASH).exists()
     crash = "" if was_watched else "a crash, "
     lines = [
         f"without a word, some time after {_local(max(signs), '%Y-%m-%d %H:%M:%S')}",
@@ -306,6 +311,13 @@ def _metrics(info: Info, screen: Screen) -> Section:
         steps = ("" if metric[key] is None else f"{metric[key]:,}" for key in ("best_step", "step"))
         rows.append([name, *(f"{metric[key]:.5g}" for key in _STATISTICS), *steps])
     return screen.table("Metrics", rows, right_from=1, weight=2)
+
+
+def _on_disk(path: str) -> Path:
+    """Where a path in a run's `info` was read."""
+    return (
+        places.local_path(url, places.Area.COPY) if (url := places.typed_url(path)) else Path(path)
+    )
 
 
 def _near(path: str, folder: str) -> str:

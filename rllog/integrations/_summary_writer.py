@@ -11,10 +11,11 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from .._bucket import uploading
+from .._bucket.places import folder_to_write, typed_url, url_of
 from .._disk.layout import (
     BOOKKEEPING,
     SCALARS,
-    absolute,
     event_files,
     was_shared,
     windows_safe_root,
@@ -24,6 +25,7 @@ from .._logger import Logger
 from .._registry import Choice
 from .._run.hooks import quietly
 from .._run.opening import choose_backends
+from .._run.ranks import find_rank
 from .._run.roles import Settings
 from .._run.run import Run
 from .._run.sync import send_to
@@ -36,6 +38,7 @@ from .._summary.methods import SummaryMethods
 from .._support.files import locked
 from .._support.messages import explain, warn
 from .._support.platform import name_fault
+from .._support.process import Switch
 from .._tfevents.folder import mirrors_store
 from ..adapters._wandb import WandbLogger
 from ..adapters.tensorboard import TensorboardLogger
@@ -52,7 +55,8 @@ class SummaryWriter(SummaryMethods):
     `walltime` the seconds since 1970 (now without one).
 
     Args:
-        log_dir: The folder. What is there already stays. The default is `runs/<time>_<host>`.
+        log_dir: The folder, or a bucket's URL. What is there already stays. The default is
+            `runs/<time>_<host>`.
         comment: Is appended to the default folder's name.
         purge_step: Takes back what the folder has from this step on.
         max_queue: Unused, as is `flush_secs`: records reach the files within moments.
@@ -85,21 +89,24 @@ class SummaryWriter(SummaryMethods):
         folder = (
             log_dir or logdir or os.path.join("runs", f"{stamp}_{socket.gethostname()}{comment}")
         )
-        if "://" in str(folder):
-            raise ValueError(f"SummaryWriter: {folder} is a URL. rllog writes to local folders.")
         if filename_suffix and (fault := name_fault("x" + filename_suffix)):
             raise ValueError(f"SummaryWriter: filename_suffix can't end a file's name: {fault}.")
         # As in torch, a path stays a path, and a relative one stays relative.
-        expanded = os.path.expanduser(folder)
-        self.log_dir: Any = Path(expanded) if isinstance(folder, os.PathLike) else expanded
+        url = typed_url(folder)
+        expanded = url or os.path.expanduser(folder)
+        self.log_dir: Any = (
+            Path(expanded) if isinstance(folder, os.PathLike) and not url else expanded
+        )
         self.logdir = self.log_dir
         self.purge_step, self.filename_suffix = purge_step, filename_suffix
         self.max_queue, self.flush_secs = max_queue, flush_secs
         self.kwargs: dict[str, Any] = {}
         # The system follows a link before it applies `..`, and `absolute` does not.
         place = os.path.realpath(expanded) if os.pardir in Path(expanded).parts else expanded
+        if url and (rank := find_rank(None)) not in (None, "0"):
+            place = f"{url}/rank_{rank}"  # Only one machine at a time can upload a run.
         opener = self._rllog_opener = _Opener(
-            windows_safe_root(absolute(place)), adapter, filename_suffix or "", write_to_disk
+            windows_safe_root(folder_to_write(place)), adapter, filename_suffix or "", write_to_disk
         )
         super().__init__(
             Channel(opener.open_run, expanded, owns_config=True, is_open=opener.is_open)
@@ -149,6 +156,8 @@ class _Opener:
 
     def _open(self) -> Run:
         folder = self._folder
+        if self._writes and Switch.on and url_of(folder):
+            uploading.take_over(folder, shared=True)  # First, to see what the run has.
         # Readers prefer the store, so one begun after another writer's events would hide them.
         record = not event_files(folder) or (folder / SCALARS).exists()
         record = record and _can_add_to_store(folder)

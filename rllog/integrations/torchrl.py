@@ -6,7 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._disk.layout import SCALARS, absolute, check_exp_name, holds_run, windows_safe_root
+from .._bucket.places import folder_to_write
+from .._disk.layout import SCALARS, check_exp_name, holds_run, windows_safe_root
 from .._inputs import calls
 from .._inputs.scalars import to_optional_step
 from .._logger import Logger as _Logger
@@ -227,7 +228,9 @@ def get_logger(
         given.setdefault("project", experiment_name if choice.label == "mlflow" else "torchrl")
     is_disabled = given.get("mode") == "disabled"
     adapter, options = ("csv", {}) if is_disabled else (logger_type, _options(choice, given))
-    root = windows_safe_root(absolute(log_dir, launch_folder()), check_exp_name(experiment_name))
+    root = windows_safe_root(
+        folder_to_write(log_dir, launch_folder()), check_exp_name(experiment_name)
+    )
     request = Request(root, experiment_name, adapter, options, resumes=state_dict is not None)
     configs = [config for config in configs if config is not None]
     had_store = (request.folder / SCALARS).exists()
@@ -252,7 +255,7 @@ def _saved_root(state: Mapping[str, Any]) -> Path | None:
     """In our states `log_dir` is the run's own folder. In TorchRL's it is the one above."""
     if state["log_dir"] is None:
         return None
-    folder, parts = absolute(state["log_dir"]), Path(state["exp_name"]).parts
+    folder, parts = folder_to_write(state["log_dir"]), Path(state["exp_name"]).parts
     is_ours = folder.parts[-len(parts) :] == parts and not holds_run(folder.joinpath(*parts))
     return folder.parents[len(parts) - 1] if is_ours else folder
 

@@ -284,13 +284,13 @@ def test_a_resume_that_is_refused_changes_no_file():
     assert contents("logs") == before
 
 
-def test_a_folder_names_the_run_and_a_url_is_no_folder():
+def test_a_folder_names_the_run_and_other_urls_than_buckets_are_refused():
     crashed_run()
     with rllog.set_adapter("csv", resume="logs/run") as run:
         assert (run.exp_name, run.log_dir) == ("run", Path("logs/run").absolute())
     with pytest.raises(TypeError, match="exp_name"):
         rllog.set_adapter("csv", resume=True)
-    for url in ("s3://bucket/logs", Path("gs://bucket/logs")):
+    for url in ("hdfs://host/logs", Path("https://host/logs")):
         with pytest.raises(ValueError, match="is a URL"):
             rllog.set_adapter("csv", "run", log_dir=url)
     assert [path.name for path in Path().iterdir()] == ["logs"]

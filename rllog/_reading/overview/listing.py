@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._bucket.places import shown
 from ..._support.nested import as_text, printable, unused
 from ..names import by_interest, is_bookkeeping, is_system
 from ..text import byte_size, duration, short_number, with_unit
@@ -49,7 +50,7 @@ class Listing:
             metrics = {name: stats.last for name, stats in run.metrics.items()}
         return {
             "name": run.name,
-            "path": str(run.path),
+            "path": shown(run.path),
             "status": run.status,
             "step": run.step,
             "hparams": run.hparams,

@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..._bucket import places
 from ..._support.messages import message_of, plural
 from ..._support.nested import printable
 from ..contents import RunContents
@@ -35,7 +36,7 @@ def run_html(run: Overview) -> str:
     """Where one run stands, its metrics and its hparams."""
     keys = [*map(fact, BASICS), *_known_facts([run])]
     facts = _table(
-        [*labels(keys), "path"], [[*(cell_text(key, run) for key in keys), str(run.path)]]
+        [*labels(keys), "path"], [[*(cell_text(key, run) for key in keys), places.shown(run.path)]]
     )
     metrics = [
         [key.name, *(cell_text(Key("metric", key.name, one), run) for one in _STATISTICS)]

@@ -13,17 +13,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._bucket.copies import Depth, Life, life_of, refresh, url_to_read
+from ..._bucket.placeholders import size_of
+from ..._bucket.places import STATE
 from ..._records.tally import ScalarStats, Tally
+from ..._store.annotations import read_annotations
 from ..._store.claim import status_of
-from ..._store.format import Status
+from ..._store.format import RunSummary, Status, read_description
 from ..._store.reading import Glance
-from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE
+from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, media_path
+from ..._support.messages import warn
 from ..._support.nested import flatten
 from ..._tfevents.folder import files_beyond_store
 from ..amendments import own_and_amended, with_amendments
 from ..assembling import FolderReader, Track, read_each, read_file
 from ..contents import RunContents, Series, SeriesBuilder, tally_of
 from ..finding import FolderFiles, existing_path, files_in
+from ..formats.table import has_seed_column
 from ..names import is_system
 
 _RATE_SECONDS = 120.0
@@ -123,13 +129,50 @@ class Overview:
     pace: Pace = field(default_factory=Pace)
     now: float = 0.0
     """When this was so."""
+    known_until: float = math.inf
+    """When a run in a bucket last uploaded. What it has logged since can't be known."""
 
     @classmethod
     def without_metrics(cls, run: RunContents) -> "Overview":
         started = max(run.attempt_starts, default=None)
         facts = run.name, run.path, run.status, run.hparams, run.total_steps, started
         # A run that was read an hour ago has not gone quiet since.
-        return cls(*facts, run.choices, run.tags, run.notes, now=run.read_at)
+        overview = cls(*facts, run.choices, run.tags, run.notes, now=run.read_at)
+        if life := life_of(run.path):
+            overview.known_until = life.last_upload
+        return overview
+
+    @classmethod
+    def from_summary(cls, summary: RunSummary, name: str, path: Path, life: Life) -> "Overview":
+        status = summary.status if life.is_alive else summary.status_if_dead
+        annotations = read_annotations(path)
+        overview = cls(
+            *(name, path, status, summary.hparams, summary.total_steps, summary.started),
+            *(summary.choices, annotations.tags, annotations.notes, summary.metrics),
+            *(summary.step, summary.most_points, summary.last_time),
+            Pace(summary.rate, summary.longest_pause),
+            time.time(),
+            life.last_upload,
+        )
+        vars(overview)["size"] = summary.size
+        return overview
+
+    def summary(self, top: Path) -> RunSummary:
+        """What the manifest of the folder `top` is to say of this run."""
+        stored = read_description(self.path).latest.status if self.path.is_dir() else Status.UNKNOWN
+        # Of the last values, only their mean is ever shown.
+        metrics = {
+            name: stats._replace(tail=np.array(stats.recent, "<f8").tobytes())
+            for name, stats in self.metrics.items()
+        }
+        return RunSummary(
+            self.path.relative_to(top).as_posix(),
+            str(self.status),
+            str(Status.KILLED if stored is Status.RUNNING else stored),
+            *(self.hparams, self.total_steps, self.started, self.choices, metrics),
+            *(self.step, self.most_points, self.last_time),
+            *(self.pace.rate, self.pace.longest_pause, self.size),
+        )
 
     @classmethod
     def of(cls, run: RunContents) -> "Overview":
@@ -165,10 +208,11 @@ class Overview:
     def size(self) -> int:
         """The bytes of all files in its folder."""
         total = self.path.stat().st_size if self.path.is_file() else 0
-        for top, _, files in os.walk(self.path):
+        for top, children, files in os.walk(self.path):
+            children[:] = [name for name in children if name != STATE]
             for file in files:
                 with suppress(FileNotFoundError):
-                    total += os.lstat(os.path.join(top, file)).st_size
+                    total += size_of(Path(top, file))
         return total
 
     @property
@@ -205,12 +249,13 @@ class Overview:
         """Whether the run is alive, but has logged nothing for much longer than it usually does."""
         if self.status != Status.RUNNING or self.started is None:
             return False
+        now = min(self.now, self.known_until)
         if self.last_time is None or self.last_time < self.started:  # It may still be compiling.
-            return self.now - self.started > _QUIET_SECONDS_AT_FIRST
+            return now - self.started > _QUIET_SECONDS_AT_FIRST
         mean_pause = (self.last_time - self.started) / max(1, self.most_points)
         least = _QUIET_SECONDS if self.most_points > 1 else _QUIET_SECONDS_AT_FIRST
         usual = max(self.pace.longest_pause, mean_pause)
-        return self.now - self.last_time > max(least, _QUIET_PAUSES * usual)
+        return now - self.last_time > max(least, _QUIET_PAUSES * usual)
 
     @property
     def state(self) -> str:
@@ -227,13 +272,25 @@ class Survey:
         """By folder and start, as a sweep may be deleted and launched again between two looks."""
         self._seen: dict[Path, tuple[object, list[Overview]]] = {}
         """For each folder, the state of its files when they were read, and its runs then."""
+        self._has_looked = False
 
     def look(self, track: Track = iter) -> list[Overview]:
         """The runs as `read_runs` finds and names them. `track` shows progress."""
-        top = existing_path(self._root, self._step)
+        top = existing_path(self._root, self._step, Depth.SUMMARY, polls=self._has_looked)
+        self._has_looked = True
         if top.is_file():
             return list(map(Overview.of, read_file(top, self._step, None)))
-        return read_each(top, self._step, track, self._look_into)
+        if not (url := url_to_read(self._root)) or not (summed_up := _summed_up(url)):
+            return read_each(top, self._step, track, self._look_into)
+        paths = {run.path for run in summed_up}
+
+        def look_into(files: FolderFiles, name: str, prefix: str) -> list[Overview]:
+            # Among runs, a stray table is something that was made from them.
+            is_stray = not (files.is_run or any(map(has_seed_column, files.tables.values())))
+            return [] if is_stray or files.folder in paths else self._look_into(files, name, prefix)
+
+        others = read_each(top, self._step, track, look_into)
+        return sorted(summed_up + others, key=lambda run: run.path)
 
     def _look_into(self, files: FolderFiles, name: str, prefix: str) -> list[Overview]:
         folder = files.folder
@@ -264,6 +321,21 @@ class Survey:
                     if (stat := (folder / table.file).stat()).st_size > len(table.header):
                         overview.note_record(stat.st_mtime)
         return [overview]
+
+
+def _summed_up(url: str) -> list[Overview]:
+    """The runs of which the last look at a bucket has fetched only their manifests."""
+    top, found = refresh(url, Depth.SUMMARY, polls=True)
+    runs = []
+    for folder, life, summaries in found:
+        try:
+            for summary in map(RunSummary.from_json, summaries or ()):
+                path = media_path(folder, summary.path)
+                name = top.name if path == top else path.relative_to(top).as_posix()
+                runs.append(Overview.from_summary(summary, name, path, life))
+        except (TypeError, ValueError) as error:
+            warn(f"rllog: the run in {folder} is left out. {error}")
+    return runs
 
 
 def overviews_in(folder: Path, name: str) -> list[Overview]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from ..._bucket.placeholders import fetched
 from ..._disk.layout import checkpoint_path
 from ..._store.checkpoints import best_checkpoint, note_checkpoint, saved_checkpoints
 from ..._store.format import LogState, SavedCheckpoint
@@ -82,7 +83,7 @@ def _write(content: dict[str, Any], file: IO[bytes]) -> None:
 def _read(path: Path, device: str = "cpu") -> dict[str, Any]:
     torch = require("torch", "load_model", "torch")
     try:
-        content: dict[str, Any] = torch.load(path, device, weights_only=True)
+        content: dict[str, Any] = torch.load(fetched(path), device, weights_only=True)
     except (EOFError, RuntimeError, pickle.UnpicklingError) as error:
         raise ValueError(f"load_model: {path} can't be loaded ({explain(error)})") from error
     if content["version"] > _VERSION:
