@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from .._bucket.copies import Depth
@@ -33,7 +34,7 @@ def annotate(
     Raises:
         FileNotFoundError: There is no run in that folder.
     """
-    added, removed = _checked_tags(tags, "tags"), _checked_tags(untag, "untag")
+    added, removed = [*map(Masker(), _checked_tags(tags, "tags"))], _checked_tags(untag, "untag")
     if both := [tag for tag in added if tag in removed]:
         raise ValueError(f"annotate: {both[0]!r} is both to be added and to be taken off.")
     if not isinstance(note, str | None):
@@ -41,10 +42,15 @@ def annotate(
     if note and len(note) > _LONGEST_NOTE:
         raise ValueError(f"annotate: the note has over {_LONGEST_NOTE:,} characters.")
     notes = [Masker()(note.strip())] if note and note.strip() else []
-    if url_of(folder := run_files(run, Depth.NAMES).folder):
-        helper().call("annotate", folder, added, removed, notes)
+    store_annotations(run_files(run, Depth.NAMES).folder, added, removed, notes)
+
+
+def store_annotations(folder: Path, tags: list[str], untag: list[str], notes: list[str]) -> None:
+    """As `change_annotations`, but in the bucket if the folder stands for a URL."""
+    if url_of(folder):
+        helper().call("annotate", folder, tags, untag, notes)
     else:
-        change_annotations(folder, added, removed, notes)
+        change_annotations(folder, tags, untag, notes)
 
 
 def _checked_tags(tags: Any, argument: str) -> list[str]:

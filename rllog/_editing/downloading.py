@@ -2,24 +2,30 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from .._bucket.copies import Depth
-from .._bucket.places import STATE, typed_url
-from .._disk.layout import LOCK, absolute
-from .._reading.finding import existing_path
-from .forking import appearing_whole
+from .._bucket.helper import helper
+from .._bucket.places import STATE, Area, typed_url
+from .._disk.layout import absolute
 
 
-def download(url: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Path:
-    """Copy all that is below a URL to a new folder, with checkpoints and media."""
-    if not typed_url(url):
-        raise ValueError(f"{url} is not an s3://, gs:// or az:// URL.")
+def download(source: str, folder: str | os.PathLike[str]) -> Path:
+    """Copy all that is below a URL to a new folder, which appears whole or not at all."""
+    if not (url := typed_url(source)):
+        raise ValueError("rllog download takes an s3://, gs:// or az:// URL.")
     if (target := absolute(folder)).exists() and (target.is_file() or any(target.iterdir())):
         raise FileExistsError(f"{target} exists already. Choose another name.")
-    if not (copy := existing_path(url, None, Depth.EVERYTHING)).is_dir():
-        raise NotADirectoryError(f"{typed_url(url)} is a file. Name a run, or a folder of runs.")
-    with appearing_whole(target) as new:
-        shutil.copytree(copy, new, ignore=shutil.ignore_patterns(STATE, LOCK), dirs_exist_ok=True)
-    shutil.rmtree(copy, ignore_errors=True)  # Or it would take as much room again.
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
+        copy = Path(scratch, Area.COPY.value, url.replace("://", "/", 1))
+        helper().call("refresh", copy, Depth.EVERYTHING)
+        if not copy.is_dir():
+            raise FileNotFoundError(f"{url} is neither a run nor a folder of runs.")
+        for state in list(copy.glob(f"**/{STATE}")):
+            shutil.rmtree(state)
+        if target.exists():
+            target.rmdir()
+        copy.rename(target)
     return target

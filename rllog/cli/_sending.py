@@ -20,6 +20,8 @@ from .._bucket.helper import helper
 from .._bucket.placeholders import fetched, placeholder_at
 from .._bucket.places import STATE, Area, folder_to_write, local_path, url_of, with_urls
 from .._disk.layout import AMENDMENTS, SCALARS, event_files, info_path, read_hparams
+from .._editing.annotating import store_annotations
+from .._reading.contents import StoredHistogram, StoredMedia
 from .._reading.finding import find_runs
 from .._reading.formats.store import read_store
 from .._reading.stored_run import StoredRun
@@ -35,7 +37,8 @@ from .._store.amendments import (
     amendments_owed,
     options_for_amendments,
 )
-from .._store.claim import status_of
+from .._store.annotations import change_annotations
+from .._store.claim import is_held, status_of
 from .._store.format import SavedPosition, Status, read_description
 from .._store.positions import PositionTaken, Shortfall, is_users_own, position_of, saved_positions
 from .._store.reading import media_class
@@ -63,6 +66,8 @@ def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
     with counting_down(f"Replaying {run.name}") as progress, Run._open(settings, True) as target:
         if target._owner:
             target._owner.send_stored(_stored_records(run), _count_records(run), progress)
+    if run.tags or run.notes:
+        store_annotations(target.log_dir, run.tags, (), run.notes)
     if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
     print(
@@ -133,7 +138,7 @@ class Syncer:
     def _sync_bucket(self, url: str, watch: bool) -> bool:
         """Upload this machine's spools, and then send the bucket's runs to their backends."""
         spools = [state.parent for state in sorted(self._root.glob(f"**/{STATE}"))]
-        for spool in spools:
+        for spool in (spool for spool in spools if not is_held(spool)):  # Or its job uploads it.
             name = _name(spool, self._root)
             try:
                 if helper().call("catch_up", spool):
@@ -175,22 +180,25 @@ class Syncer:
             raise interruption
 
     def _sync_run(self, folder: Path, name: str, watch: bool) -> bool:
-        """Returns whether the folder has a store."""
+        """Returns whether the folder has anything that can be sent."""
         is_foreign = SCALAR_TABLE.is_foreign(folder)
         if is_foreign and saved_positions(folder):
             self._fail(folder, f"{name}: {_SAVED_AGAIN}")
             return True
-        if is_foreign or not (folder / SCALARS).exists():
+        has_store, amendments = not is_foreign and (folder / SCALARS).exists(), amendments_of(folder)
+        if not has_store:
             self._report_once(
                 folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
             )
             with suppress(*_FAILURES):
                 self.failed |= bool(read_description(folder).latest.lost)
-            return False
+            if not amendments:
+                return False
         try:
             for target in self._targets(folder, name):
-                self._sync_or_report(folder, name, target, watch)
-                if amendments := amendments_of(folder):
+                if has_store:
+                    self._sync_or_report(folder, name, target, watch)
+                if amendments:
                     self._sync_amendments(amendments, f"{name}/{AMENDMENTS}", target, watch)
         except _FAILURES as error:
             self._fail(folder, f"{name}: {message_of(error)}")
@@ -385,19 +393,27 @@ def _count_records(run: StoredRun) -> int:
 
 
 def _stored_records(run: StoredRun) -> Iterator[Record]:
-    now = time.time()
+    """Amendments go where their steps are, since a backend may hide what goes back."""
+    now, is_amended = time.time(), bool(amendments_of(run.path))
+
+    def place(entry: StoredHistogram | StoredMedia) -> int:
+        return entry.step if is_amended else 0
+
     if run.hparams:
         yield Hparams(run.hparams, now)
     for name in run.names:
         steps, values, times = run.scalars(name)
+        if name in run._contents.amended:
+            order = np.argsort(steps, kind="stable")
+            steps, values, times = steps[order], values[order], times[order]
         times[np.isnan(times)] = now
         for start in range(0, len(steps), _BLOCK):
             at = slice(start, start + _BLOCK)
             yield Scalars([name] * len(steps[at]), steps[at], values[at], times[at])
-    for one in run.histograms():
+    for one in sorted(run.histograms(), key=place):
         binned = Binned(*(getattr(one, field) for field in Binned._fields))
         yield Histogram(one.name, one.step, one.wall_time, binned)
-    for item in run._contents.media:
+    for item in sorted(run._contents.media, key=place):
         head = item.name, item.step, item.wall_time
         try:
             form = "md" if item._markdown else ""
