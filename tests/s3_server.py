@@ -7,6 +7,7 @@ import http.client
 import json
 import socket
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -75,7 +76,9 @@ class SeaweedFS(Server):
         with suppress(Exception):
             self.client.create_bucket(Bucket=BUCKET)
         with suppress(Exception):
-            return self.client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(10_000))
+            # Conditional writes are the last thing that it gets ready for.
+            key = f"ready-{time.monotonic()}"
+            return self.client.put_object(Bucket=BUCKET, Key=key, Body=b"", IfNoneMatch="*")
 
     def stop(self, kill=True):
         super().stop(kill)

@@ -17,7 +17,7 @@ from .._support.process import require
 
 transfers = ThreadPoolExecutor(16)
 """For single requests. What runs on it must not wait for anything else that does."""
-_SMALL_BYTES, _SMALL_SECONDS, _LARGE_SECONDS = 256 * 1024, 20, 300
+_SMALL_BYTES, _SMALL_SECONDS, _LARGE_SECONDS = 256 * 1024, 30, 300
 # Whoever uploads tries again later anyway, and a user who waits should soon hear of an outage.
 _RETRIES: Any = {
     "max_retries": 3,

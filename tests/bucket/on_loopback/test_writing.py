@@ -2,6 +2,9 @@
 
 import os
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +173,31 @@ def test_a_bare_machine_fetches_only_the_checkpoint_that_it_loads(s3, logs, gate
     command("download", url, "here")
     taken_out = sorted(Path("here/abandoned").glob("*/checkpoints/*"))
     assert [torch.load(path)["step"] for path in taken_out] == [5, 6, 7]
+
+
+def test_every_commit_has_a_checkpoint_and_its_rows(logs, monkeypatch):
+    def train_on():
+        for step in count(2):
+            log(run, step, step)
+            run.save_model({}, step, keep=1)
+            if has_seen_enough.wait(0.01):
+                return
+
+    monkeypatch.setenv("RLLOG_UPLOAD_SECONDS", "0.01")
+    has_seen_enough, seen = threading.Event(), set()
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run, ThreadPoolExecutor() as pool:
+        log(run, 1, 1)
+        run.save_model({}, 1, keep=1)
+        run.flush()
+        training = pool.submit(train_on)
+        try:
+            while len(seen) < 15 and not training.done():
+                stored = rllog.read_run(f"{logs}/ppo")
+                seen.add(step := stored.info["checkpoints"][-1]["step"])
+                assert stored.scalars("loss").steps[:step].tolist() == list(range(1, step + 1))
+        finally:
+            has_seen_enough.set()
+        training.result()
 
 
 def test_other_ranks_load_the_checkpoint_wherever_they_are(logs, machine):
