@@ -39,7 +39,13 @@ def ls(side: str, runs: int) -> dict[str, float]:
 
 def _cut_off(function: str, *arguments: object) -> dict[str, float]:
     source = f"import json, {__name__} as this; print(json.dumps(this.{function}(*{arguments!r})))"
-    namespace = ["unshare", "-rnpf", "--kill-child", sys.executable, ROOT / "tests/loopback_only.py"]
+    namespace = [
+        "unshare",
+        "-rnpf",
+        "--kill-child",
+        sys.executable,
+        ROOT / "tests/loopback_only.py",
+    ]
     output = subprocess.run([*namespace, "-c", source], stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
@@ -101,10 +107,22 @@ def _ls(runs: int) -> dict[str, float]:
                 for step in range(100):
                     run.log_metrics(dict.fromkeys(NAMES, step / 7), step)
         gateway.requests.clear()
-        command = [sys.executable, "-c", "from rllog.cli import main; main()", "ls", _LOGS, "--json"]
+        command = [
+            sys.executable,
+            "-c",
+            "from rllog.cli import main; main()",
+            "ls",
+            _LOGS,
+            "--json",
+        ]
         start, elsewhere = perf_counter(), os.environ | {"RLLOG_SPOOL": "elsewhere"}
         output = subprocess.run(command, capture_output=True, check=True, env=elsewhere).stdout
         seconds, read = perf_counter() - start, gateway.sizes("GET")
     assert [run["step"] for run in json.loads(output)] == [99] * runs
     listings = len(gateway.sizes("LIST"))
-    return {"s": seconds, "objects": len(read), "kB at most": max(read) / 1000, "listings": listings}
+    return {
+        "s": seconds,
+        "objects": len(read),
+        "kB at most": max(read) / 1000,
+        "listings": listings,
+    }

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._disk.layout import LOCK
-from .._support.files import is_locked, read_json
+from .._support.files import lock, read_json
 from .._support.platform import movable_opener
 from .helper import helper
 from .places import STATE, Area, is_in, local_path, place_of, typed_url, url_of, with_urls
 from .uploading import upload_interval
 
 LIFE = f"{STATE}/life.json"
-_LONGEST_POLL = 10.0
+_LONGEST_POLL, _LOCK_PATIENCE = 10.0, 0.1
 
 
 class Depth(IntEnum):
@@ -87,7 +87,8 @@ def with_checkpoints(path: Path) -> Path:
         return path
     spool = local_path(url, Area.SPOOL)
     with suppress(FileNotFoundError), open(spool / LOCK, "rb", opener=movable_opener) as file:
-        if is_locked(file):  # The writer is on this machine.
+        # Others take the lock for an instant to look at it. Only a writer keeps it.
+        if not lock(file, shared=True, patience=_LOCK_PATIENCE):
             return spool
     if (spool / STATE).exists():
         helper().call("flush", spool, None)

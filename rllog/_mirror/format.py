@@ -4,6 +4,7 @@ As in `_store/format.py`, a field can be renamed and a key never. docs/format.md
 """
 
 import gzip
+import io
 import json
 import re
 import zlib
@@ -23,6 +24,8 @@ DATA = ".rllog"
 MIRRORED_EVENTS = MIRROR.decode()
 """The role of an event file whose points are in the store too."""
 _WRITTEN_FOR = re.compile(r".*\.(\d+)-[0-9a-f]{6}-[0-9a-f]{16}", re.DOTALL)
+_LARGEST_BYTES = 256 * 1024**2
+"""Of a manifest or a layer, unpacked: room for a million files."""
 _TEXT, _INTEGER = plain(str), plain(int)
 
 
@@ -140,7 +143,7 @@ def pack(content: Mapping[str, Any]) -> bytes:
 def unpack(data: bytes, codec: Codec, url: str) -> Any:
     """Read the manifest or a layer of the run at `url`."""
     try:
-        content = json.loads(gzip.decompress(data))
+        content = json.loads(gzip.GzipFile(fileobj=io.BytesIO(data)).read(_LARGEST_BYTES))
         if not (isinstance(found := content.get("format"), int) and found > FORMAT):
             return codec.read(content)
     except (OSError, EOFError, zlib.error, ValueError, TypeError, AttributeError) as error:

@@ -20,6 +20,7 @@ from .._bucket.placeholders import placeholder_at
 from .._bucket.places import STATE, Area, place_of
 from .._disk.layout import ABANDONED, BOOKKEEPING, holds_run, info_path
 from .._store.claim import is_held
+from .._store.format import Status, read_description
 from .._store.rewind import is_unfinished, log_version
 from .._support.files import lock, locked, move
 from .._support.nested import unused
@@ -97,7 +98,7 @@ class Spool:
                 goes_on = (
                     self._is_filled and self._is_ours(latest) and not self._lacks(latest.files)
                 )
-                if is_held(self.folder) and not (shared and goes_on):
+                if not (shared and goes_on) and self._stays_held():
                     raise RuntimeError(
                         f"The run in {self.url} is held by a live process on this machine. Close "
                         f"or end that first, or use another exp_name. If this is another rank of "
@@ -109,6 +110,13 @@ class Spool:
                     else self._become_writer(latest, interval)
                 ):
                     return
+
+    def _stays_held(self) -> bool:
+        """Whether a process has the folder open. Others take its lock for an instant, to look."""
+        if is_held(self.folder):
+            time.sleep(_PAUSE)
+            return is_held(self.folder)
+        return False
 
     def _is_ours(self, latest: Commit) -> bool:
         """Whether the bucket has nothing from a job that this spool lacks.
@@ -251,10 +259,10 @@ class Spool:
         picture = Picture(folder, uploader, self._last_taken)
 
         def upload_rows() -> None:
-            is_due = interval and time.time() - uploader.base.time > interval
-            if is_urgent() or is_due:
+            beat = interval or uploader.base.manifest.interval  # A job's last upload may be long.
+            if is_urgent() or (beat and time.time() - uploader.base.time > beat):
                 with uploader.overtaking():
-                    self._upload_log(picture, interval)
+                    self._upload_log(picture, beat)
 
         uploader.meanwhile = upload_rows
         try:
@@ -284,6 +292,11 @@ class Spool:
         log = self.uploader.merged(self.folder, picture.log(), has_ended=False)
         if not has_manifest(self.folder):
             raise Unsteady
+        if read_description(self.folder).last_opened.status in (Status.FINISHED, Status.EXITED):
+            # A run is not finished before its last checkpoint has arrived.
+            name, summaries = info_path(self.folder).name, self.uploader.base.manifest.summaries
+            log.pop(name, None)
+            log |= {name: files[name]} if name in files else {}
         self._commit(saved_part(files) | log, interval, summaries=summaries)
         return self.uploader.delete_spare(_GRACE, only_events=True)
 

@@ -37,7 +37,6 @@ from .._store.amendments import (
     amendments_owed,
     options_for_amendments,
 )
-from .._store.annotations import change_annotations
 from .._store.claim import is_held, status_of
 from .._store.format import SavedPosition, Status, read_description
 from .._store.positions import PositionTaken, Shortfall, is_users_own, position_of, saved_positions
@@ -67,7 +66,7 @@ def replay(run: StoredRun, choice: Choice, log_dir: Path) -> None:
         if target._owner:
             target._owner.send_stored(_stored_records(run), _count_records(run), progress)
     if run.tags or run.notes:
-        store_annotations(target.log_dir, run.tags, (), run.notes)
+        store_annotations(target.log_dir, run.tags, [], run.notes)
     if read_description(target.log_dir).latest.lost:
         raise RuntimeError(f"{run.name} was not replayed in full.")
     print(
@@ -185,7 +184,10 @@ class Syncer:
         if is_foreign and saved_positions(folder):
             self._fail(folder, f"{name}: {_SAVED_AGAIN}")
             return True
-        has_store, amendments = not is_foreign and (folder / SCALARS).exists(), amendments_of(folder)
+        has_store, amendments = (
+            not is_foreign and (folder / SCALARS).exists(),
+            amendments_of(folder),
+        )
         if not has_store:
             self._report_once(
                 folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
@@ -394,7 +396,7 @@ def _count_records(run: StoredRun) -> int:
 
 def _stored_records(run: StoredRun) -> Iterator[Record]:
     """Amendments go where their steps are, since a backend may hide what goes back."""
-    now, is_amended = time.time(), bool(amendments_of(run.path))
+    now, is_amended = time.time(), bool(amendments_of(run._contents.path))
 
     def place(entry: StoredHistogram | StoredMedia) -> int:
         return entry.step if is_amended else 0

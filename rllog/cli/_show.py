@@ -14,6 +14,7 @@ from typing import Any
 from rich.text import Text
 
 from .._bucket import places
+from .._bucket.copies import url_to_read
 from .._disk.layout import holds_run
 from .._reading.finding import existing_path, find_runs
 from .._reading.info import run_info
@@ -54,7 +55,12 @@ def show(run: Path, other: Path | None = None) -> None:
 
 
 def _info(path: Path) -> Info:
-    place = existing_path(path, None)
+    is_in_bucket = url_to_read(path)
+    place = (
+        existing_path(path, None)
+        if is_in_bucket
+        else Path(os.path.abspath(os.path.expanduser(path)))
+    )
     found = find_runs(place) if place.is_dir() and not holds_run(place) else []
     if found and place not in found:
         names = ", ".join(places.shown(path / folder.relative_to(place)) for folder in found[:5])

@@ -6,17 +6,22 @@ import re
 import shlex
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from bucket_helpers import MANIFEST, command, log, ls, manifest, steps, steps_in_events
-from helpers import ROOT, Batches, contents, csv_scalars, python, script
+from helpers import ROOT, Batches, contents, csv_scalars, python, script, wait_until
 from s3_server import BUCKET
 from tensorboardX import SummaryWriter
 
 import rllog
+from rllog._view.grouping import Choice
+from rllog._view.question import Question
+from rllog._view.viewer import Viewer, as_json
+from rllog.cli._view import _tell
 
 
 def trained(logs, name="ppo", last=4, adapter="tensorboard", **config):
@@ -123,10 +128,36 @@ def test_every_command_takes_a_url(logs, machine):
     assert [run.path for run in rllog.read_runs(logs)] == urls
     assert rllog.read_run(urls[0]).info["checkpoints"][0]["path"].startswith(urls[0])
     rllog.compare(logs, "loss")
+    assert "4" in command("rank", logs, "loss")
+    with pytest.raises(ValueError, match="where a local folder is needed"):
+        command("table", logs, "loss", "-o", f"{logs}/table.md")
     with pytest.raises(FileNotFoundError, match=f"^{logs}/sac does not exist"):
         rllog.read_run(f"{logs}/sac")
     with pytest.raises(FileNotFoundError, match=f"^There is no run in {logs}. Use read_runs"):
         rllog.read_run(logs)
+
+
+def test_the_viewer_follows_a_bucket_and_fetches_the_media_that_it_shows(
+    logs, gateway, monkeypatch
+):
+    def ask(topic, **question):
+        return json.loads(as_json(viewer.answer(topic, Question(question))))
+
+    with rllog.set_adapter("tensorboard", "ppo", log_dir=logs) as run:
+        log(run, 1, 2)
+        run.log_image("frame", np.zeros((4, 4, 3), np.uint8), 1)
+        run.flush()
+        monkeypatch.setenv("RLLOG_UPLOAD_SECONDS", "0.1")
+        with closing(Viewer(logs, Choice((), (), None), "secret", _tell)) as viewer:
+            assert "running" in str(ask("table")) and "rllog-copies" not in str(
+                ask("story", runs=["ppo"])
+            )
+            (key,) = set(re.findall(r"'id': '(\w+)'", str(ask("media", name="frame"))))
+            assert not gateway.sizes("GET", ".png")
+            assert viewer.shelf.open_picture(key)[0].read(4) == b"\x89PNG"
+            run.log_scalar("later", 1, 3)
+            run.flush()
+            wait_until(lambda: "later" in str(ask("sweep")))
 
 
 def test_other_tools_files_and_copied_folders_are_read(s3, logs, gateway):

@@ -244,8 +244,13 @@ def test_rows_pass_a_large_file_and_the_old_one_stays_until_it_is_there(logs, ga
         assert has_begun.wait(60)
         log(run, 1, 3)
         wait_until(lambda: run.flush(timeout=0.1) or steps(f"{logs}/ppo") == [1, 2, 3])
+        log(run, 4, 4)
+        run.close(timeout=1)
+        wait_until(lambda: steps(f"{logs}/ppo") == [1, 2, 3, 4])
         command("download", f"{logs}/ppo", "during")
+        assert rllog.read_run(f"{logs}/ppo").status == ls(logs)["ppo"]["status"] == "running"
         may_end.set()
+    wait_until(lambda: ls(logs)["ppo"]["status"] == "finished")
     command("download", f"{logs}/ppo", "after")
     assert [path.name for path in Path("during").glob("*.bin")] == ["old.bin"]
     assert [path.read_bytes() == data for path in Path("after").glob("*.bin")] == [True]
