@@ -5,11 +5,13 @@ Use them only in a network namespace that has nothing but loopback.
 
 import http.client
 import json
+import random
 import socket
 import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -17,6 +19,7 @@ from helpers import ROOT, wait_until
 from servers import Server
 
 WEED = ROOT / ".seaweedfs/bin/weed"
+_PARTS = "master", "volume", "filer"
 KEY, SECRET, BUCKET = "made-up-key-id", "made-up-secret-key", "runs"
 
 
@@ -47,7 +50,9 @@ class SeaweedFS(Server):
 
         assert is_cut_off()
         super().__init__()
-        self.folder, self.port, self.url = folder, 8333, "http://127.0.0.1:8333"
+        # It has sockets in /tmp that are named after its ports, and other namespaces share those.
+        self.folder, self.port = folder, random.SystemRandom().randrange(10_000, 20_000, 4)
+        self.url = f"http://127.0.0.1:{self.port}"
         keys = [{"accessKey": KEY, "secretKey": SECRET}]
         user = {"name": "tests", "credentials": keys, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
@@ -64,6 +69,7 @@ class SeaweedFS(Server):
             *(WEED, "server", f"-dir={self.folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=30"),
             *("-s3", f"-s3.port={self.port}", "-s3.port.iceberg=0"),
+            *(f"-{part}.port={self.port + n}" for n, part in enumerate(_PARTS, 1)),
             f"-s3.config={self.folder}/s3.json",
         ]
 
@@ -76,12 +82,17 @@ class SeaweedFS(Server):
         with suppress(Exception):
             self.client.create_bucket(Bucket=BUCKET)
         with suppress(Exception):
-            # Conditional writes are the last thing that it gets ready for.
-            key = f"ready-{time.monotonic()}"
-            return self.client.put_object(Bucket=BUCKET, Key=key, Body=b"", IfNoneMatch="*")
+            # In its first 20 seconds it answers a write or two, and holds up the next.
+            for _ in range(5):
+                key, body = f"ready-{time.monotonic()}", bytes(10_000)
+                self.client.put_object(Bucket=BUCKET, Key=key, Body=body, IfNoneMatch="*")
+            return True
 
     def stop(self, kill=True):
         super().stop(kill)
+        for port in (self.port + n + grpc for n in range(4) for grpc in (0, 10_000)):
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink()
 
     def objects(self, url):
         """The size of each object below a URL, by its name from there."""

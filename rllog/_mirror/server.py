@@ -97,7 +97,7 @@ class Server:
         """Upload a spool, and remove it if its job is gone. Returns whether there was news."""
         spool = self._schedule(folder).spool
         try:
-            has_news = spool.upload()
+            has_news = spool.catch_up()
         except Unsteady:  # Its job is at work, and uploads it itself.
             return False
         except Outrun:

@@ -29,6 +29,7 @@ from .browsing import Listing
 from .commits import Commit, prefix_of, read_commit, read_manifest, recall, recall_fact, remember
 from .downloading import download, placeholder_for
 from .format import MANIFEST, Files
+from .missing import cleared_away
 from .picture import Picture, Unsteady, saved_part
 from .summaries import summarize
 from .uploader import Uploader
@@ -143,6 +144,7 @@ class Spool:
     def _go_on(self, latest: Commit, interval: float) -> bool:
         """Keep the spool, which is as far as the bucket or further."""
         self._follow(latest)
+        self._restore()
         try:
             self._commit(latest.files, interval)
         except Conflict:
@@ -152,6 +154,14 @@ class Spool:
         with suppress(Unsteady, Conflict):
             self._upload(interval, lambda: False)
         return True
+
+    def _restore(self) -> None:
+        """Bring back what was cleared away. After a rewind, it may be what that took out."""
+        folder, files = self.folder, self.uploader.base.files
+        if not (is_held(folder) or is_unfinished(folder)) and log_version(folder) == _rewinds(
+            files
+        ):
+            download(folder, self._prefix, {}, cleared_away(folder, files), Depth.RESUMABLE)
 
     def _become_writer(self, latest: Commit, interval: float) -> bool:
         """Shut out the last writer, and fetch the run as it left it. False if it has moved on."""
@@ -218,6 +228,14 @@ class Spool:
             file.close()
 
     # Uploading
+
+    def catch_up(self) -> bool:
+        """`upload` a spool that was left behind."""
+        with self._taking_turn():
+            if self._is_filled:
+                self._follow(read_commit(self._prefix, self.uploader.base))
+                self._restore()
+        return self.upload()
 
     def upload(self, is_urgent: Callable[[], bool] = lambda: False) -> bool:
         """Have the bucket hold all that the spool does now. Returns whether that was news.

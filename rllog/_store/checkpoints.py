@@ -12,15 +12,20 @@ from .._disk.layout import BOOKKEEPING, CHECKPOINTS, checkpoint_path
 from .._support.files import locked, read_json, write_json
 from .format import CheckpointList, SavedCheckpoint
 
-_LIST = f"{BOOKKEEPING}/checkpoints.json"
+CHECKPOINT_LIST = f"{BOOKKEEPING}/checkpoints.json"
 
 
 def saved_checkpoints(folder: Path) -> list[SavedCheckpoint]:
     """Oldest first. Files that the run's list lacks come before the others, by their steps."""
     on_disk = _steps_on_disk(folder)
-    saved = CheckpointList.from_json(read_json(folder / _LIST)).saved if on_disk else []
+    saved = listed_checkpoints(folder) if on_disk else []
     unlisted = on_disk - {one.step for one in saved}
     return [*map(SavedCheckpoint, sorted(unlisted)), *(one for one in saved if one.step in on_disk)]
+
+
+def listed_checkpoints(folder: Path) -> list[SavedCheckpoint]:
+    """The run's list, which also has those that have gone since the last was saved."""
+    return CheckpointList.from_json(read_json(folder / CHECKPOINT_LIST)).saved
 
 
 def best_checkpoint(saved: list[SavedCheckpoint]) -> SavedCheckpoint | None:
@@ -31,7 +36,7 @@ def best_checkpoint(saved: list[SavedCheckpoint]) -> SavedCheckpoint | None:
 
 def note_checkpoint(folder: Path, new: SavedCheckpoint) -> None:
     """Make a checkpoint the latest, just before its file appears."""
-    with locked((folder / _LIST).with_suffix(".lock")):
+    with locked((folder / CHECKPOINT_LIST).with_suffix(".lock")):
         saved = saved_checkpoints(folder)
         # One that was saved for good stays so when it is saved again.
         is_rolling = new.is_rolling and all(one.is_rolling for one in saved if one.step == new.step)
@@ -40,7 +45,7 @@ def note_checkpoint(folder: Path, new: SavedCheckpoint) -> None:
         score = saved[-1].score if is_repeat else new.score
         others = [one for one in saved if one.step != new.step]
         listed = CheckpointList([*others, SavedCheckpoint(new.step, is_rolling, score)])
-        write_json(folder / _LIST, listed.to_json())
+        write_json(folder / CHECKPOINT_LIST, listed.to_json())
 
 
 def is_our_checkpoint(path: Path) -> bool:

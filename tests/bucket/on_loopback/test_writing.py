@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -173,6 +174,18 @@ def test_a_bare_machine_fetches_only_the_checkpoint_that_it_loads(s3, logs, gate
     command("download", url, "here")
     taken_out = sorted(Path("here/abandoned").glob("*/checkpoints/*"))
     assert [torch.load(path)["step"] for path in taken_out] == [5, 6, 7]
+
+
+def test_files_that_were_cleared_out_of_an_idle_spool_come_back(logs):
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run:
+        train(run, 1, 5, keep=2)
+        (run.log_dir / "own.bin").write_text("mine")
+    shutil.rmtree(run.log_dir / "checkpoints"), shutil.rmtree(run.log_dir / "media")
+    (run.log_dir / "own.bin").unlink()
+    with rllog.set_adapter("csv", "ppo", log_dir=logs, resume=True) as run:
+        assert run.load_model({"weights": torch.zeros(1000)}) == 5
+        assert (run.log_dir / "own.bin").read_text() == "mine"
+    assert saved(f"{logs}/ppo") == [2, 4, 5] and len(rllog.read_run(f"{logs}/ppo").media()) == 5
 
 
 def test_every_commit_has_a_checkpoint_and_its_rows(logs, monkeypatch):
