@@ -4,7 +4,7 @@ OLDEST := .venv-oldest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo check test lint compile test-oldest test-windows bench clean
+.PHONY: demo check test lint compile test-oldest test-windows bench clean seaweedfs
 
 demo: .venv/.demo
 	$(BIN)/python examples/cartpole/train.py
@@ -17,7 +17,7 @@ QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary
 check: lint mypy-linux compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)
 
-test: lint compile .venv-visdom/.ready
+test: lint compile .venv-visdom/.ready seaweedfs
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -39,11 +39,11 @@ test-oldest: $(OLDEST)/.ready
 test-windows: .windows/.ready
 	sh tests/windows.sh -m pytest -rs --timeout 900 -m "not extra"
 
-bench: .venv/.bench .venv-visdom/.ready
+bench: .venv/.bench .venv-visdom/.ready seaweedfs
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-oldest .venv-visdom .windows
+	rm -rf .venv .venv-oldest .venv-visdom .windows .seaweedfs
 
 # torch goes first, so that no other package chooses its version.
 .venv/.demo: pyproject.toml
@@ -53,7 +53,7 @@ clean:
 	touch $@
 
 .venv/.test: .venv/.demo tests/requirements.txt
-	$(PIP) --editable ".[analysis,system,ray,wandb,mlflow,comet,trackio]" --requirement tests/requirements.txt
+	$(PIP) --editable ".[analysis,cloud,system,ray,wandb,mlflow,comet,trackio]" --requirement tests/requirements.txt
 	touch $@
 
 .venv/.bench: .venv/.test benchmarks/requirements.txt
@@ -75,3 +75,6 @@ $(OLDEST)/.ready: pyproject.toml
 .venv-visdom/.ready: tests/install_visdom.sh
 	sh tests/install_visdom.sh .venv-visdom $(PYTHON)
 	touch $@
+
+seaweedfs:
+	sh tests/install_seaweedfs.sh .seaweedfs

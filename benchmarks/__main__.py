@@ -128,6 +128,9 @@ COMPARISONS = {
         ["rllog"],
     ),
     "idle": ("64 idle runs", "resuming.idle", 64, ["rllog"]),
+    "bucket": ("Uploads to a bucket", "buckets.uploads", 100, ["rllog", "tensorboardX"]),
+    "bucket-call": ("The log_scalar call, to a bucket", "buckets.call", 2_000_000, ["rllog"]),
+    "bucket-ls": ("rllog ls on 100 runs in a bucket", "buckets.ls", 100, ["rllog"]),
     "sigkill": ("What SIGKILL loses in a flood", "process.sigkill", 10, ["rllog"]),
 }
 

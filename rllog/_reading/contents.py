@@ -69,7 +69,7 @@ class StoredMedia:
         step: The step that it was logged at.
         wall_time: When it was logged, in seconds since 1970.
         kind: "video", "image" or "text".
-        path: Its file; None if it is inside an event file.
+        path: Its file; None if it is inside an event file, or in a bucket.
     """
 
     name: str
@@ -79,6 +79,8 @@ class StoredMedia:
     path: Path | None
     _load: Callable[[], bytes] = field(repr=False, compare=False)
     _markdown: bool = field(default=False, repr=False)
+    _file: Path | None = field(default=None, repr=False, compare=False)
+    """As `path`, but also where the file may be a placeholder."""
 
     def read_bytes(self) -> bytes:
         """Read the content: the bytes of the MP4, GIF or image file, or the text as UTF-8."""

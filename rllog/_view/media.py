@@ -100,7 +100,7 @@ def _form(item: StoredMedia) -> str:
     """How the page shows it. A video that is a GIF is an image to a browser."""
     if item.kind == "text":
         return "text"
-    return "video" if item.path and item.path.suffix in _PLAYED else "image"
+    return "video" if item._file and item._file.suffix in _PLAYED else "image"
 
 
 def heat_maps(histograms: Iterable[StoredHistogram]) -> list[dict[str, Any]]:

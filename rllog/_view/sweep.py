@@ -108,7 +108,7 @@ class Sweep:
     def look(self) -> None:
         """Bring `runs` up to date."""
         try:
-            self._top = existing_path(self.location, None)
+            self._top = existing_path(self.location, None, polls=True)
         except OSError as error:  # A sweep may be deleted, and launched again.
             self.runs, self._sources, self._search_notices = {}, {}, [message_of(error)]
             self._search_at = 0.0

@@ -50,7 +50,9 @@ def main() -> None:
     try:
         _app(prog_name="rllog")
     except (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError) as error:
-        sys.exit(printable_lines(f"rllog: {error}"))
+        from .._bucket.places import with_urls
+
+        sys.exit(printable_lines(with_urls(f"rllog: {error}")))
 
 
 def _show_version(asked: bool) -> None:
@@ -127,6 +129,7 @@ _app.command("report")(_results.report)
 _app.command("annotate")(_editing.annotate)
 _app.command("fork")(_editing.fork)
 _app.command("prune")(_editing.prune)
+_app.command("download")(_editing.download)
 
 
 @_app.command("export")
@@ -215,7 +218,7 @@ def _sync(
     """Send a backend the records that it is missing.
 
     Use it after a kill or an outage, or to upload runs from jobs that have no internet. It also
-    works while the runs go on.
+    works while the runs go on. With a bucket's URL, it first uploads what this machine still has.
     """
     from .._registry import ALIASES
     from ._sending import Syncer

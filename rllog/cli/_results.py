@@ -301,11 +301,12 @@ def report(
     The figures are PDF and the table is LaTeX. The page index.html shows them all. --by names the
     method, and --task the task.
     """
+    from .._disk.layout import absolute
     from ..analysis._comparison import Comparison
     from ..analysis._normalize import parse_normalize
     from ..analysis._report.report import FILES, PAGE, Report, check_free, write_folder
 
-    check_free(output, FILES)
+    check_free(absolute(output), FILES)
     scales = parse_normalize(normalize)
     with collected_warnings() as warnings:
         runs = read(folder, where, step, names=[name])
@@ -331,6 +332,8 @@ def report(
 
 
 def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+    from .._disk.layout import absolute
+
+    with replacing(absolute(path)) as file:  # It refuses a URL.
         file.write(content)
     print(printable(f"Wrote {path}"))

@@ -73,10 +73,11 @@ def view(
     choice = Choice(tuple(where or ()), tuple(by or ()), tuple(task) if task else None)
     token = secrets.token_hex(24)
     if output:
+        from .._disk.layout import absolute
         from .._view.snapshot import PAGE, write_snapshot
 
         with closing(Viewer(folder, choice, token, _tell)) as viewer:
-            write_snapshot(viewer, output, track)
+            write_snapshot(viewer, absolute(output), track)
         print(printable(f"Wrote {output / PAGE}"))
     else:
         token = _own_token() or token

@@ -6,8 +6,9 @@ import runpy
 from pathlib import Path
 from typing import Any
 
+from .._bucket.copies import with_checkpoints
+from .._bucket.places import folder_to_write
 from .._config.files import SUFFIXES, read_config_file
-from .._disk.layout import absolute
 from .._inputs.scalars import to_step
 from .._store.checkpoints import saved_checkpoints
 from .._support.messages import shorten, warn
@@ -50,11 +51,12 @@ def training_done(run_dir: str | os.PathLike[str], total_steps: Any) -> bool:
     """Tell whether a run has trained far enough, so that a restarted job can exit at once.
 
     Args:
-        run_dir: The run's folder, such as "logs/ppo". It need not exist.
+        run_dir: The run's folder, such as "logs/ppo", or its URL. It need not exist.
         total_steps: The step at which training is complete.
 
     Returns:
         Whether `save_model` has left a checkpoint at or past that step. No checkpoint is loaded.
     """
     goal = to_step(total_steps, "total_steps")
-    return any(one.step >= goal for one in saved_checkpoints(absolute(run_dir))[-1:])
+    saved = saved_checkpoints(with_checkpoints(folder_to_write(run_dir)))
+    return any(one.step >= goal for one in saved[-1:])

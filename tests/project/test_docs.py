@@ -21,12 +21,13 @@ pytestmark = pytest.mark.extra
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
+RUN_APART = TUTORIAL, ROOT / "docs/buckets.md"  # The second in tests/bucket, with its server.
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if re.search("```(python|diff)", p.read_text()) and p != TUTORIAL],
+    [p for p in PAGES if re.search("```(python|diff)", p.read_text()) and p not in RUN_APART],
     ids=lambda p: p.name,
 )
 def test_examples_run(page, visdom):

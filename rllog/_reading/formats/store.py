@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._bucket.placeholders import fetched
+from ..._bucket.places import place_of
 from ..._config.limits import TooLarge, check_depth
 from ..._disk.layout import HPARAMS, beside
 from ..._disk.sheet import Report, Row, Sheet
@@ -73,13 +75,17 @@ def _listed_media(folder: Path, tables: Path, report: Report) -> list[StoredMedi
 def _media(folder: Path, fields: Row) -> StoredMedia:
     step, name, kind, file, wall_time = fields
     path, head = folder / file, (unescape(name), int(step), float(wall_time))
-    load = partial(read_whole, path, MAX_RECORD_BYTES)
-    return StoredMedia(*head, kind, path, load, path.suffix == ".md")
+    shown = None if place_of(path) else path
+    return StoredMedia(*head, kind, shown, partial(_read_media, path), path.suffix == ".md", path)
+
+
+def _read_media(path: Path) -> bytes:
+    return read_whole(fetched(path), MAX_RECORD_BYTES)
 
 
 def _still_there(folder: Path, media: list[StoredMedia], report: Report) -> list[StoredMedia]:
     """People delete `media/` to make room, or copy a run without it."""
-    there = [item for item in media if item.path and os.path.isfile(item.path)]
+    there = [item for item in media if item._file and os.path.isfile(item._file)]
     if gone := len(media) - len(there):
         report(f"rllog: {folder}: left out {plural(gone, 'media record')}, as the files are gone.")
     return there
