@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo check test lint browser compile test-oldest test-windows bench clean
+.PHONY: demo check test lint browser seaweedfs compile test-oldest test-windows bench clean
 
 demo: .venv/.demo
 	$(BIN)/python examples/cartpole/train.py
@@ -18,7 +18,7 @@ QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary
 check: lint mypy-linux compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)
 
-test: lint compile browser .venv-visdom/.ready
+test: lint compile browser seaweedfs .venv-visdom/.ready
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -33,6 +33,9 @@ browser:
 	command -v chromium || command -v chromium-browser || \
 		{ $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes chromium; }
 
+seaweedfs:
+	sh tests/install_seaweedfs.sh .seaweedfs
+
 # Or each process of the tests may compile the package.
 compile: .venv/.test
 	$(BIN)/python -m compileall -q rllog hydra_plugins
@@ -46,11 +49,11 @@ test-oldest: $(OLDEST)/.ready
 test-windows: .windows/.ready
 	sh tests/windows.sh -m pytest -rs --timeout 900 -m "not extra"
 
-bench: browser .venv/.bench .venv-visdom/.ready
+bench: browser seaweedfs .venv/.bench .venv-visdom/.ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-oldest .venv-visdom .windows node_modules
+	rm -rf .venv .venv-oldest .venv-visdom .windows .seaweedfs node_modules
 
 # torch goes first, so that no other package chooses its version.
 .venv/.demo: pyproject.toml
@@ -60,7 +63,7 @@ clean:
 	touch $@
 
 .venv/.test: .venv/.demo tests/requirements.txt
-	$(PIP) --editable ".[analysis,system,ray,wandb,mlflow,comet,trackio]" --requirement tests/requirements.txt
+	$(PIP) --editable ".[analysis,cloud,system,ray,wandb,mlflow,comet,trackio]" --requirement tests/requirements.txt
 	touch $@
 
 .venv/.bench: .venv/.test benchmarks/requirements.txt
