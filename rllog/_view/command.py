@@ -8,10 +8,13 @@ from .curves import AUTO_PERCENT, Drawing
 from .grouping import Choice, Grouping
 
 
-def plot_command(location: str, choice: Choice, grouping: Grouping, drawing: Drawing) -> str:
+def plot_command(
+    location: str, step: str | None, choice: Choice, grouping: Grouping, drawing: Drawing
+) -> str:
     """One line for a POSIX shell. Flags that are at their defaults are left out."""
     smooth = f"{AUTO_PERCENT}%" if drawing.smooth is None else str(drawing.smooth)
     options = [
+        *([("--step", step)] if step else []),
         *(("--where", condition) for condition in choice.where),
         *(("--by", key) for key in grouping.by),
         *(("--panel", key) for key in grouping.task),

@@ -61,8 +61,8 @@ class Drawing(NamedTuple):
     def caption(self) -> str:
         notes = [f"{STATS[self.stat]}, {BANDS[self.band]}"]
         if self.smooth is None:
-            unless = ", unless every point is drawn" if self.span else ""
-            notes.append(f"smoothed over {AUTO_PERCENT}% of the range in view{unless}")
+            steps = "the range in view, unless every point is drawn" if self.span else "the steps"
+            notes.append(f"smoothed over {AUTO_PERCENT}% of {steps}")
         elif self.smooth != 1:
             notes.append(f"smoothed over {window_text(self.smooth)}")
         return "; ".join(notes)
@@ -186,7 +186,7 @@ def _group_line(comparison: Comparison, every: list[_Trace], drawing: Drawing) -
     if not (traces := [one for one in every if len(one.curve.x)]):
         return Drawn(None, problems)
     curves = [one.curve for one in every]
-    steps = [run.steps if run.is_only_amended else run.trained_steps for run in comparison.runs]
+    steps = [run.covered_steps for run in comparison.runs]
     maker = LineMaker(curves, steps, comparison.worst, drawing.stat, drawing.band)
     line = maker.line(Group({}, list(map(every.index, traces))), drawing.size, drawing.span)
     assert line is not None

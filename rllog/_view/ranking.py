@@ -6,7 +6,7 @@ from .._reading.stored_run import StoredRun
 from .._support.nested import printable
 from ..analysis._comparison import Comparison
 from ..analysis._groups import value_text
-from ..analysis._ranking import rank_settings
+from ..analysis._ranking import AT_END_HINT, rank_settings
 from .grouping import Choice, Grouping
 from .question import Question
 
@@ -32,6 +32,7 @@ def ranking(
                 "low": one.low,
                 "high": one.high,
                 "n": one.count,
+                "scores": one.scores,
                 "flagged": one.flagged,
                 "runs": [
                     printable(scores.names[index])
@@ -41,6 +42,6 @@ def ranking(
             for one in ranked.standings
         ],
         "legend": ranked.legend,
-        "notes": ranked.notes,
+        "notes": [note for note in ranked.notes if note != AT_END_HINT],  # It has a menu.
         "isCutShort": bool(scores.step_notes),
     }

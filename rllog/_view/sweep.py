@@ -79,13 +79,14 @@ class Sweep:
         progress: What it is busy with, for another thread to tell the user.
     """
 
-    def __init__(self, location: str) -> None:
-        self.location = location
+    def __init__(self, location: str, step: str | None) -> None:
+        """`step` names the step column of other tools' tables."""
+        self.location, self._step = location, step
         self.runs: dict[str, Run] = {}
         self.progress = ""
-        self._top = existing_path(location, None)
+        self._top = existing_path(location, step)
         self.fence = Fence(self._top.parent if self._top.is_file() else self._top)
-        self._survey, self._read = Survey(location, paces_ended=False), Memo(_BYTES_OF_POINTS)
+        self._survey, self._read = Survey(location, step, paces_ended=False), Memo(_BYTES_OF_POINTS)
         self._sources: dict[Path, _Source] = {}
         self._search_notices: list[str] = []
         self._folders: list[str] = []
@@ -156,7 +157,7 @@ class Sweep:
             names = None if None in parts else {name for part in parts for name in part or ()}
             contents = []
             with _noting_faults(source):
-                contents = _contents(source, names)
+                contents = _contents(source, self._step, names)
             for part in parts:
                 own = {printable(one.name): StoredRun(_only(one, part)) for one in contents}
                 self._read.put((source.path, part), run.stamp, own, _bytes_of(own, source))
@@ -172,7 +173,7 @@ class Sweep:
             found = [_Source(self._top, self._top.name, watched=[str(self._top)])]
         else:
             with _collected_warnings() as self._search_notices:
-                found = read_each(self._top, None, iter, _source_in)
+                found = read_each(self._top, self._step, iter, _source_in)
         for source in found:
             old = self._sources.get(source.path)
             if old and old.watched == source.watched:
@@ -189,7 +190,7 @@ class Sweep:
             if source.files:
                 overviews = self._survey._read(source.files, source.name, source.prefix)
             else:
-                overviews = list(map(Overview.of, _contents(source, None)))
+                overviews = list(map(Overview.of, _contents(source, self._step, None)))
             source.runs = [
                 Run(
                     printable(one.name),
@@ -211,10 +212,12 @@ def _source_in(files: FolderFiles, name: str, prefix: str) -> list[_Source]:
     return [_Source(files.folder, name, prefix, files, sorted(map(str, files.watched())))]
 
 
-def _contents(source: _Source, scalars: Collection[str] | None) -> list[RunContents]:
+def _contents(
+    source: _Source, step: str | None, scalars: Collection[str] | None
+) -> list[RunContents]:
     if source.files:
-        return FolderReader(source.files, None, scalars).read(source.name, source.prefix)
-    return read_file(source.path, None, scalars)
+        return FolderReader(source.files, step, scalars).read(source.name, source.prefix)
+    return read_file(source.path, step, scalars)
 
 
 def _only(run: RunContents, scalars: Scalars) -> RunContents:

@@ -1,5 +1,6 @@
 """The table of runs: the columns of `rllog ls`, each cell with the value that it sorts by."""
 
+from itertools import islice
 from typing import Any
 
 from .._reading.names import is_bookkeeping
@@ -47,7 +48,11 @@ def _columns(runs: list[Overview]) -> list[Key]:
     known = [key for key in map(fact, facts) if any(key.value(run) is not None for run in runs)]
     differing = (key for key in hparam_keys(runs) if not is_bookkeeping(key.name))
     hparams = list(dict.fromkeys([*telling_hparam_keys(runs), *differing]))[:_MOST_HPARAMS]
-    first, later = hparams[:_HPARAMS_BEFORE_THEM], hparams[_HPARAMS_BEFORE_THEM:]
+    common = (
+        key for key in hparams if 2 * sum(key.value(run) is not None for run in runs) >= len(runs)
+    )
+    first = list(islice(common, _HPARAMS_BEFORE_THEM))
+    later = [key for key in hparams if key not in first]
     return [*known, *first, *metric_keys(runs)[:_METRICS], *later]
 
 

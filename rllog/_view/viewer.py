@@ -68,10 +68,12 @@ class Viewer:
         shelf: The media that the page has been told of.
     """
 
-    def __init__(self, location: str, choice: Choice, secret: str, tell: Tell) -> None:
+    def __init__(
+        self, location: str, step: str | None, choice: Choice, secret: str, tell: Tell
+    ) -> None:
         """`choice` holds wherever a question says nothing. The media's ids follow from `secret`."""
         self.location, self._choice, self._tell = location, choice, tell
-        self._sweep = Sweep(location)
+        self._step, self._sweep = step, Sweep(location, step)
         self.shelf = MediaShelf(self._sweep.fence, secret.encode())
         self._groupings = Memo(_GROUPINGS)
         self._seeds, self._lines = Memo(_POINTS_OF_SEEDS), Memo(_POINTS_OF_LINES)
@@ -205,7 +207,9 @@ class Viewer:
         scene = self._scene(question)
         drawing = _drawing(scene, question)
         return {
-            "command": plot_command(self.location, scene.choice, scene.grouping, drawing),
+            "command": plot_command(
+                self.location, self._step, scene.choice, scene.grouping, drawing
+            ),
             "stem": file_stem(drawing.metric),
         }
 

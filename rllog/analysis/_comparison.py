@@ -165,7 +165,8 @@ class Comparison:
         found = list(self._remarks)
         for cell in self.cells:
             seeds = (self.runs[index] for index in cell.members)
-            furthest = max((run.reached for run in seeds if not run.is_only_amended), default=0)
+            goals = (run.goal_for_others for run in seeds if not run.is_only_amended)
+            furthest = max(goals, default=0)
             for index in cell.members:
                 found += _problems_of(self.runs[index], ends[index], furthest, diverged[index])
         return found

@@ -239,5 +239,18 @@ class CountedRun:
         # A scalar that is much further on counts something else, such as frames.
         return max([last, *(step for step in contents.last_steps.values() if step < 2 * last)])
 
+    @property
+    def goal_for_others(self) -> int:
+        """How far its fellow seeds should get. A last batch that overshoots sets them no goal."""
+        total = self.folders[-1]._contents.total_steps
+        return total if total and total < self.reached < 2 * total else self.reached
+
+    @property
+    def covered_steps(self) -> NDArray[np.int64]:
+        """Those that tell whether its curve starts late or ends early, beside its fellow seeds'."""
+        if self.is_only_amended:
+            return self.steps
+        return distinct(self.trained_steps.clip(max=self.goal_for_others))
+
     def falls_short_of(self, goal: float) -> bool:
         return not self.is_only_amended and falls_short(self.trained_steps, goal, self.reached)

@@ -21,6 +21,7 @@ from ._settings import Pool
 from ._stats.bands import BANDS, STATS, summarise
 from ._stats.stratified import BANDS_OVER_TASKS
 
+AT_END_HINT = "To score each run at its own end, pass --at end or at='end'."
 _COLUMNS = ("center", "low", "high", "n")
 
 
@@ -39,6 +40,8 @@ class Standing:
     """How many of those runs diverged, or never reached the threshold."""
     flagged: bool
     """Whether anything is wrong with one of its runs."""
+    scores: list[float]
+    """Those of its runs, on the scale of `center`."""
 
 
 @dataclass
@@ -144,7 +147,9 @@ def rank_settings(
             center, low, high, _ = (v.item() for v in summarise(every[:, None], stat, band))
         flagged = any(scores.names[index] in troubled for index in own.method.members)
         counts = len(every), int(np.isinf(every).sum())
-        standings.append(Standing(own.method, values, center, low, high, *counts, flagged))
+        standings.append(
+            Standing(own.method, values, center, low, high, *counts, flagged, every.tolist())
+        )
 
     order = sorted(range(len(results)), key=lambda i: _badness(standings[i], results[i]))
     standings = [standings[index] for index in order]
@@ -212,6 +217,6 @@ def _step_notes(comparison: Comparison, scores: Scores, at: At) -> list[str]:
     shortest = next(run for run, step in zip(comparison.runs, scores.steps) if run.reached == step)
     return [
         *scores.step_notes,
-        f"The setting of {shortest.name} got no further. To score each run at its own end, pass "
-        f"--at end or at='end'.",
+        f"That is as far as {shortest.name} and its fellow seeds have trained.",
+        AT_END_HINT,
     ]

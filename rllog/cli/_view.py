@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from .._support.nested import printable
-from ._flags import Where
+from ._flags import Step, Where
 from ._terminal import track
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def view(
         Option(metavar="KEY", help="Draw a panel for each value of this. By default, of env."),
     ] = None,
     where: Where = None,
+    step: Step = None,
     no_browser: Annotated[
         bool, Option("--no-browser", help="Only print the URL, and open no browser.")
     ] = False,
@@ -78,12 +79,12 @@ def view(
         from .._disk.layout import absolute
         from .._view.snapshot import PAGE, write_snapshot
 
-        with closing(Viewer(folder, choice, token, _tell)) as viewer:
+        with closing(Viewer(folder, step, choice, token, _tell)) as viewer:
             write_snapshot(viewer, absolute(output), track)
         print(printable(f"Wrote {output / PAGE}"))
     else:
         token = _own_token() or token
-        with closing(Viewer(folder, choice, token, _tell)) as viewer:
+        with closing(Viewer(folder, step, choice, token, _tell)) as viewer:
             _serve(viewer, token, host, port, not no_browser and _has_a_screen())
 
 

@@ -262,3 +262,13 @@ def test_a_long_last_episode_is_no_early_stop(command, evidence):
             run.log_scalar("loss", 1, 6144 if evidence == "another scalar" else 0)
     assert ("stopped early" in command("table", "logs", "return")) == (evidence is None)
     assert bool(analysis.scores("logs", "return").attrs["problems"]) == (evidence is None)
+
+
+def test_a_seed_that_overshoots_its_total_makes_no_other_stop_early():
+    for seed, end in enumerate((1010, 1100, 700)):
+        with rllog.set_adapter("csv", f"seed{seed}", total_steps=1000) as run:
+            run.log_hparams({"seed": seed})
+            run.log_metrics({"return": [1] * (end // 10)}, step=list(range(10, end + 1, 10)))
+    assert list(analysis.scores("logs", "return").attrs["problems"]) == ["seed2"]
+    (line,) = analysis.plot(["logs/seed0", "logs/seed1"], "return").axes[0].lines
+    assert line.get_xdata()[-1] == 1010

@@ -109,7 +109,7 @@ def test_it_names_the_setting_that_cuts_the_others_short(command):
     make_run("lacking", [1], metric="loss", lr=3)
     assert settings(command) == [(2, 20), (1, 9)]
     notes = " ".join(ranked(command)["notes"])
-    assert "at step 9. The setting of short got no further" in notes and "lacking" in notes
+    assert "at step 9. That is as far as short and its" in notes and "lacking" in notes
     assert settings(command, "--at", "end")[0] == (1, 94.5)
 
 

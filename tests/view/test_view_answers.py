@@ -206,6 +206,15 @@ def test_other_tools_runs_without_hparams_are_not_averaged():
         assert view.ask("curves", metric="reward")["lines"][0]["y"] == [3, 4]
 
 
+def test_a_table_whose_step_column_must_be_named():
+    Path("logs/theirs").mkdir(parents=True)
+    Path("logs/theirs/progress.csv").write_text("lap,gain\n3,0.5\n7,1.5\n")
+    with View("logs", "--step", "lap") as view:
+        (line,) = view.ask("curves", metric="gain")["lines"]
+        assert (line["x"], line["y"]) == ([3, 7], [0.5, 1.5])
+        assert "--step lap" in view.ask("command", metric="gain")["command"]
+
+
 def test_it_follows_a_kill_an_amendment_and_a_new_launch():
     Path("logs").mkdir()
     source = """

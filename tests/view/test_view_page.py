@@ -32,6 +32,8 @@ DRAWN = """(chart) => {
     scale: plot.y_scale.type,
     lines: lines.ys.map((y) => [...y]),
     colours: lines.line_color,
+    dashes: lines.line_dash.map(String),
+    widths: lines.line_width,
     markers: points.marker.filter((marker) => marker !== "circle"),
   };
 }"""
@@ -139,6 +141,8 @@ def test_from_a_band_to_its_seeds_and_from_a_spike_to_its_point(page, view):
     expect(page.locator(".selection strong")).to_have_text("6 runs")
     seeds = drawn_when(loss, lambda drawn: len(drawn["lines"]) == 5)
     assert len(set(seeds["colours"][2:])) == 1 and seeds["colours"][2] in first["colours"]
+    assert len(set(seeds["dashes"][2:])) == 3
+    expect(page.locator(".selected-runs .run")).to_have_count(6)
     page.keyboard.press("Escape")
     drawn_when(loss, lambda drawn: len(drawn["lines"]) == 2)
 
@@ -171,7 +175,7 @@ def test_the_url_holds_the_view(page, view):
     expect(page.locator(".groups li")).to_have_count(4)
     page.get_by_label("Show Ant, ppo").uncheck()
     page.get_by_label("x axis").select_option("train/return")
-    press(page, "Log")
+    press(page, "Log y")
     press(page, "Enlarge")
     press(page, "Dark")
     bookmark = page.evaluate("location.href")
@@ -265,6 +269,17 @@ def test_it_follows_points_names_runs_and_a_rewind_and_keeps_the_zoom(page):
         ]
         write_run("third", {"lr": 0})  # It comes first, and the others keep their colours.
         drawn_when(found, lambda drawn: drawn["colours"][1:] == colours)
+
+
+def test_a_line_is_thin_where_runs_are_missing(page):
+    for seed, length in enumerate((4, 8, 8)):
+        with rllog.set_adapter("csv", f"seed{seed}") as run:
+            run.log_hparams({"seed": seed})
+            run.log_metrics({"return": np.full(length, 2.0 * seed)}, np.arange(length))
+    with View("logs") as view:
+        page.goto(view.url)
+        drawn = drawn_when(chart(page, "return"), lambda drawn: drawn["widths"] == [1, 1.75])
+    np.testing.assert_array_equal(drawn["lines"], [[2] * 4 + [3] * 4, [2] * 4 + [np.nan] * 4])
 
 
 def test_it_says_when_the_server_is_away_and_recovers(page):

@@ -156,7 +156,7 @@ export class Card {
         el("span.prefix", {}, name.slice(0, cut)),
         el("span", {}, name.slice(cut)),
       ),
-      button("Log", {
+      button("Log y", {
         title: "A logarithmic y axis",
         "aria-pressed": isLog,
         onclick: () => go({ log: toggled(view.log, name) }),

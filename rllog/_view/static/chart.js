@@ -2,7 +2,7 @@
 
 import { groupOf } from "./groups.js";
 import { Bokeh, Plot } from "./plot.js";
-import { heightOf } from "./scene.js";
+import { extent, heightOf } from "./scene.js";
 import { themed } from "./theme.js";
 
 /** @typedef {import("./scene.js").Scene} Scene */
@@ -97,17 +97,21 @@ function drawable({ y: [low, high], isLog }, values) {
  * @param {Scene} scene
  * @param {Trace} trace
  */
-function strokes(scene, { line, group, isRun, isFaint }) {
+function strokes(scene, { line, look, isRun, isFaint }) {
   const stroke = (/** @type {{x: number[], y: Values}} */ { x, y }) => ({
     xs: Float64Array.from(x),
     ys: drawable(scene, y),
-    line_color: themed(group.colour),
-    line_dash: group.dash,
+    line_color: themed(look.colour),
+    line_dash: look.dash,
   });
-  const parts = isFaint ? [] : (line.parts ?? []);
+  // As in a paper's figure, a line is thin where some of its runs are missing.
+  const most = extent(line.n ?? [])?.[1];
+  const whole = { x: line.x, y: line.y.map((y, i) => (line.n?.[i] === most ? y : null)) };
+  const lacksRuns = line.y.some((y, i) => y !== whole.y[i]);
+  const thin = isFaint ? [] : [...(line.parts ?? []), ...(lacksRuns ? [line] : [])];
   return [
-    ...parts.map((part) => ({ ...stroke(part), line_width: 1, line_alpha: 0.5 })),
-    { ...stroke(line), line_width: isRun ? 1.25 : 1.75, line_alpha: isFaint ? 0.2 : 1 },
+    ...thin.map((part) => ({ ...stroke(part), line_width: 1, line_alpha: 0.5 })),
+    { ...stroke(whole), line_width: isRun ? 1.5 : 1.75, line_alpha: isFaint ? 0.2 : 1 },
   ];
 }
 
@@ -131,7 +135,7 @@ function errorBars(scene, { line: { x, low = [], high = [] }, group }) {
  * @param {Trace} trace
  * @param {number} count Of the bands in the chart. Many must be fainter.
  */
-function bandAreas(scene, { line: { x, low = [], high = [] }, group }, count) {
+function bandAreas(scene, { line: { x, low = [], high = [] }, group, isFaint }, count) {
   const floor = (/** @type {?number} */ value) =>
     value === null ? null : Math.max(value, scene.y[0]);
   const areas = [];
@@ -143,7 +147,7 @@ function bandAreas(scene, { line: { x, low = [], high = [] }, group }, count) {
         xs: Float64Array.from([...x.slice(start, end), ...x.slice(start, end).reverse()]),
         ys: drawable(scene, edge.map(floor)),
         fill_color: themed(group.colour),
-        fill_alpha: count > 8 ? 0.07 : 0.15,
+        fill_alpha: count > 8 || isFaint ? 0.07 : 0.15,
       });
     }
     start = end + 1;

@@ -1,7 +1,7 @@
 /** @file The small parts that all tabs share. */
 
 import { el } from "./dom.js";
-import { groupOf, shortName, swatch } from "./groups.js";
+import { lookOf, shortName, swatch } from "./groups.js";
 import { pulse } from "./pulse.js";
 import { isSnapshot } from "./source.js";
 import { go, urlOf, view } from "./state.js";
@@ -102,7 +102,7 @@ export function link(changes, properties, ...children) {
  */
 export function runLink(run, text = shortName(run)) {
   const name = isSnapshot ? el("span", {}, text) : link({ story: [run] }, {}, text);
-  return el("span.run", { title: run }, swatch(groupOf(run)), name);
+  return el("span.run", { title: run }, swatch(lookOf(run)), name);
 }
 
 /**

@@ -217,8 +217,8 @@ function key() {
     "▲ a spike",
     "✕ NaN or infinite",
     "◆ a resume",
-    "shaded: a gap",
-    "thin lines: runs that go on where their group's line ends",
+    "a stripe from top to bottom: a gap",
+    "thin lines: only some of a group's runs",
   ];
   return el(
     "p.key",

@@ -1,10 +1,11 @@
 /** @file Each run's group and panel, and each group's look, which is the same everywhere. */
 
 import { el } from "./dom.js";
+import { view } from "./state.js";
 
 const COLOURS = 10;
 const LONG_NAME = 24;
-const DASHES = [[], [6, 3], [2, 3], [8, 3, 2, 3]];
+const DASHES = [[], [6, 3], [2, 3], [8, 3, 2, 3], [13, 4]];
 
 /**
  * @typedef {object} Group
@@ -83,6 +84,19 @@ export function groupOf(run) {
 }
 
 /**
+ * A run has its group's colour. Dashes tell apart those of one group that are selected.
+ * @param {string} run
+ * @returns {Group}
+ */
+export function lookOf(run) {
+  const group = groupOf(run);
+  if (!view.run.includes(run)) return group;
+  const fellows = view.run.filter((one) => groupOf(one) === group && panelOf(one) === panelOf(run));
+  if (fellows.length < 2) return group;
+  return { ...group, dash: DASHES[fellows.indexOf(run) % DASHES.length] };
+}
+
+/**
  * @param {string} run
  * @returns {number | undefined} Its panel's place among the sweep's.
  */
@@ -91,7 +105,11 @@ export function panelOf(run) {
 }
 
 /** @param {Group} group */
-export function swatch(group) {
-  const kind = group.dash.length ? "dashed" : "solid";
-  return el("span.swatch", { class: kind, style: `--colour: var(${group.colour})` });
+export function swatch({ colour, dash }) {
+  let end = 0;
+  const stops = (dash.length ? dash : [1]).map((length, i) => {
+    end += length;
+    return `${i % 2 ? "transparent" : `var(${colour})`} 0 ${end}px`;
+  });
+  return el("span.swatch", { style: `background: repeating-linear-gradient(90deg, ${stops})` });
 }

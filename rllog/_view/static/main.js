@@ -113,6 +113,7 @@ function keepToken() {
 keepToken();
 addEventListener("hashchange", keepToken);
 addEventListener("keydown", press);
+byId("skip").onclick = () => byId("main").focus();
 byId("main").addEventListener("scroll", hideTooltip, { passive: true });
 watchTheme(update);
 watchView(() => {

@@ -3,7 +3,7 @@
 import { Answer } from "./answer.js";
 import { absent, empty, link, runLink, valueOf } from "./controls.js";
 import { byId, el, render } from "./dom.js";
-import { number, whole } from "./format.js";
+import { number, plural, whole } from "./format.js";
 import { groupOf, groups } from "./groups.js";
 import { Histograms } from "./histograms.js";
 import { extent } from "./scene.js";
@@ -70,6 +70,8 @@ export class MediaTab {
         steps.length > 0 && slider(steps, step),
         shown.some(hasVideo) &&
           el("button", { key: "replay", onclick: () => this.#replay() }, "Replay all"),
+        shown.length > 0 &&
+          el("span.muted", {}, `${whole(shown.length)} of ${plural(sweep.runs.length, "run")}`),
         link({ tab: "runs" }, { class: "button", key: "choose" }, "Choose runs"),
       ),
       el(

@@ -19,6 +19,24 @@ class ShortFormatter extends Bokeh.BasicTickFormatter {
   }
 }
 
+/** Bokeh's own gives a range of under two powers of ten hardly any ticks. */
+class LogTicker extends Bokeh.LogTicker {
+  /**
+   * @param {number} low
+   * @param {number} high
+   * @param {unknown[]} rest
+   */
+  get_ticks_no_defaults(low, high, ...rest) {
+    const decades = Math.log10(high / low);
+    if (!(decades > 0.9 && decades < 3)) return super.get_ticks_no_defaults(low, high, ...rest);
+    const first = Math.floor(Math.log10(low));
+    const ticks = [0, 1, 2, 3].flatMap((i) =>
+      (decades < 2 ? [1, 2, 5] : [1, 3]).map((digit) => Number(`${digit}e${first + i}`)),
+    );
+    return { major: ticks.filter((tick) => tick >= low && tick <= high), minor: [] };
+  }
+}
+
 export class Plot {
   #isDisposed = false;
   /** @type {any} Bokeh's view of it, once it is shown. */
@@ -45,7 +63,7 @@ export class Plot {
     const few = { desired_num_ticks: 4, num_minor_ticks: 0 };
     const clock = { ...few, base: 60, mantissas: [1, 2, 5, 10, 15, 30] };
     const xTicker = isTime ? new Bokeh.AdaptiveTicker(clock) : new Bokeh.BasicTicker(few);
-    const yTicker = isLog ? new Bokeh.LogTicker(few) : new Bokeh.BasicTicker(few);
+    const yTicker = isLog ? new /** @type {any} */ (LogTicker)(few) : new Bokeh.BasicTicker(few);
     this.model.add_layout(axis(xTicker, isTime ? "time" : "x", themed("--border-strong")), "below");
     this.model.add_layout(axis(yTicker, "y", null), "left");
     const grid = { dimension: 1, ticker: yTicker, grid_line_color: themed("--grid") };

@@ -82,7 +82,7 @@ function table({ keys, rows, legend, notes }) {
     (keys.length ? keys : ["setting"]).map((key) => el("th.text", {}, key)),
     el("th.metric", {}, "score"),
     el("th.fact", {}, "95% CI"),
-    el("th.wide", {}),
+    el("th.wide.text.muted", {}, range && "a tick for each run"),
     el("th.fact", {}, "runs"),
     el("th", {}),
   ];
@@ -127,11 +127,11 @@ function table({ keys, rows, legend, notes }) {
  * @returns {?[number, number]} The interval of two runs is so wide that it would flatten all.
  */
 function barRange(rows) {
-  const centers = extent(rows.map((row) => row.center));
-  const all = extent(rows.flatMap((row) => [row.center, row.low, row.high]));
-  if (!centers || !all || all[0] === all[1]) return null;
-  const room = centers[1] - centers[0] || Infinity;
-  return [Math.max(all[0], centers[0] - room), Math.min(all[1], centers[1] + room)];
+  const scores = extent(rows.flatMap((row) => row.scores));
+  const all = extent(rows.flatMap((row) => [...row.scores, row.low, row.high]));
+  if (!scores || !all || all[0] === all[1]) return null;
+  const room = (scores[1] - scores[0]) / 4 || Infinity;
+  return [Math.max(all[0], scores[0] - room), Math.min(all[1], scores[1] + room)];
 }
 
 /**
@@ -139,10 +139,13 @@ function barRange(rows) {
  * @param {[number, number]} range
  * @param {string} colour
  */
-function bar({ center, low, high }, [start, end], colour) {
+function bar({ center, low, high, scores }, [start, end], colour) {
   if (center === null) return null;
   const at = (/** @type {number} */ value) =>
     `${100 * Math.min(1, Math.max(0, (value - start) / (end - start)))}%`;
   const places = `--low: ${at(low ?? center)}; --center: ${at(center)}; --high: ${at(high ?? center)}`;
-  return el("div.interval", { style: `--colour: var(${colour}); ${places}` });
+  const ticks = scores.map(
+    (score) => score !== null && el("span", { style: `left: ${at(score)}`, title: number(score) }),
+  );
+  return el("div.interval", { style: `--colour: var(${colour}); ${places}` }, ticks);
 }

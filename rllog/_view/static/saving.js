@@ -9,7 +9,7 @@ import { themed } from "./theme.js";
 
 /** @typedef {{task: string, scene: import("./scene.js").Scene}[]} Scenes */
 
-const [WIDTH, HEIGHT, MARGIN, LINE] = [520, 330, 20, 22];
+const [WIDTH, HEIGHT, MARGIN, LINE] = [720, 440, 20, 22];
 
 /**
  * @param {Record<string, any>} question
@@ -56,7 +56,11 @@ export async function openSaving(question, curves, scenes) {
         "p.buttons",
         {},
         el("button", { onclick: copy }, "Copy"),
-        el("span.muted", {}, "It draws every group over all steps, on a linear scale."),
+        el(
+          "span.muted",
+          {},
+          "It draws every group over all steps, on a linear scale, and needs the extra analysis.",
+        ),
       ),
     ),
   );
@@ -124,30 +128,32 @@ async function picture(metric, caption, scenes) {
     write(task, left + 44, top - 2, "600 13px");
     pen.drawImage(await drawnAside(scene), left, top, WIDTH, HEIGHT);
   }
-  for (const [place, { text, group }] of legend.entries()) {
+  for (const [place, { text, look }] of legend.entries()) {
     const [left, top] = [
       MARGIN + (place % columns) * WIDTH,
       legendTop + Math.floor(place / columns) * LINE,
     ];
-    Object.assign(pen, { strokeStyle: themed(group.colour), lineWidth: 3 });
-    pen.setLineDash(group.dash);
+    Object.assign(pen, { strokeStyle: themed(look.colour), lineWidth: 3 });
+    pen.setLineDash(look.dash);
     pen.stroke(new Path2D(`M${left + 44} ${top - 4}h22`));
     write(text, left + 74, top, "13px");
   }
   return new Promise((resolve) => canvas.toBlob((blob) => resolve(/** @type {Blob} */ (blob))));
 }
 
-/** @param {Scenes} scenes Each group once, with its number of runs in a panel. */
+/** @param {Scenes} scenes Each selected run, and each group with its number of runs in a panel. */
 function legendOf(scenes) {
-  const traces = scenes.flatMap(({ scene }) => scene.traces).filter((trace) => !trace.isRun);
-  return [...new Set(traces.map((trace) => trace.group))].map((group) => {
+  const all = scenes.flatMap(({ scene }) => scene.traces);
+  const runs = all.filter((one) => one.isRun).map((one) => ({ look: one.look, text: one.label }));
+  const traces = all.filter((trace) => !trace.isRun);
+  const groups = [...new Set(traces.map((trace) => trace.group))].map((group) => {
     const counts = traces.filter((one) => one.group === group).map((one) => one.line.runs.length);
     const [fewest, most] = [Math.min(...counts), Math.max(...counts)];
-    return {
-      group,
-      text: `${group.label} (${fewest < most ? `${fewest}-` : ""}${plural(most, "run")})`,
-    };
+    const size = `${fewest < most ? `${fewest}-` : ""}${plural(most, "run")}`;
+    const isFaint = traces.every((one) => one.group !== group || one.isFaint);
+    return { look: group, text: `${group.label} (${size}${isFaint ? ", faint" : ""})` };
   });
+  return [...new Map(runs.map((one) => [one.text, one])).values(), ...groups];
 }
 
 /**

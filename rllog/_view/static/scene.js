@@ -1,6 +1,6 @@
 /** @file What one panel of a metric shows: which lines, how strongly, and over which ranges. */
 
-import { groupOf, panelOf } from "./groups.js";
+import { groupOf, lookOf, panelOf } from "./groups.js";
 import { view, zoom } from "./state.js";
 
 /** @typedef {import("./types.js").Line} Line */
@@ -10,6 +10,7 @@ import { view, zoom } from "./state.js";
  * @typedef {object} Trace
  * @property {Line} line
  * @property {import("./groups.js").Group} group
+ * @property {import("./groups.js").Group} look Its colour and dashes.
  * @property {string} label
  * @property {boolean} isRun Whether it is one selected run, and not a group.
  * @property {boolean} isFaint Whether it makes way for selected runs.
@@ -67,8 +68,10 @@ export function sceneOf(curves, panel, isLog) {
  * @returns {Trace}
  */
 function traceOf(line, isRun, isFaint) {
-  const group = groupOf(line.runs[0]);
-  return { line, group, label: isRun ? line.runs[0] : group.label, isRun, isFaint };
+  const [run] = line.runs;
+  const group = groupOf(run);
+  const [look, label] = isRun ? [lookOf(run), run] : [group, group.label];
+  return { line, group, look, label, isRun, isFaint };
 }
 
 /**

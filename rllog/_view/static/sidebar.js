@@ -1,6 +1,6 @@
 /** @file The sidebar: which runs are shown, how they are grouped, and the legend. */
 
-import { valueOf } from "./controls.js";
+import { runLink, valueOf } from "./controls.js";
 import { byId, el, render } from "./dom.js";
 import { plural, whole } from "./format.js";
 import { groups, shortName, swatch } from "./groups.js";
@@ -12,6 +12,7 @@ import { go, toggled, view } from "./state.js";
 /** As EACH_RUN in rllog/_view/grouping.py. */
 const EACH_RUN = "(?P<run>.+)";
 const PATTERN = "(?P<";
+const MOST_LISTED = 24;
 
 /**
  * @param {Sweep} sweep
@@ -23,6 +24,22 @@ export function renderSidebar(sweep, stress) {
     summary(sweep),
     !isSnapshot && sweep.total > 0 && choices(sweep),
     legend(sweep, stress),
+    selection(sweep),
+  );
+}
+
+/** @param {Sweep} sweep The legend of the lines that are single runs. */
+function selection(sweep) {
+  const runs = view.run.filter((run) => sweep.runs.includes(run));
+  return (
+    runs.length > 0 &&
+    el(
+      "section.selected-runs",
+      { key: "selected" },
+      el("h3", {}, "Selected runs"),
+      runs.slice(0, MOST_LISTED).map((run) => runLink(run)),
+      runs.length > MOST_LISTED && el("p.muted", {}, `and ${runs.length - MOST_LISTED} more`),
+    )
   );
 }
 
@@ -68,7 +85,7 @@ function choices({ choice, keys, groupKeys, taskKeys }) {
   const groupBy = (key) =>
     go({ by: [...by, key], task: task && task.filter((one) => one !== key) });
   const regrouping = [
-    ...keys.filter((key) => !by.includes(key) && !pool.includes(key)).map((key) => [key, key]),
+    ...keys.filter((key) => ![...by, ...added, ...pool].includes(key)).map((key) => [key, key]),
     [EACH_RUN, "each run by itself"],
     [PATTERN, "a pattern over names…"],
   ];
@@ -86,7 +103,7 @@ function choices({ choice, keys, groupKeys, taskKeys }) {
       "Group by",
       chips(by, (rest) => go({ by: rest })),
       added.map((key) =>
-        el("span.chip.implied", { title: "Runs that differ in this are kept apart" }, key),
+        el("span.chip.implied", { title: "Kept apart, unless you add it to Average over" }, key),
       ),
       adder("Group by", regrouping, (key) => (key === PATTERN ? askForPattern() : groupBy(key))),
     ),
@@ -103,7 +120,7 @@ function choices({ choice, keys, groupKeys, taskKeys }) {
     pool.length + unused.length > 0 &&
       field(
         "Average over",
-        el("span.chip.implied", {}, "seeds"),
+        groups.some(({ runs }) => runs[1]) ? el("span.chip.implied", {}, "seeds") : [],
         chips(pool, (rest) => go({ pool: rest })),
         adder(
           "Average over",

@@ -3,7 +3,7 @@
 import { Answer } from "./answer.js";
 import { absent, link } from "./controls.js";
 import { byId, el, render } from "./dom.js";
-import { groupOf, swatch } from "./groups.js";
+import { lookOf, swatch } from "./groups.js";
 import { isSnapshot } from "./source.js";
 import { go, view } from "./state.js";
 
@@ -43,7 +43,7 @@ export class StoryDialog {
         el(
           "h2",
           {},
-          runs.map((run) => el("span.run", {}, swatch(groupOf(run)), run)),
+          runs.map((run) => el("span.run", {}, swatch(lookOf(run)), run)),
         ),
         elsewhere("curves", "Curves"),
         elsewhere("media", "Media"),

@@ -2,7 +2,7 @@
 
 import { byId, el, render } from "./dom.js";
 import { duration, number, plural, whole } from "./format.js";
-import { groupOf, shortName, swatch } from "./groups.js";
+import { groupOf, lookOf, shortName, swatch } from "./groups.js";
 import { view } from "./state.js";
 
 /** @typedef {import("./scene.js").Scene} Scene */
@@ -80,29 +80,30 @@ function nearestIndex(rising, goal) {
  */
 export function readingsBox(readings, nearest) {
   const first = Math.max(0, Math.min(readings.indexOf(nearest) - 5, readings.length - MOST_ROWS));
-  const rows = readings
-    .slice(first, first + MOST_ROWS)
-    .map((one) =>
+  const rows = readings.slice(first, first + MOST_ROWS).map((one) =>
+    el(
+      "tr",
+      { class: one === nearest ? "nearest" : null },
+      one.isRun
+        ? el("td.name", {}, swatch(lookOf(one.label)), shortName(one.label))
+        : el("td.name", {}, swatch(one.group), one.label),
+      el("td.number", {}, number(one.y)),
       el(
-        "tr",
-        { class: one === nearest ? "nearest" : null },
-        el("td.name", {}, swatch(one.group), one.isRun ? shortName(one.label) : one.label),
-        el("td.number", {}, number(one.y)),
-        el(
-          "td.muted",
-          {},
-          typeof one.low === "number" && `${number(one.low)} to ${number(one.high)}`,
-        ),
-        el("td.muted", {}, one.n !== undefined && `n = ${one.n}`),
+        "td.muted",
+        {},
+        typeof one.low === "number" && `${number(one.low)} to ${number(one.high)}`,
       ),
-    );
+      el("td.muted", {}, one.n !== undefined && `n = ${one.n}`),
+      // Lines have their points at different places.
+      placeText(one.x) !== placeText(nearest.x) && el("td.muted", {}, placeText(one.x)),
+    ),
+  );
   const more = readings.length > MOST_ROWS && `${plural(readings.length, "line")} in all. `;
-  const hint = nearest.isRun ? "Click for the run's story" : "Click for its seeds";
-  return [
-    el("h4", {}, placeText(nearest.x)),
-    el("table", {}, rows),
-    el("p.muted", {}, more, `${hint}, drag to zoom`),
-  ];
+  const goal = nearest.isRun ? "the run's story" : "its seeds";
+  const hint = document.querySelector(".chart:focus-visible:not(:hover)")
+    ? `Enter for ${goal}, + and − to zoom, M for the next mark`
+    : `Click for ${goal}, drag to zoom`;
+  return [el("h4", {}, placeText(nearest.x)), el("table", {}, rows), el("p.muted", {}, more, hint)];
 }
 
 /** @param {Mark} mark */

@@ -80,6 +80,7 @@
  * @property {?number} low
  * @property {?number} high
  * @property {number} n
+ * @property {Values} scores Those of its runs.
  * @property {boolean} flagged
  * @property {string[]} runs The best first.
  */

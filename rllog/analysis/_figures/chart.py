@@ -134,7 +134,7 @@ def make_chart(
     if normalize is not None:
         curves = _normalised(curves, comparison.tasks, scales)
     # A run that went past `end` got there, wherever its last point before that is.
-    steps = [run.steps if run.is_only_amended else run.trained_steps for run in runs]
+    steps = [run.covered_steps for run in runs]
     steps = [own if end is None else np.unique(own.clip(max=end)) for own in steps]
     worst = comparison.worst if normalize is None else -np.inf
     maker = LineMaker(curves, steps, worst, stat, band)
