@@ -31,6 +31,12 @@ _RETRIES: Any = {
 _SECRET_SETTING = re.compile(r"(AWS|GOOGLE|AZURE)_.*(KEY|TOKEN|SECRET|SAS).*")
 _REFUSED = re.compile(r"\b40[13] (Unauthorized|Forbidden)")
 _NO_BUCKET = re.compile(r"NoSuchBucket|ContainerNotFound|bucket does not exist")
+_NO_TOKEN = "Error performing token request"
+_CREDENTIALS = {
+    "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS to the path of a key file",
+    "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+}
 _CAUSE = re.compile(r"<Code>(\w+)</Code>|message: \"([^\"]+)\"|(TimedOut)")
 
 Version = dict[str, Any]
@@ -117,6 +123,15 @@ class Prefix:
             raise Conflict(f"{self.url} was changed meanwhile.") from None
         except (exceptions.BaseError, FileNotFoundError) as error:
             raise self._explained(error) from None
+        except BaseException as error:
+            # No `Exception`, so it would end the thread that somebody is waiting for.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise OSError(
+                f"No request to {self.url} can be made of these settings. Check that the server's "
+                f"address starts with https:// or http://, and that no space or line break has "
+                f"got into it or into a credential."
+            ) from None
 
     def _explained(self, error: Exception) -> OSError:
         text = str(error)
@@ -124,6 +139,8 @@ class Prefix:
             return NotADirectoryError(f"There is no bucket {self._bucket}. Make it first.")
         if isinstance(error, FileNotFoundError):
             return FileNotFoundError(f"A file of {self.url} is no longer there.")
+        if _NO_TOKEN in text:
+            return _no_credentials(self._bucket, _cause(text))
         refusals = exceptions.PermissionDeniedError, exceptions.UnauthenticatedError
         if isinstance(error, refusals) or _REFUSED.search(text):
             return PermissionError(
@@ -158,7 +175,19 @@ def _connect(bucket: str, seconds: int) -> Any:
             options["allow_http"] = True
         if not (os.environ.get("AWS_ACCESS_KEY_ID") or os.environ.get("AWS_SKIP_SIGNATURE")):
             settings["credential_provider"] = _aws_credentials(bucket)
-    return obstore.store.from_url(bucket, client_options=options, retry_config=_RETRIES, **settings)
+    try:
+        return obstore.store.from_url(
+            bucket, client_options=options, retry_config=_RETRIES, **settings
+        )
+    except (exceptions.BaseError, FileNotFoundError) as error:  # It has asked no server yet.
+        raise _no_credentials(bucket, _cause(str(error))) from None
+
+
+def _no_credentials(bucket: str, cause: str) -> PermissionError:
+    why = f" ({cause})" if cause else ""
+    return PermissionError(
+        f"There are no usable credentials for {bucket}{why}. Set {_CREDENTIALS[bucket[:2]]}."
+    )
 
 
 def _aws_credentials(bucket: str) -> Any:
@@ -169,8 +198,5 @@ def _aws_credentials(bucket: str) -> Any:
     try:
         return Boto3CredentialProvider(ttl=timedelta(minutes=10))
     except Exception as error:
-        why = "" if isinstance(error, ValueError) else f" ({type(error).__name__})"
-        raise PermissionError(
-            f"There are no credentials for {bucket}{why}. Set AWS_ACCESS_KEY_ID and "
-            f"AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-        ) from None
+        cause = "" if isinstance(error, ValueError) else type(error).__name__
+        raise _no_credentials(bucket, cause) from None

@@ -71,6 +71,35 @@ def test_mistakes_are_errors_at_once_and_name_no_credential(logs, monkeypatch):
     assert KEY not in str(refusal.value) and "wrong-secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "name, value", [("AWS_ACCESS_KEY_ID", f"{KEY}\n"), ("AWS_ENDPOINT_URL", "127.0.0.1:9")]
+)
+def test_a_malformed_setting_is_an_error(logs, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(OSError, match="no space or line break") as refusal:
+        rllog.set_adapter("csv", "ppo", log_dir=logs)
+    assert KEY not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "scheme, settings, hint",
+    [
+        ("gs", {}, "GOOGLE_APPLICATION_CREDENTIALS"),
+        ("az", {}, "AZURE_STORAGE_ACCOUNT_NAME"),
+        ("az", {"AZURE_STORAGE_ACCOUNT_NAME": "madeup"}, "AZURE_STORAGE_ACCOUNT_KEY"),
+    ],
+)
+def test_a_lack_of_credentials_is_called_so(monkeypatch, tmp_path, scheme, settings, hint):
+    nobody = "127.0.0.1:9"
+    hosts = dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"], nobody)
+    urls = ["GOOGLE_BASE_URL", "AZURE_MSI_ENDPOINT", "AZURE_STORAGE_ENDPOINT"]
+    for name, value in (hosts | dict.fromkeys(urls, f"http://{nobody}") | settings).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(PermissionError, match=f"no usable credentials for {scheme}://box.*{hint}"):
+        rllog.set_adapter("csv", "ppo", log_dir=f"{scheme}://box/logs")
+
+
 def test_an_aws_profile_is_used_and_no_credential_is_stored(s3, logs, monkeypatch, machine):
     Path("keys").write_text(f"[lab]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}\n")
     with monkeypatch.context() as patch:
