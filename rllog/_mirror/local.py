@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -32,8 +32,14 @@ _OF_THIS_MACHINE = re.compile(
 _MEDIA_FILE = re.compile(rf"(.*/)?{MEDIA}/\w+_-?\d+_[0-9a-f]{{8}}\.\w+")
 
 
-def all_files(folder: Path, below: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files in a folder, but for those of a folder in it that has its own manifest."""
+def all_files(
+    folder: Path, is_wanted: Callable[[str], object] = bool, below: str = ""
+) -> Iterator[tuple[str, os.stat_result]]:
+    """The regular files in a folder, but for those of a folder in it that has its own manifest.
+
+    `is_wanted` is also asked about each folder, with a "/" at its end. One that can't be read
+    counts as a file that can't.
+    """
     try:
         with os.scandir(folder / below) as found:
             entries = list(found)
@@ -42,16 +48,21 @@ def all_files(folder: Path, below: str = "") -> Iterator[tuple[str, os.stat_resu
     if below and any(entry.name == STATE for entry in entries):
         return
     for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from all_files(folder, f"{below}{entry.name}/") if entry.name != STATE else ()
-        elif entry.is_file(follow_symlinks=False):
+        name, is_file = below + entry.name, entry.is_file(follow_symlinks=False)
+        if entry.is_dir(follow_symlinks=False) and entry.name != STATE and is_wanted(f"{name}/"):
+            try:
+                yield from all_files(folder, is_wanted, f"{name}/")
+            except PermissionError:
+                is_file = True
+        if is_file and is_wanted(name):
             with suppress(FileNotFoundError):
-                yield below + entry.name, os.stat(entry.path)
+                yield name, os.stat(entry.path)
 
 
-def scan(folder: Path) -> dict[str, os.stat_result]:
+def scan(folder: Path, is_wanted: Callable[[str], object] = bool) -> dict[str, os.stat_result]:
     """The files that belong in the bucket."""
-    return {name: stat for name, stat in all_files(folder) if not _OF_THIS_MACHINE.fullmatch(name)}
+    found = all_files(folder, is_wanted)
+    return {name: stat for name, stat in found if not _OF_THIS_MACHINE.fullmatch(name)}
 
 
 def is_media(name: str) -> bool:
@@ -127,7 +138,7 @@ def has_all_of(folder: Path, name: str, stat: os.stat_result, entry: Entry | Non
     """Whether the bucket has all that a file holds."""
     if (entry and looks_like(stat, entry)) or placeholder_at(folder / name):
         return True
-    if not entry:
+    if not (entry and os.access(folder / name, os.R_OK)):
         return False
     with open(folder / name, "rb") as file:
         is_intact = intact_pieces(file, entry) == len(entry.pieces)

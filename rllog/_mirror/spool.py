@@ -57,6 +57,7 @@ class Spool:
         self._turn = threading.Lock()
         self._in_use: IO[bytes] | None = None
         self._last_taken = 0
+        self._unreadable: set[str] = set()
         self._is_unsure = self._may_have_strays = True
         """Whether a commit may have arrived unknown to us, or objects that none names."""
 
@@ -274,7 +275,7 @@ class Spool:
             return
         if not has_manifest(folder) or self._lacks(uploader.base.files):
             self._keep_what_is_gone()
-        picture = Picture(folder, uploader, self._last_taken)
+        picture = Picture(folder, uploader, self._last_taken, self._note_unreadable)
 
         def upload_rows() -> None:
             beat = interval or uploader.base.manifest.interval  # A job's last upload may be long.
@@ -300,6 +301,11 @@ class Spool:
                 self._may_have_strays = False
         self._last_taken = picture.taken
         uploader.delete_spare(_GRACE if interval else 0)
+
+    def _note_unreadable(self, name: str) -> None:
+        if name not in self._unreadable:
+            self._unreadable.add(name)
+            self._tell(f"{self.folder / name} may not be read, so the run is uploaded without it.")
 
     def _upload_log(self, picture: Picture, interval: float | None) -> None:
         """Commit the latest log with the saved files that the bucket has, if they go together."""
