@@ -287,6 +287,12 @@ class Spool:
         try:
             saved = uploader.merged(folder, picture.saved(), not interval)
             uploader.await_uploads()
+        except Conflict:
+            raise
+        except (OSError, Unsteady):  # It may be this one file that the bucket does not take.
+            with suppress(OSError, Unsteady), uploader.overtaking():
+                self._upload_log(picture, interval or uploader.base.manifest.interval)
+            raise
         finally:
             uploader.meanwhile = lambda: None
         summaries = summarize(folder)

@@ -177,7 +177,8 @@ class Uploader:
         version = self.prefix.replace(MANIFEST, pack(manifest.to_json()), base.version)
         self.base = Commit(manifest, layers, version)
         self._spare |= dict.fromkeys(base.objects - self.base.objects, monotonic())
-        self.last_progress = monotonic()
+        if changes:  # Or signs of life would keep a job waiting for a file that never arrives.
+            self.last_progress = monotonic()
 
     def _layered(self, changes: Layer) -> tuple[dict[str, Layer], Layer]:
         """The layers of the next commit, and what its manifest lists itself.

@@ -313,3 +313,16 @@ def test_forked_workers_log_and_read_and_no_client_is_imported(logs):
     """
     assert "rllog:" not in python(script(source), logs).stderr
     assert rllog.read_run(f"{logs}/ppo").names == ["loss", "worker0", "worker1"]
+
+
+def test_a_file_that_the_bucket_refuses_holds_up_neither_rows_nor_close(logs, gateway, warned):
+    gateway.fault = lambda request: "refused" if "model.bin" in request.path else None
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run:
+        run.flush()
+        (run.log_dir / "model.bin").write_text("small")
+        log(run, 1, 2)
+        wait_until(lambda: run.flush() or steps(f"{logs}/ppo") == [1, 2])
+        (run.log_dir / "model.bin").write_bytes(bytes(1024**2 + 1))
+    assert "lacks the end of the run" in warned[-1]
+    gateway.fault = lambda request: None
+    wait_until(lambda: ls(logs)["ppo"]["status"] == "finished")
