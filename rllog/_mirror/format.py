@@ -26,6 +26,8 @@ MIRRORED_EVENTS = MIRROR.decode()
 _WRITTEN_FOR = re.compile(r".*\.(\d+)-[0-9a-f]{6}-[0-9a-f]{16}", re.DOTALL)
 _LARGEST_BYTES = 256 * 1024**2
 """Of a manifest or a layer, unpacked: room for a million files."""
+_LONGEST_NAME_BYTES = 200
+"""A server that keeps objects as files allows 255, and a piece's name adds to its file's."""
 _TEXT, _INTEGER = plain(str), plain(int)
 
 
@@ -89,9 +91,8 @@ class Entry(Stored):
 
 def object_name(stored_as: str, start: int, piece: Piece) -> str:
     """Event files stay in their folder, where TensorBoard finds their pieces in the right order."""
-    if is_events(stored_as):
-        stem = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "_", stored_as)
-    else:
+    stem = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "_", stored_as)
+    if not is_events(stem) or len(stem.rpartition("/")[2].encode()) > _LONGEST_NAME_BYTES:
         safe = re.sub(r"[^A-Za-z0-9_.=-]", "-", stored_as).replace("tfevents", "tf_events")
         stem = f"{DATA}/{safe[-150:]}"
     return f"{stem}.{start:013d}.{piece.origin}-{piece.digest}"

@@ -73,9 +73,18 @@ def is_abandoned(name: str) -> bool:
     return name.startswith(f"{ABANDONED}/")
 
 
-def only_grows(name: str) -> bool:
+def holds_events(file: IO[bytes], name: str) -> bool:
+    """Not by its name alone, which `tfevents.tar` has too."""
+    if not is_events(name):
+        return False
+    file.seek(0)
+    header = file.read(HEADER_BYTES)
+    return header == header_for(int.from_bytes(header[:8], "little"))
+
+
+def only_grows(file: IO[bytes], name: str) -> bool:
     """Whether nothing changes the file's bytes without changing all that follow."""
-    return name in TABLE_FILES or is_events(name)
+    return name in TABLE_FILES or holds_events(file, name)
 
 
 def looks_like(stat: os.stat_result, entry: Entry) -> bool:
@@ -105,10 +114,11 @@ def intact_pieces(file: IO[bytes], entry: Entry, known: int = 0) -> int:
 
 def cut(file: IO[bytes], name: str, start: int, size: int) -> Iterator[bytes]:
     """A file's bytes from `start` on, as pieces, without a last row or event that is not whole."""
+    has_events = holds_events(file, name)
     while start < size:
         file.seek(start)
         data = file.read(min(size - start, PIECE_BYTES))
-        if is_events(name):
+        if has_events:
             data = _whole_events(file, data, size - start)
         elif name in TABLE_FILES and start + len(data) == size:
             data = data[: data.rfind(b"\n") + 1]
@@ -129,7 +139,7 @@ def _whole_events(file: IO[bytes], data: bytes, available: int) -> bytes:
         end = after
     if end or len(data) < HEADER_BYTES:
         return data[:end]
-    if data[:HEADER_BYTES] != header_for(after - _EVENT_FRAME_BYTES):  # It is no event file.
+    if data[:HEADER_BYTES] != header_for(after - _EVENT_FRAME_BYTES):  # It is damaged.
         return data
     return data + file.read(after - len(data)) if after <= available else b""
 

@@ -226,7 +226,7 @@ class Picture:
         old, stat = self._earlier(name), os.fstat(file.fileno())
         pieces = self._uploader.pieces_of(file, name, stat.st_size, old)
         entry = Entry(old.stored_as if old else name, stat.st_mtime_ns, pieces, role)
-        if only_grows(name) or looks_like(os.fstat(file.fileno()), entry):
+        if only_grows(file, name) or looks_like(os.fstat(file.fileno()), entry):
             return {name: entry}
         # The program has written to it meanwhile. The old version is better than parts of two.
         is_whole = entry.size >= stat.st_size and intact_pieces(file, entry) == len(pieces)

@@ -15,6 +15,7 @@ from time import monotonic
 from typing import IO, Any
 
 from .._bucket.placeholders import placeholder_at
+from .._tfevents.framing import HEADER_BYTES
 from .commits import Commit
 from .format import (
     DATA,
@@ -69,8 +70,9 @@ class Uploader:
     def pieces_of(self, file: IO[bytes], name: str, size: int, old: Entry | None) -> list[Piece]:
         """Start uploading what the bucket lacks of a file's first `size` bytes."""
         pieces, stored_as = [], old.stored_as if old else name
-        if old and old.pieces:
-            is_longer = only_grows(name) and read_piece(file, *old.spans[-1]) is not None
+        # Until it had a whole header, an event file was taken for any other, and cut anywhere.
+        if old and old.pieces and not (is_events(name) and old.size < HEADER_BYTES):
+            is_longer = only_grows(file, name) and read_piece(file, *old.spans[-1]) is not None
             pieces = old.pieces[: len(old.pieces) if is_longer else intact_pieces(file, old)]
         unchanged = {(start, one.digest): one for start, one in old.spans} if old else {}
         start = pieces[-1].end if pieces else 0

@@ -102,3 +102,12 @@ def test_an_unreadable_file_or_folder_holds_up_nothing_else(logs):
     command("download", f"{logs}/ppo", "here")
     assert steps("here") == [1] and rllog.read_run("here").status == "finished"
     assert Path("here/folder/early").exists() and Path("here/late").exists()
+
+
+def test_a_file_that_is_only_named_like_an_event_file_arrives_whole(logs):
+    files = {"tfevents.txt": b"note", "tfevents.tar": bytes(100), "tfevents" * 30: b"long" * 10}
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run:
+        for name, data in files.items():
+            (run.log_dir / name).write_bytes(data)
+    command("download", f"{logs}/ppo", "here")
+    assert {name: Path("here", name).read_bytes() for name in files} == files
