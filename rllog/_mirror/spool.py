@@ -4,6 +4,7 @@ The manifest names the spool that may upload. All that a spool knows is in its f
 process on the machine can upload it, in turns: a job's helper, another writer's, or `rllog sync`.
 """
 
+import errno
 import os
 import shutil
 import threading
@@ -30,6 +31,7 @@ from .commits import Commit, prefix_of, read_commit, read_manifest, recall, reca
 from .downloading import download, placeholder_for
 from .format import MANIFEST, Files
 from .missing import cleared_away
+from .objects import Version
 from .picture import Picture, Unsteady, saved_part
 from .summaries import summarize
 from .uploader import Uploader
@@ -57,6 +59,8 @@ class Spool:
         self._turn = threading.Lock()
         self._in_use: IO[bytes] | None = None
         self._last_taken = 0
+        self._outdated: Version | None = None
+        """Of the commit that the folder remembers, if a full disk has kept a later one out."""
         self._unreadable: set[str] = set()
         self._is_unsure = self._may_have_strays = True
         """Whether a commit may have arrived unknown to us, or objects that none names."""
@@ -65,7 +69,7 @@ class Spool:
     def _taking_turn(self) -> Iterator[None]:
         with self._turn, locked(lock_path(self.folder, "uploading")):
             kept = recall(self.folder, self.uploader.base)
-            if kept.version and kept.version != self.uploader.base.version:
+            if kept.version and kept.version not in (self.uploader.base.version, self._outdated):
                 self.uploader.follow(kept)
                 self._last_taken = 0
             try:
@@ -334,8 +338,18 @@ class Spool:
         uploads, self._is_unsure = self.uploader.base.manifest.uploads + 1, True
         self.uploader.commit(files, interval=interval, uploads=uploads, **facts)
         if has_manifest(self.folder):
-            remember(self.folder, self.uploader.base, filled=True)
+            self._remember_base()
         self._is_unsure = False
+
+    def _remember_base(self) -> None:
+        """When the disk is full, the upload matters most. The next commit tries again."""
+        try:
+            remember(self.folder, self.uploader.base, filled=True)
+            self._outdated = None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._outdated = recall(self.folder).version
 
     def _follow(self, latest: Commit) -> None:
         """Go on from a commit that came as a surprise: ours, whose answer was lost, or an edit."""
@@ -356,7 +370,7 @@ class Spool:
             if latest.manifest.uploads == base.manifest.uploads:
                 self._take_edits(base.files, latest.files)
             uploader.follow(latest)
-        remember(self.folder, latest, filled=True)
+        self._remember_base()
 
     def _take_edits(self, old: Files, new: Files) -> None:
         """Do here what `prune` or `sync` did in the bucket, to the files that are as they were."""

@@ -326,3 +326,30 @@ def test_a_file_that_the_bucket_refuses_holds_up_neither_rows_nor_close(logs, ga
     assert "lacks the end of the run" in warned[-1]
     gateway.fault = lambda request: None
     wait_until(lambda: ls(logs)["ppo"]["status"] == "finished")
+
+
+def test_a_full_disk_does_not_stop_the_uploads(logs, machine):
+    source = """
+        import contextlib, subprocess, sys, rllog
+
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", "first"], check=True)
+        with rllog.set_adapter("csv", "ppo", log_dir=sys.argv[1]) as run:
+            run.log_scalar("loss", 1, 1)
+            run.flush()
+            with contextlib.suppress(OSError), open("first/filler", "wb", buffering=0) as filler:
+                while True:
+                    filler.write(bytes(4096))
+            for step in (2, 3, 4):  # They fit in the table's last block.
+                run.log_scalar("loss", step, step)
+                run.flush()
+            print(flush=True)
+            input()
+    """
+    machine("first").mkdir()
+    with subprocess.Popen(
+        ["unshare", "-m", sys.executable, script(source), logs], stdin=-1, stdout=-1
+    ) as process:
+        process.stdout.readline()
+        found = steps(f"{logs}/ppo")
+        process.communicate(b"\n")
+    assert found == [1, 2, 3, 4]
