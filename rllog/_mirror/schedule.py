@@ -40,7 +40,6 @@ class Schedule:
             self._jobs = self._jobs - {job} if job else set()
             if not self._jobs:
                 self.spool.interval = None
-                self.spool.release()
 
     def ask(self) -> int:
         with self._changed:

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from .._bucket.copies import Depth
 from .._bucket.editing import has_manifest, lock_path
@@ -23,9 +22,9 @@ from .._disk.layout import ABANDONED, BOOKKEEPING, holds_run, info_path
 from .._store.claim import is_held
 from .._store.format import Status, read_description
 from .._store.rewind import is_unfinished, log_version
-from .._support.files import lock, locked, move
+from .._support.files import locked, move
 from .._support.nested import unused
-from . import local
+from . import local, users
 from .browsing import Listing
 from .commits import Commit, prefix_of, read_commit, read_manifest, recall, recall_fact, remember
 from .downloading import download, placeholder_for
@@ -57,7 +56,6 @@ class Spool:
         self.interval: float | None = None
         """The seconds between two uploads, while a job of this helper's has the run open."""
         self._turn = threading.Lock()
-        self._in_use: IO[bytes] | None = None
         self._last_taken = 0
         self._outdated: Version | None = None
         """Of the commit that the folder remembers, if a full disk has kept a later one out."""
@@ -154,7 +152,7 @@ class Spool:
             self._commit(latest.files, interval)
         except Conflict:
             return False
-        self._use()
+        users.join(self.folder)
         # Now, so that ranks on other machines load the checkpoint that this one does.
         with suppress(Unsteady, Conflict):
             self._upload(interval, lambda: False)
@@ -178,7 +176,7 @@ class Spool:
             claim.follow(read_commit(self._prefix, latest))
             if claim.base.manifest.spool != spool:
                 return False
-        self._use()
+        users.join(self.folder)
         self.uploader, self._last_taken, self._may_have_strays = claim, 0, True
         if has_manifest(self.folder) or holds_run(self.folder):
             self._clear(had.files)
@@ -220,17 +218,6 @@ class Spool:
             f"uploaded is kept, as a run, in {kept}."
         )
         return None
-
-    def _use(self) -> None:
-        """Keep the helper of an earlier process from removing the folder."""
-        if not self._in_use:
-            self._in_use = open(lock_path(self.folder, "using"), "ab")  # noqa: SIM115
-            lock(self._in_use, shared=True)
-
-    def release(self) -> None:
-        file, self._in_use = self._in_use, None
-        if file:
-            file.close()
 
     # Uploading
 
@@ -435,9 +422,10 @@ class Spool:
 
     @contextmanager
     def _unused(self) -> Iterator[bool]:
-        self.release()
-        with self._taking_turn(), open(lock_path(self.folder, "using"), "ab") as using:
-            yield lock(using, patience=0) and has_manifest(self.folder) and not is_held(self.folder)
+        with self._taking_turn():
+            users.leave(self.folder)
+            is_used = users.has_any(self.folder) or is_held(self.folder)
+            yield has_manifest(self.folder) and not is_used
 
     def _delete(self) -> None:
         self._clear(self.uploader.base.files)

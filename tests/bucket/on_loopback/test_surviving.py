@@ -353,3 +353,10 @@ def test_a_full_disk_does_not_stop_the_uploads(logs, machine):
         found = steps(f"{logs}/ppo")
         process.communicate(b"\n")
     assert found == [1, 2, 3, 4]
+
+
+def test_a_spool_stays_while_its_program_lives(logs):
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run:
+        log(run, 1, 1)
+    python("-m", "rllog", "sync", logs)
+    assert csv_scalars(run.log_dir)["loss"]
