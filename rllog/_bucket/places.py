@@ -1,6 +1,8 @@
 """The local folders that stand for a URL. Each path spells out its URL, so nothing is looked up.
 
-s3://bucket/logs/ppo    <root>/<area>/s3/bucket/logs/ppo
+s3://bucket/logs/ppo    <root>/<area>/s3.url/bucket/logs/ppo
+
+No folder of a user's has such a path by chance, as it might `rllog-spool/az/experiment`.
 """
 
 import os
@@ -44,13 +46,13 @@ class Place(NamedTuple):
         return f"{self.scheme}://{self.bucket}/{self.key}".rstrip("/")
 
     def path_in(self, area: Area) -> Path:
-        return self.root / area.value / self.scheme / self.bucket / self.key
+        return self.root / area.value / f"{self.scheme}.url" / self.bucket / self.key
 
 
 # `Path` makes one slash of two, and on Windows a backslash of that.
 _URL = re.compile(r"(s3|gs|az):[/\\]+(.*)", re.DOTALL)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
-_LOCAL = re.compile(rf"(.*?/)({'|'.join(Area)})/(s3|gs|az)/([^/]+)/?(.*)", re.DOTALL)
+_LOCAL = re.compile(rf"(.*?/)({'|'.join(Area)})/(s3|gs|az)\.url/([^/]+)/?(.*)", re.DOTALL)
 
 
 def typed_url(path: object) -> str | None:
@@ -92,7 +94,11 @@ def local_path(url: str, area: Area) -> Path:
     root = long_tree(absolute(os.environ.get("RLLOG_SPOOL") or user_cache_folder()))
     (top := root / area.value).mkdir(0o700, parents=True, exist_ok=True)
     check_private(top)
-    return top / url.replace("://", "/", 1)
+    return path_below(top, url)
+
+
+def path_below(area: Path, url: str) -> Path:
+    return area / url.replace("://", ".url/", 1)
 
 
 def folder_to_write(path: str | os.PathLike[str], base: str = "") -> Path:
@@ -114,5 +120,5 @@ def with_urls(text: str) -> str:
     for area in (Area.COPY, Area.EDIT):
         if area.value in text:
             top = re.escape(str(local_path("", area)))
-            text = re.sub(rf"{top}[/\\](s3|gs|az)[/\\]", r"\1://", text)
+            text = re.sub(rf"{top}[/\\](s3|gs|az)\.url[/\\]", r"\1://", text)
     return text

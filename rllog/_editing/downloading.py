@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._bucket.copies import Depth
 from .._bucket.helper import helper
-from .._bucket.places import STATE, Area, typed_url
+from .._bucket.places import STATE, Area, path_below, typed_url
 from .._disk.layout import absolute
 
 
@@ -19,7 +19,7 @@ def download(source: str, folder: str | os.PathLike[str]) -> Path:
         raise FileExistsError(f"{target} exists already. Choose another name.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-        copy = Path(scratch, Area.COPY.value, url.replace("://", "/", 1))
+        copy = path_below(Path(scratch, Area.COPY.value), url)
         helper().call("refresh", copy, Depth.EVERYTHING)
         if not copy.is_dir():
             raise FileNotFoundError(f"{url} is neither a run nor a folder of runs.")

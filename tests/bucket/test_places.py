@@ -1,5 +1,6 @@
 """What needs no server: URLs, their folders, and the installation."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -22,8 +23,15 @@ def test_a_url_and_its_folders_name_each_other(scheme):
     url = f"{scheme}://bucket/a b/lr=0.1"
     assert typed_url(url + "/") == typed_url(Path(url)) == url
     assert url_of(spool := folder_to_write(url)) == shown(local_path(url, Area.COPY)) == url
-    assert folder_to_write(f"/elsewhere/rllog-spool/{scheme}/bucket/a b/lr=0.1") == spool
+    assert folder_to_write(f"/elsewhere/rllog-spool/{scheme}.url/bucket/a b/lr=0.1") == spool
     assert url_of("logs/s3/bucket") is None and shown(spool) == str(spool)
+
+
+def test_a_users_folder_is_no_spool_for_having_such_a_name(monkeypatch):
+    with rllog.set_adapter("csv", "ppo", log_dir="rllog-spool/az/chess") as run:
+        assert run.log_dir == Path("rllog-spool/az/chess/ppo").absolute()
+    monkeypatch.setenv("RLLOG_SPOOL", os.path.abspath("rllog-spool/s3/job"))
+    assert url_of(folder_to_write("s3://bucket/logs")) == "s3://bucket/logs"
 
 
 @pytest.mark.parametrize("url", ["s3://id:hunter2@bucket/x", "az://box/x?sig=hunter2", "gs://"])
