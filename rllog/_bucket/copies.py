@@ -62,8 +62,14 @@ def url_to_read(path: object) -> str | None:
     """The URL behind a path, unless there is a folder here to be read as it is."""
     if (url := url_of(path)) and not typed_url(path):
         here = Path(os.path.abspath(os.path.expanduser(str(path))))
-        return url if is_in(Area.COPY, here) or not here.exists() else None
+        return url if is_in(Area.COPY, here) or not _has_files(here) else None
     return url
+
+
+def _has_files(path: Path) -> bool:
+    """A spool that is removed leaves the folders above it, and any links that were in it."""
+    below = (Path(top, name) for top, _, names in os.walk(path) for name in names)
+    return path.is_file() or any(not file.is_symlink() for file in below)
 
 
 def refresh(url: str, depth: Depth, polls: bool = False) -> tuple[Path, list[Found]]:

@@ -276,7 +276,7 @@ def test_the_end_of_a_process_is_uploaded_and_its_spool_removed(logs, number, st
         process.send_signal(number)
     wait_until(lambda: not spool.exists())
     assert ls(logs)["ppo"]["status"] == rllog.read_run(f"{logs}/ppo").status == status
-    assert steps(f"{logs}/ppo") == [1]
+    assert steps(f"{logs}/ppo") == [1] == steps(spool) and list(ls(spool.parent)) == ["ppo"]
 
 
 def test_a_helper_that_is_killed_is_replaced(logs, monkeypatch):
