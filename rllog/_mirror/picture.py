@@ -105,7 +105,7 @@ class Picture:
             return files
 
     def _catch_checkpoints(self, stack: ExitStack) -> dict[str, _Caught]:
-        """Those of `save_model` and their list, at one moment. That takes no look at other files."""
+        """Those of `save_model` and their list, as they were at one moment."""
         catch = _Catch(self, stack)
         found = scan(self._folder, _leads_to_checkpoints)
         for _ in range(_CHECKPOINT_LOOKS):
