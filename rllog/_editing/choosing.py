@@ -12,7 +12,12 @@ def run_files(path: str | os.PathLike[str], depth: Depth = Depth.TABLES) -> Fold
 
     Those of a run in a bucket are a copy, fetched to `depth`, also if its spool was named.
     """
-    folder = existing_path(url_of(path) or path, None, depth)
+    return files_as_read(url_of(path) or path, depth)
+
+
+def files_as_read(path: str | os.PathLike[str], depth: Depth = Depth.TABLES) -> FolderFiles:
+    """As `run_files`, but a spool is itself. It may hold what its bucket never gets."""
+    folder = existing_path(path, None, depth)
     if not folder.is_dir():
         raise NotADirectoryError(f"{shown(folder)} is a file. Pass a run's folder.")
     if (files := files_in(folder, None)).is_run:

@@ -15,7 +15,7 @@ from .._bucket import uploading
 from .._bucket.copies import naming_urls
 from .._bucket.helper import helper
 from .._bucket.placeholders import fetched
-from .._bucket.places import Area, local_path, shown, url_of
+from .._bucket.places import Area, local_path, url_of
 from .._disk.layout import (
     AMENDMENTS,
     LOCK,
@@ -55,7 +55,7 @@ from .._store.tables import MEDIA_TABLE, TABLES, Table, media_path
 from .._support.files import sync, write_json
 from .._tfevents.folder import files_beyond_store
 from .._tfevents.writer import purge_beyond_store
-from .choosing import run_files
+from .choosing import files_as_read
 
 
 def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = None) -> Any:
@@ -77,7 +77,7 @@ def fork(run: str | os.PathLike[str], new: str | os.PathLike[str], step: Any = N
         FileExistsError: `new` is taken.
     """
     with naming_urls():
-        files = run_files(run)
+        files = files_as_read(run)
         if not (url := url_of(new)):
             return _fork(files, absolute(new), step)
         if f"{url}/".startswith(f"{url_of(files.folder)}/") and url != url_of(files.folder):
@@ -234,7 +234,11 @@ def _describe(
         restarts=parent.restarts,
         copied_from=[*parent.copied_from, *filter(None, [parent.id])],
         parent=Parent(
-            parent.name or path.name, shown(path), parent.id, step, _starts(parent, path)
+            parent.name or path.name,
+            url_of(path) or str(path),
+            parent.id,
+            step,
+            _starts(parent, path),
         ),
     )
     return description, config

@@ -241,6 +241,16 @@ def test_a_fork_goes_from_and_to_a_bucket(s3, logs, gateway, machine):
     assert [image.read_bytes()[1:4] for image in fork.media()] == [b"PNG"] * 2
 
 
+def test_a_fork_of_a_spool_has_what_that_could_not_upload(logs, machine, warned):
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as outrun:
+        outrun.flush()
+        machine("second")
+        rllog.set_adapter("csv", "ppo", log_dir=logs, resume=True).close()
+        log(outrun, 1, 2)
+        outrun.save_model({}, 2)
+    assert steps(rllog.fork(outrun.log_dir, "rescued")) == [1, 2] and not steps(f"{logs}/ppo")
+
+
 def test_prune_frees_a_bucket_without_fetching_what_it_deletes(s3, logs, gateway, machine):
     url = trained(logs)
     with rllog.set_adapter("tensorboard", "ppo", log_dir=logs, resume=True) as run:
