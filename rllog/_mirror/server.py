@@ -13,8 +13,9 @@ from typing import Any
 from .._bucket.copies import Depth
 from .._bucket.editing import has_manifest
 from .._bucket.helper import Conflict
+from .._store.claim import is_held
 from .._support.messages import explain, message_of
-from . import browsing, downloading, edits
+from . import browsing, downloading, edits, users
 from .browsing import Listing
 from .commits import prefix_of
 from .picture import Unsteady
@@ -57,6 +58,7 @@ class Server:
     def watch(self, folder: Path, job: str, interval: float) -> None:
         self._written.add(folder)
         self._schedule(folder).watch(job, interval)
+        users.join(folder)  # This helper may have taken the place of one that was killed.
 
     def hurry(self, folder: Path) -> None:
         self._schedule(folder).ask()
@@ -150,8 +152,13 @@ class Server:
         """Upload what the program has left, be it by a kill, and then remove the spool."""
         schedule = self._schedule(folder)
         schedule.unwatch()
-        if has_manifest(folder) and not schedule.wait(None, insists=True):
-            with suppress(OSError, ValueError):
+        if not has_manifest(folder):
+            return
+        with suppress(OSError, ValueError):
+            if is_held(folder):  # A dying process closes its files one by one.
+                schedule.ask()
+                schedule.spool.await_release()
+            if not schedule.wait(None, insists=True):
                 schedule.spool.remove()
 
 

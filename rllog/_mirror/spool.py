@@ -37,7 +37,7 @@ from .uploader import Uploader
 
 _GRACE = 60.0
 """For how long the objects of an earlier commit stay, for those who are reading it."""
-_TRIES, _PAUSE = 5, 0.05
+_TRIES, _PAUSE, _DYING_SECONDS = 5, 0.05, 60.0
 _REWINDS = f"{BOOKKEEPING}/rewinds.json"
 
 
@@ -407,6 +407,14 @@ class Spool:
                 shutil.rmtree(self.folder / STATE)
                 self.uploader.follow(Commit())
 
+    def await_release(self) -> None:
+        """Wait until the folder's lock is free, unless it may be another program's."""
+        deadline = time.monotonic() + _DYING_SECONDS
+        while is_held(self.folder) and time.monotonic() < deadline:
+            if users.has_others(self.folder):
+                return
+            time.sleep(_PAUSE)
+
     def remove(self) -> None:
         """Delete the folder, if nobody uses it and the bucket has all of it."""
         with self._unused() as is_unused:
@@ -424,7 +432,7 @@ class Spool:
     def _unused(self) -> Iterator[bool]:
         with self._taking_turn():
             users.leave(self.folder)
-            is_used = users.has_any(self.folder) or is_held(self.folder)
+            is_used = users.has_others(self.folder) or is_held(self.folder)
             yield has_manifest(self.folder) and not is_used
 
     def _delete(self) -> None:

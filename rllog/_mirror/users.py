@@ -32,9 +32,9 @@ def leave(folder: Path) -> None:
     remove(lock_path(folder, "users") / _OWN)
 
 
-def has_any(folder: Path) -> bool:
+def has_others(folder: Path) -> bool:
     users = lock_path(folder, "users")
-    for user in list(users.glob("*")):
+    for user in [user for user in users.glob("*") if user.name != _OWN]:
         with suppress(FileNotFoundError), open(users.with_name(user.name), "rb") as file:
             if is_locked(file):
                 return True

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -24,9 +25,8 @@ def saved_after(monkeypatch, folder, look):
     scan = picture.scan
 
     def scanning(folder, is_wanted):
-        return (
-            look(lambda: scan(folder, is_wanted)) if is_wanted("own") else scan(folder, is_wanted)
-        )
+        real = partial(scan, folder, is_wanted)
+        return look(real) if is_wanted("own") else real()
 
     monkeypatch.setattr(picture, "scan", scanning)
     return set(picture.Picture(folder, Uploader(Nowhere(), Commit())).saved())

@@ -279,6 +279,28 @@ def test_the_end_of_a_process_is_uploaded_and_its_spool_removed(logs, number, st
     assert steps(f"{logs}/ppo") == [1] == steps(spool) and list(ls(spool.parent)) == ["ppo"]
 
 
+def test_a_job_that_dies_slowly_is_not_taken_for_a_live_one(logs):
+    source = """
+        import sys, rllog
+        from rllog._bucket.helper import helper
+
+        run = rllog.set_adapter("csv", "ppo", log_dir=sys.argv[1])
+        run.flush()
+        run.log_scalar("loss", 1, 1)
+        run.state_dict()
+        helper().standing_orders.clear()
+        helper()._process.stdin.close()  # As a kill does, a moment before it frees the lock.
+        print(run.log_dir, flush=True)
+        sys.stdin.read()
+    """
+    with subprocess.Popen([sys.executable, script(source), logs], stdin=-1, stdout=-1) as process:
+        spool = Path(process.stdout.readline().decode().strip())
+        wait_until(lambda: steps(f"{logs}/ppo") == [1])
+        process.kill()
+    wait_until(lambda: not spool.exists())
+    assert rllog.read_run(f"{logs}/ppo").status == "killed"
+
+
 def test_a_helper_that_is_killed_is_replaced(logs, monkeypatch):
     monkeypatch.setenv("RLLOG_UPLOAD_SECONDS", "0.1")
     monkeypatch.setenv("AWS_SDK_UA_APP_ID", "a helper of its own")
