@@ -4,6 +4,7 @@ The manifest names the spool that may upload. All that a spool knows is in its f
 process on the machine can upload it, in turns: a job's helper, another writer's, or `rllog sync`.
 """
 
+import errno
 import os
 import shutil
 import threading
@@ -11,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from .._bucket.copies import Depth
 from .._bucket.editing import has_manifest, lock_path
@@ -22,21 +22,22 @@ from .._disk.layout import ABANDONED, BOOKKEEPING, holds_run, info_path
 from .._store.claim import is_held
 from .._store.format import Status, read_description
 from .._store.rewind import is_unfinished, log_version
-from .._support.files import lock, locked, move
+from .._support.files import locked, move
 from .._support.nested import unused
-from . import local
+from . import local, users
 from .browsing import Listing
 from .commits import Commit, prefix_of, read_commit, read_manifest, recall, recall_fact, remember
 from .downloading import download, placeholder_for
 from .format import MANIFEST, Files
 from .missing import cleared_away
+from .objects import Version
 from .picture import Picture, Unsteady, saved_part
 from .summaries import summarize
 from .uploader import Uploader
 
 _GRACE = 60.0
 """For how long the objects of an earlier commit stay, for those who are reading it."""
-_TRIES, _PAUSE = 5, 0.05
+_TRIES, _PAUSE, _DYING_SECONDS = 5, 0.05, 60.0
 _REWINDS = f"{BOOKKEEPING}/rewinds.json"
 
 
@@ -55,8 +56,10 @@ class Spool:
         self.interval: float | None = None
         """The seconds between two uploads, while a job of this helper's has the run open."""
         self._turn = threading.Lock()
-        self._in_use: IO[bytes] | None = None
         self._last_taken = 0
+        self._outdated: Version | None = None
+        """Of the commit that the folder remembers, if a full disk has kept a later one out."""
+        self._unreadable: set[str] = set()
         self._is_unsure = self._may_have_strays = True
         """Whether a commit may have arrived unknown to us, or objects that none names."""
 
@@ -64,7 +67,7 @@ class Spool:
     def _taking_turn(self) -> Iterator[None]:
         with self._turn, locked(lock_path(self.folder, "uploading")):
             kept = recall(self.folder, self.uploader.base)
-            if kept.version and kept.version != self.uploader.base.version:
+            if kept.version and kept.version not in (self.uploader.base.version, self._outdated):
                 self.uploader.follow(kept)
                 self._last_taken = 0
             try:
@@ -149,7 +152,7 @@ class Spool:
             self._commit(latest.files, interval)
         except Conflict:
             return False
-        self._use()
+        users.join(self.folder)
         # Now, so that ranks on other machines load the checkpoint that this one does.
         with suppress(Unsteady, Conflict):
             self._upload(interval, lambda: False)
@@ -173,7 +176,7 @@ class Spool:
             claim.follow(read_commit(self._prefix, latest))
             if claim.base.manifest.spool != spool:
                 return False
-        self._use()
+        users.join(self.folder)
         self.uploader, self._last_taken, self._may_have_strays = claim, 0, True
         if has_manifest(self.folder) or holds_run(self.folder):
             self._clear(had.files)
@@ -215,17 +218,6 @@ class Spool:
             f"uploaded is kept, as a run, in {kept}."
         )
         return None
-
-    def _use(self) -> None:
-        """Keep the helper of an earlier process from removing the folder."""
-        if not self._in_use:
-            self._in_use = open(lock_path(self.folder, "using"), "ab")  # noqa: SIM115
-            lock(self._in_use, shared=True)
-
-    def release(self) -> None:
-        file, self._in_use = self._in_use, None
-        if file:
-            file.close()
 
     # Uploading
 
@@ -274,7 +266,7 @@ class Spool:
             return
         if not has_manifest(folder) or self._lacks(uploader.base.files):
             self._keep_what_is_gone()
-        picture = Picture(folder, uploader, self._last_taken)
+        picture = Picture(folder, uploader, self._last_taken, self._note_unreadable)
 
         def upload_rows() -> None:
             beat = interval or uploader.base.manifest.interval  # A job's last upload may be long.
@@ -286,6 +278,12 @@ class Spool:
         try:
             saved = uploader.merged(folder, picture.saved(), not interval)
             uploader.await_uploads()
+        except Conflict:
+            raise
+        except (OSError, Unsteady):  # It may be this one file that the bucket does not take.
+            with suppress(OSError, Unsteady), uploader.overtaking():
+                self._upload_log(picture, interval or uploader.base.manifest.interval)
+            raise
         finally:
             uploader.meanwhile = lambda: None
         summaries = summarize(folder)
@@ -300,6 +298,11 @@ class Spool:
                 self._may_have_strays = False
         self._last_taken = picture.taken
         uploader.delete_spare(_GRACE if interval else 0)
+
+    def _note_unreadable(self, name: str) -> None:
+        if name not in self._unreadable:
+            self._unreadable.add(name)
+            self._tell(f"{self.folder / name} may not be read, so the run is uploaded without it.")
 
     def _upload_log(self, picture: Picture, interval: float | None) -> None:
         """Commit the latest log with the saved files that the bucket has, if they go together."""
@@ -322,8 +325,18 @@ class Spool:
         uploads, self._is_unsure = self.uploader.base.manifest.uploads + 1, True
         self.uploader.commit(files, interval=interval, uploads=uploads, **facts)
         if has_manifest(self.folder):
-            remember(self.folder, self.uploader.base, filled=True)
+            self._remember_base()
         self._is_unsure = False
+
+    def _remember_base(self) -> None:
+        """When the disk is full, the upload matters most. The next commit tries again."""
+        try:
+            remember(self.folder, self.uploader.base, filled=True)
+            self._outdated = None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._outdated = recall(self.folder).version
 
     def _follow(self, latest: Commit) -> None:
         """Go on from a commit that came as a surprise: ours, whose answer was lost, or an edit."""
@@ -344,7 +357,7 @@ class Spool:
             if latest.manifest.uploads == base.manifest.uploads:
                 self._take_edits(base.files, latest.files)
             uploader.follow(latest)
-        remember(self.folder, latest, filled=True)
+        self._remember_base()
 
     def _take_edits(self, old: Files, new: Files) -> None:
         """Do here what `prune` or `sync` did in the bucket, to the files that are as they were."""
@@ -394,6 +407,14 @@ class Spool:
                 shutil.rmtree(self.folder / STATE)
                 self.uploader.follow(Commit())
 
+    def await_release(self) -> None:
+        """Wait until the folder's lock is free, unless it may be another program's."""
+        deadline = time.monotonic() + _DYING_SECONDS
+        while is_held(self.folder) and time.monotonic() < deadline:
+            if users.has_others(self.folder):
+                return
+            time.sleep(_PAUSE)
+
     def remove(self) -> None:
         """Delete the folder, if nobody uses it and the bucket has all of it."""
         with self._unused() as is_unused:
@@ -409,9 +430,10 @@ class Spool:
 
     @contextmanager
     def _unused(self) -> Iterator[bool]:
-        self.release()
-        with self._taking_turn(), open(lock_path(self.folder, "using"), "ab") as using:
-            yield lock(using, patience=0) and has_manifest(self.folder) and not is_held(self.folder)
+        with self._taking_turn():
+            users.leave(self.folder)
+            is_used = users.has_others(self.folder) or is_held(self.folder)
+            yield has_manifest(self.folder) and not is_used
 
     def _delete(self) -> None:
         self._clear(self.uploader.base.files)

@@ -276,7 +276,29 @@ def test_the_end_of_a_process_is_uploaded_and_its_spool_removed(logs, number, st
         process.send_signal(number)
     wait_until(lambda: not spool.exists())
     assert ls(logs)["ppo"]["status"] == rllog.read_run(f"{logs}/ppo").status == status
-    assert steps(f"{logs}/ppo") == [1]
+    assert steps(f"{logs}/ppo") == [1] == steps(spool) and list(ls(spool.parent)) == ["ppo"]
+
+
+def test_a_job_that_dies_slowly_is_not_taken_for_a_live_one(logs):
+    source = """
+        import sys, rllog
+        from rllog._bucket.helper import helper
+
+        run = rllog.set_adapter("csv", "ppo", log_dir=sys.argv[1])
+        run.flush()
+        run.log_scalar("loss", 1, 1)
+        run.state_dict()
+        helper().standing_orders.clear()
+        helper()._process.stdin.close()  # As a kill does, a moment before it frees the lock.
+        print(run.log_dir, flush=True)
+        sys.stdin.read()
+    """
+    with subprocess.Popen([sys.executable, script(source), logs], stdin=-1, stdout=-1) as process:
+        spool = Path(process.stdout.readline().decode().strip())
+        wait_until(lambda: steps(f"{logs}/ppo") == [1])
+        process.kill()
+    wait_until(lambda: not spool.exists())
+    assert rllog.read_run(f"{logs}/ppo").status == "killed"
 
 
 def test_a_helper_that_is_killed_is_replaced(logs, monkeypatch):
@@ -313,3 +335,50 @@ def test_forked_workers_log_and_read_and_no_client_is_imported(logs):
     """
     assert "rllog:" not in python(script(source), logs).stderr
     assert rllog.read_run(f"{logs}/ppo").names == ["loss", "worker0", "worker1"]
+
+
+def test_a_file_that_the_bucket_refuses_holds_up_neither_rows_nor_close(logs, gateway, warned):
+    gateway.fault = lambda request: "refused" if "model.bin" in request.path else None
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run:
+        run.flush()
+        (run.log_dir / "model.bin").write_text("small")
+        log(run, 1, 2)
+        wait_until(lambda: run.flush() or steps(f"{logs}/ppo") == [1, 2])
+        (run.log_dir / "model.bin").write_bytes(bytes(1024**2 + 1))
+    assert "lacks the end of the run" in warned[-1]
+    gateway.fault = lambda request: None
+    wait_until(lambda: ls(logs)["ppo"]["status"] == "finished")
+
+
+def test_a_full_disk_does_not_stop_the_uploads(logs, machine):
+    source = """
+        import contextlib, subprocess, sys, rllog
+
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", "first"], check=True)
+        with rllog.set_adapter("csv", "ppo", log_dir=sys.argv[1]) as run:
+            run.log_scalar("loss", 1, 1)
+            run.flush()
+            with contextlib.suppress(OSError), open("first/filler", "wb", buffering=0) as filler:
+                while True:
+                    filler.write(bytes(4096))
+            for step in (2, 3, 4):  # They fit in the table's last block.
+                run.log_scalar("loss", step, step)
+                run.flush()
+            print(flush=True)
+            input()
+    """
+    machine("first").mkdir()
+    with subprocess.Popen(
+        ["unshare", "-m", sys.executable, script(source), logs], stdin=-1, stdout=-1
+    ) as process:
+        process.stdout.readline()
+        found = steps(f"{logs}/ppo")
+        process.communicate(b"\n")
+    assert found == [1, 2, 3, 4]
+
+
+def test_a_spool_stays_while_its_program_lives(logs):
+    with rllog.set_adapter("csv", "ppo", log_dir=logs) as run:
+        log(run, 1, 1)
+    python("-m", "rllog", "sync", logs)
+    assert csv_scalars(run.log_dir)["loss"]
