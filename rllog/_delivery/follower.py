@@ -66,6 +66,8 @@ class Follower:
         self._unreported: dict[SeriesKey, int] = {}
         """The position's counts less the backend's own, when it last gave them."""
         self._passed_over = self._refused_in_flushes = 0
+        self._undigested: Hparams | None = None
+        """The last config that was sent, until its digest is needed for the position."""
         self._saved: object = None
         self._unconfirmed: deque[tuple[int, Position]] = deque()
         """Positions to save once the backend has confirmed so many records."""
@@ -85,6 +87,8 @@ class Follower:
                     break
                 # It covers the jobs before it, some of whose records a rewind has taken out.
                 position = self._confirmed if unconfirmed else self._position
+                if not unconfirmed and (config := self._undigested):
+                    position = replace(position, config_digest=config_digest(config))
                 return _lacks(position, order) + sum(job.left for job in jobs[index + 1 :])
         return sum(job.left for job in jobs) + unconfirmed + self._passed_over
 
@@ -158,7 +162,7 @@ class Follower:
         position = self._position
         job.left -= part._count
         if isinstance(part, Hparams):
-            position.config_digest = config_digest(part)
+            self._undigested = part
             position.refused.pop(_CONFIG, None)
             if refused:
                 position.refused[_CONFIG] = [[0, 1]]
@@ -166,6 +170,10 @@ class Follower:
             if refused:
                 self._note_refusal(part, refused)
             position.tally.add(part._tally)
+
+    def _digest_config(self) -> None:
+        if self._undigested:
+            self._position.config_digest, self._undigested = config_digest(self._undigested), None
 
     def _note_refusal(self, part: Record, refused: int) -> None:
         position, counts = self._position, part._tally.counts
@@ -219,6 +227,7 @@ class Follower:
             self._send_stored(gap.edition, end, gap.hparams, job)
 
     def _catch_up(self, order: CatchUp, job: Job) -> None:
+        self._digest_config()
         if order.skips_history:
             self._sender.count_skipped(self._passed_over)
         self._passed_over, self._is_behind_rewind = 0, False
@@ -238,10 +247,10 @@ class Follower:
         assert self._store
         sender, backend, state = self._sender, self._backend, order.state
         is_first, has_dropped = not self._has_aligned, False
-        cuts = state.cuts[self._position.rewinds_followed :]
+        cuts = [] if order.skips_history else state.cuts.since(self._position.rewinds_followed)
         if backend.traits.catches_up:  # Else what it has buffered would arrive after the rewind.
             sender.flush_until_it_works()
-        if not order.skips_history and any(cut.supersedes for cut in cuts):
+        if any(cut.supersedes for cut in cuts):
             self._supersede(state)
         position = self._position
         reported = self._reported_counts = sender.ask(backend.position)
@@ -249,7 +258,7 @@ class Follower:
         if not is_first:
             self._note_count_offsets()
         if order.skips_history or not backend.traits.catches_up:
-            if cuts and not order.skips_history:
+            if cuts:
                 sender.rewind(int(lowest_step(cuts)) - 1)
             position.tally = state.tally.copy()
             position.config_digest = config_digest(order.hparams)
@@ -326,6 +335,7 @@ class Follower:
         sender, position = self._sender, self._position
         if not (self._file and self._has_aligned):
             return
+        self._digest_config()
         self._note_senders_findings()
         changed = self._saved != (position.config_digest, sender.skipped)
         if changed:
@@ -387,6 +397,7 @@ class Follower:
         """
         position = self._position
         if self._file and self._has_aligned:
+            self._digest_config()
             self._note_senders_findings()
             is_level = level_with and len(level_with.cuts) == position.rewinds_followed
             if level_with and is_level and position.tally.counts != level_with.tally.counts:

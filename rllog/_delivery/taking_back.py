@@ -30,7 +30,7 @@ def take_back(
     Returns whether the backend has dropped anything.
     """
     backend, end, had = sender.backend, state.tally, position.tally.counts
-    cuts, held = state.cuts[position.rewinds_followed :], _held(position, reported)
+    cuts, held = state.cuts.since(position.rewinds_followed), _held(position, reported)
     valid, kept, is_certain = position.overlap(held, end.counts, state.cuts)
     unsure, surplus = unsure or not is_certain, held - valid
     if may_have_holes:

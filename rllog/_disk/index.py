@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import orjson
 
@@ -45,6 +45,8 @@ class Index:
         digest = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
         self._cache = path.parent / BOOKKEEPING / f"index-{digest}.json"
         self._marks: tuple[Mark, ...] = (Mark(0, Tally()),)
+        self._marks_as_json: dict[int, list[Any]] = {}
+        """By offset. Each rewind saves the index, and leaves most marks as they were."""
         self.end, self.tally = 0, Tally()
         """Where the records that it has seen end, and what they come to."""
         self._load()
@@ -77,6 +79,7 @@ class Index:
     def go_back(self, offset: int) -> None:
         """The file has changed from `offset` on."""
         self._marks = tuple(mark for mark in self._marks if mark.offset <= offset)
+        self._marks_as_json = {at: one for at, one in self._marks_as_json.items() if at <= offset}
         self.end, self.tally = self._marks[-1].offset, self._marks[-1].tally.copy()
         self._saved_up_to = -_SAVE_EVERY
 
@@ -89,12 +92,15 @@ class Index:
             if self.end < _WORTH_SAVING:
                 self.forget()
                 return
-            marks = [*self._marks[1:], Mark(self.end, self.tally)]
+            known = self._marks_as_json
+            self._marks_as_json = {
+                at: known.get(at) or tally.as_json() for at, tally in self._marks[1:]
+            }
             content = {
                 "version": _VERSION,
                 "modified": self.path.stat().st_mtime_ns,
                 "fingerprint": self._fingerprint(self.end),
-                "marks": [[offset, tally.as_json()] for offset, tally in marks],
+                "marks": [*self._marks_as_json.items(), (self.end, self.tally.as_json())],
             }
             with replacing(self._cache) as file:
                 file.write(orjson.dumps(content))

@@ -22,6 +22,8 @@ SCALARS = "scalars.csv"
 MEDIA = "media"
 CHECKPOINTS = "checkpoints"
 ABANDONED = "abandoned"
+ATTEMPTS = "attempts"
+ARCHIVES = f"{ATTEMPTS}/archive"
 AMENDMENTS = "amendments"
 ANNOTATIONS = "rllog-notes.json"
 BOOKKEEPING = ".rllog"
@@ -123,12 +125,24 @@ def read_hparams(folder: Path) -> dict[str, Any]:
     return read_json(hparams_path(folder))
 
 
-def remove_partial_files(folder: Path) -> None:
+def archive_path(folder: Path, number: int) -> Path:
+    """A file of attempts that have moved out of run.json. They are numbered from 1."""
+    return folder / ARCHIVES / f"{number}.json"
+
+
+def archive_numbers(folder: Path) -> list[int]:
+    stems = (path.stem for path in (folder / ARCHIVES).glob("*.json"))
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+
+def remove_partial_files(folder: Path, was_rewinding: bool) -> None:
     """Clear away what a killed writer of this run was in the middle of."""
     ours = re.compile(r"\.([0-9a-f]{12}|rebuild)" + re.escape(PARTIAL))
     for top, children, files in os.walk(folder):
         if Path(top) == folder:
             children[:] = {MEDIA, CHECKPOINTS, ABANDONED, BOOKKEEPING}.intersection(children)
+        elif Path(top) == folder / ABANDONED and not was_rewinding:
+            children.clear()  # There is one for each rewind, and only that writes to it.
         children[:] = [child for child in children if not Path(top, child, LOCK).exists()]
         for file in filter(ours.fullmatch, files):
             with suppress(FileHeld):
@@ -137,14 +151,29 @@ def remove_partial_files(folder: Path) -> None:
 
 def event_files(folder: Path) -> list[Path]:
     """In the order in which TensorBoard loads them."""
+    return [folder / name for name in event_file_names(folder)]
+
+
+def event_file_names(folder: Path) -> list[str]:
+    """As `event_files`, without the cost of a path for each."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [
+                entry.name for entry in entries if "tfevents" in entry.name and _is_file(entry)
+            ]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
     # A copy from macOS may have a `._` file of attributes beside each file.
-    paths = (path for path in folder.glob("*tfevents*") if not path.name.startswith("._"))
-    return sorted((path for path in paths if path.is_file()), key=lambda path: path.name)
+    return sorted(name for name in names if not name.startswith("._"))
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
 
 
 def holds_run(folder: Path) -> bool:
     names = RUN_INFO, _BESIDE_THEIRS + RUN_INFO, SCALARS
-    return any((folder / name).exists() for name in names) or bool(event_files(folder))
+    return any((folder / name).exists() for name in names) or bool(event_file_names(folder))
 
 
 def numbered_siblings(folder: Path, sub_run: str = "") -> list[Path]:

@@ -49,9 +49,9 @@ from .._store.format import (
 )
 from .._store.pruned import note_pruned, pruned_media
 from .._store.reading import Scanner
-from .._store.rewind import log_version, read_cuts
+from .._store.rewind_log import RewindLog, log_version
 from .._store.store import Store
-from .._store.tables import MEDIA_TABLE, TABLES, Table, media_path
+from .._store.tables import TABLES, Table, listed_media_files, media_path
 from .._support.files import sync, write_json
 from .._tfevents.folder import files_beyond_store
 from .._tfevents.writer import purge_beyond_store
@@ -168,9 +168,9 @@ def _take_records(source: Path, folder: Path, plan: RewindPlan) -> Tally:
 
     folder.mkdir(exist_ok=True)
     snapshot.read_tables(source, copy_tables)
-    for _, _, fields in MEDIA_TABLE.rows(folder):
+    for file in listed_media_files(folder):
         with suppress(FileNotFoundError):  # The fork lacks what its parent lacks.
-            _link(media_path(source, fields[3]), folder / fields[3])
+            _link(media_path(source, file), folder / file)
     note_pruned(folder, pruned_media(source))
     (store := Store(folder)).load()
     tally = store.tally()
@@ -210,7 +210,7 @@ def _describe(
 ) -> tuple[RunDescription, dict[str, Any]]:
     """The run.json and the config of a fork that has taken these records."""
     now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-    cuts, latest = read_cuts(path), read_hparams(path)
+    cuts, latest = RewindLog.read(path), read_hparams(path)
     points = config_history.count_points(kept.counts)
     history = config_history.history_of(parent, latest, len(cuts))
     history = config_history.after_rewinds(history, cuts, points)

@@ -83,6 +83,7 @@ class Ledger:
         self.hparams, self._recall = hparams, recall
         self.secrets = set(secrets)
         """Those of the backends' options. The config brings its own."""
+        self._masked_in_config: frozenset[str] | None = None
         self._last: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for (kind, name), step in (last_steps or {}).items():
             self._last[kind][name] = step
@@ -95,9 +96,7 @@ class Ledger:
         if isinstance(draft, Hparams):
             earlier = self.hparams or Hparams({}, 0.0)
             secrets = {*earlier._secrets, *draft._secrets}
-            config = merge(earlier._config, draft._config)
-            if known := secrets | self.secrets:
-                config = Masker(known).config(config)
+            config = self._merged(earlier._config, draft._config, secrets | self.secrets)
             draft = self.hparams = Hparams(config, draft.wall_time, list(secrets))
         elif isinstance(draft, Entry):
             known = {*self.secrets, *(self.hparams._secrets if self.hparams else ())}
@@ -112,6 +111,18 @@ class Ledger:
                 draft = replace(draft, step=self._step("scalar", step, 0))
             self._last[draft.kind][draft.name] = draft.step
         return draft
+
+    def _merged(
+        self, earlier: dict[str, Any], update: dict[str, Any], secrets: set[str]
+    ) -> dict[str, Any]:
+        """Both as one masked config. `earlier` is masked again only for a secret that is new."""
+        if not secrets:
+            return merge(earlier, update)
+        mask = Masker(secrets)
+        if mask.secrets == self._masked_in_config and not _has_masked_key(mask, update):
+            return merge(earlier, mask.config(update))
+        self._masked_in_config = mask.secrets
+        return dict(mask.config(merge(earlier, update)))
 
     def number_points(self, points: Points) -> Scalars:
         """The points as a record, each with its step filled in."""
@@ -147,6 +158,14 @@ class Ledger:
         step = self._last[kind].get(name)
         step = self._recall(kind, name) if step is None else step
         return default if step is None else step
+
+
+def _has_masked_key(mask: Masker, config: dict[str, Any]) -> bool:
+    """Two such keys may look alike, and are told apart only when they are masked together."""
+    return any(
+        mask(key) != key or (isinstance(value, dict) and _has_masked_key(mask, value))
+        for key, value in config.items()
+    )
 
 
 def packer(values: int) -> Callable[..., bytes]:

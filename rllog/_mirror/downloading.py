@@ -11,8 +11,7 @@ from typing import IO
 from .._bucket.copies import Depth
 from .._bucket.placeholders import CHECKPOINT, Placeholder, placeholder_at
 from .._bucket.places import place_of
-from .._disk.layout import AMENDMENTS, BOOKKEEPING, RUN_INFO
-from .._store.attempts import ATTEMPTS
+from .._disk.layout import AMENDMENTS, ATTEMPTS, BOOKKEEPING, RUN_INFO
 from .._store.tables import MEDIA_TABLE
 from .._support.files import open_to_change, replacing
 from .commits import TRIES, Commit, read_commit

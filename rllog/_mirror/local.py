@@ -10,8 +10,8 @@ from typing import IO
 
 from .._bucket.placeholders import placeholder_at
 from .._bucket.places import STATE
-from .._disk.layout import ABANDONED, ANNOTATIONS, BOOKKEEPING, LOCK, MEDIA
-from .._store.attempts import ATTEMPTS, OUTPUT_FILE
+from .._disk.layout import ABANDONED, ANNOTATIONS, ATTEMPTS, BOOKKEEPING, LOCK, MEDIA
+from .._store.attempts import OUTPUT_FILE
 from .._store.rewind import JOURNAL
 from .._store.tables import TABLES
 from .._support.files import PARTIAL, remove

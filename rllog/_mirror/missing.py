@@ -6,8 +6,7 @@ People free a disk in the belief that the bucket has everything. That must not e
 from pathlib import Path
 
 from .._bucket.placeholders import CHECKPOINT
-from .._disk.layout import BOOKKEEPING, checkpoint_path
-from .._store.attempts import ATTEMPTS
+from .._disk.layout import ARCHIVES, ATTEMPTS, BOOKKEEPING, checkpoint_path
 from .._store.checkpoints import CHECKPOINT_LIST, best_checkpoint, listed_checkpoints
 from .format import Files, is_events
 from .local import is_abandoned, scan
@@ -24,7 +23,7 @@ def cleared_away(folder: Path, files: Files) -> Files:
             return needed is None or folder / name in needed
         # Event files are written again from the store.
         is_bookkeeping = name.startswith((f"{BOOKKEEPING}/", f"{ATTEMPTS}/")) or is_events(name)
-        return name == CHECKPOINT_LIST or not is_bookkeeping
+        return name == CHECKPOINT_LIST or name.startswith(f"{ARCHIVES}/") or not is_bookkeeping
 
     return {name: files[name] for name in files.keys() - found.keys() - moved if is_wanted(name)}
 

@@ -5,7 +5,7 @@ It is a matter of order. Whatever counts or names something is read before that 
 1. Checkpoints and the program's own files, which count rows.
 2. run.json and the bookkeeping, which say that the run has ended or how far a backend is.
 3. Event files, then tables.
-4. Media files and embeddings, which rows and events name.
+4. Media files, embeddings and archived attempts, which rows, events and run.json name.
 
 The first are the `saved` files, and the others the `log`. A log that is newer than the saved files
 goes with them, unless a rewind lies between. So rows go on to the bucket while a checkpoint does.
@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import IO
 
 from .._bucket.placeholders import CHECKPOINT, placeholder_at
-from .._disk.layout import BOOKKEEPING, CHECKPOINTS, HPARAMS, RUN_INFO
-from .._store.attempts import ATTEMPTS
+from .._disk.layout import ARCHIVES, ATTEMPTS, BOOKKEEPING, CHECKPOINTS, HPARAMS, RUN_INFO
 from .._store.checkpoints import is_our_checkpoint
-from .._store.rewind import is_unfinished, log_version
+from .._store.rewind import is_unfinished
+from .._store.rewind_log import log_version
 from .._support.platform import movable_opener
 from .._tfevents.folder import mirrors_store
 from .format import MIRRORED_EVENTS, Entry, Files, is_events
@@ -46,7 +46,7 @@ class Unsteady(Exception):
 def _turn(name: str) -> int:
     if is_abandoned(name):
         return _SAVED
-    if is_media(name) or name.startswith("projector/"):
+    if is_media(name) or name.startswith(("projector/", f"{ARCHIVES}/")):
         return _NAMED
     if name.rpartition("/")[2] in TABLE_FILES:
         return _ROWS

@@ -18,10 +18,11 @@ from .._bucket.editing import has_manifest, lock_path
 from .._bucket.helper import Conflict
 from .._bucket.placeholders import placeholder_at
 from .._bucket.places import STATE, Area, place_of
-from .._disk.layout import ABANDONED, BOOKKEEPING, holds_run, info_path
+from .._disk.layout import ABANDONED, holds_run, info_path
 from .._store.claim import is_held
 from .._store.format import Status, read_description
-from .._store.rewind import is_unfinished, log_version
+from .._store.rewind import is_unfinished
+from .._store.rewind_log import LOG_FILES, log_version
 from .._support.files import lock, locked, move
 from .._support.nested import unused
 from . import local
@@ -37,7 +38,6 @@ from .uploader import Uploader
 _GRACE = 60.0
 """For how long the objects of an earlier commit stay, for those who are reading it."""
 _TRIES, _PAUSE = 5, 0.05
-_REWINDS = f"{BOOKKEEPING}/rewinds.json"
 
 
 class Outrun(Exception):
@@ -423,4 +423,4 @@ class Spool:
 
 def _rewinds(files: Files) -> int:
     """As `log_version`, of a commit."""
-    return files[_REWINDS].size if _REWINDS in files else 0
+    return sum(files[name].size for name in LOG_FILES if name in files)

@@ -69,7 +69,7 @@ class StoredMedia:
         step: The step that it was logged at.
         wall_time: When it was logged, in seconds since 1970.
         kind: "video", "image" or "text".
-        path: Its file; None if it is inside an event file, or in a bucket.
+        path: Its file; None for a short text, and if it is inside an event file or in a bucket.
     """
 
     name: str

@@ -23,7 +23,7 @@ from .._store.config_history import config_of_points
 from .._store.format import Attempt, Cut, Launch, Parent, RunDescription, Status, read_description
 from .._store.positions import Shortfall, position_of, saved_positions
 from .._store.reading import Glance
-from .._store.rewind import read_cuts
+from .._store.rewind_log import RewindLog
 from .._store.store import Store, StoreState
 from .._store.tables import SCALAR_TABLE
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
@@ -78,7 +78,7 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
     training = [_metric(name, tally) for name in tally.stats if not is_system(name)]
     attempts = _describe_attempts(folder, description)
     own = [attempt for attempt in attempts if not attempt["visit"]]
-    cuts = read_cuts(folder) if folder.is_dir() else []
+    cuts = RewindLog.read(folder).since(0) if folder.is_dir() else []
     return {
         "name": description.name or run.name,
         "path": shown(folder),
@@ -155,11 +155,12 @@ def _not_in_event_files(folder: Path, stored: Tally) -> int:
 
 def _describe_attempts(folder: Path, run: RunDescription) -> list[dict[str, Any]]:
     """Oldest first, with the visits."""
-    described = []
-    for one in sorted([*run.attempts, *run.visits], key=lambda attempt: attempt.number or 0):
+    described, visits = [], run.all_visits
+    visit_ids = set(map(id, visits))
+    for one in sorted([*run.attempts, *visits], key=lambda attempt: attempt.number or 0):
         lives = one is run.last_opened and one.status is Status.RUNNING and is_alive(folder, one)
         attempt = _attempt(folder, one, Status.RUNNING if lives else Status.KILLED)
-        described.append({**attempt, "visit": any(one is visit for visit in run.visits)})
+        described.append({**attempt, "visit": id(one) in visit_ids})
     return described
 
 

@@ -334,7 +334,7 @@ class Histogram(Entry):
 
 
 class Media(Entry):
-    """An entry that the store keeps as a file."""
+    """An entry that the store keeps as a file, unless it is a short text."""
 
     def as_file(self) -> tuple[bytes, str]:
         """The bytes of a file that holds it, and their extension, such as `"png"`."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 _MOST_RECENT, _RECENT_SHARE = 20, 5
 _VALUE, _PACKED = struct.Struct("<d"), struct.Struct("<4d3q")
+_UNPACKED = np.dtype("<f8," * 4 + "<i8,<i8,<i8")
 _TAIL_BYTES = _MOST_RECENT * _VALUE.size
 SeriesKey: TypeAlias = tuple[str, str]
 """A kind of record and a name, such as `("scalar", "loss")`."""
@@ -74,7 +75,7 @@ class ScalarStats(NamedTuple):
     @classmethod
     def from_json(cls, content: list[str]) -> "ScalarStats":
         fixed, tail = map(b64decode, content)
-        return cls._make((*np.frombuffer(fixed, "<f8," * 4 + "<i8,<i8,<i8").item(), tail))
+        return cls._make((*np.frombuffer(fixed, _UNPACKED).item(), tail))
 
 
 def stats_of(

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from traceback import StackSummary, format_exception, walk_stack, walk_tb
@@ -68,8 +69,18 @@ def fatal_exception(stale: BaseException | None) -> BaseException | None:
     return sys.exc_info()[1]  # In a multiprocessing child the exception is still in flight.
 
 
-def watch_if_fatal(error: BaseException) -> Callable[[], bool]:
-    """A test, for an exit handler, of whether this exception in flight has ended the process."""
+class _Mark(str):
+    """Lives as long as one exception. It is pickled along with that as plain text."""
+
+    def __reduce__(self) -> tuple[type[str], tuple[()]]:
+        return str, ()
+
+
+def watch_if_fatal(error: BaseException) -> tuple[object, Callable[[], bool]]:
+    """An object that dies with this exception, and a test of whether that is ending the process."""
     # An exception is marked and not kept, since its frames may hold a GPU's worth of tensors.
-    vars(error).setdefault("_rllog_marks", []).append(id(mark := object()))
-    return lambda: id(mark) in getattr(fatal_exception(None), "_rllog_marks", ())
+    vars(error).setdefault("_rllog_marks", []).append(mark := _Mark())
+    ours = weakref.ref(mark)
+    return mark, lambda: any(
+        one is ours() for one in getattr(fatal_exception(None), "_rllog_marks", ())
+    )

@@ -114,8 +114,9 @@ class ProcessHooks:
     def if_fatal(self, error: BaseException, then: Callable[[Failure], None]) -> None:
         """If this exception, which is being handled, goes on to end the process, say so at exit."""
         if (how := failure(error)) and error.__traceback__:
-            was_fatal = watch_if_fatal(error)
-            Finalize(None, lambda: then(how) if was_fatal() else None, exitpriority=_LAST_PRIORITY)
+            mark, was_fatal = watch_if_fatal(error)
+            # This is also called, and lets go of the run, once the exception is no more.
+            Finalize(mark, lambda: then(how) if was_fatal() else None, exitpriority=_LAST_PRIORITY)
 
     def _on_watching_thread(self, number: int) -> None:
         """Stand in for a main thread that does not react to the signal, as when it hangs in C."""

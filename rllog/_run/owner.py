@@ -221,7 +221,8 @@ class Owner(Role, Gate):
         if hparams._secrets:
             self._captures.learn_secrets(hparams._secrets)
         config = None if is_in_store else hparams._config
-        self._disk_thread.submit(partial(self._file.note_config, config, hparams._secrets))
+        note = partial(self._file.note_config, config, hparams._secrets)
+        self._disk_thread.submit_latest("config", note)
 
     def _check_not_taken_over(self, look: bool) -> None:
         if self.folder.is_taken_over(look):

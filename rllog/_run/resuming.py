@@ -24,6 +24,7 @@ from .._store.attempts import RunFile
 from .._store.checkpoints import best_checkpoint, saved_checkpoints
 from .._store.folder import RunFolder
 from .._store.format import ConfigHistory, LogState, RewindPlan, Status
+from .._store.rewind_log import RewindLog
 from .._store.store import StoreState
 from .._support.messages import describe, explain, plural, warn
 from .._support.threads import Background
@@ -198,7 +199,7 @@ class Resumer:
         side = self._side_series | (self._untrained if self._has_loaded else set())
         if (now := (self.is_visit, side, self._history)) != self._saved:
             self._saved = now
-            self._disk_thread.submit(partial(self._file.note_course, *now))
+            self._disk_thread.submit_latest("course", partial(self._file.note_course, *now))
 
     # Loading, and going back
 
@@ -288,7 +289,7 @@ class Resumer:
 
     def _rewind_and_say_so(self, plan: RewindPlan) -> None:
         earlier = len(self._folder.store.cuts)
-        for cut in self.rewind(plan).cuts[earlier:]:
+        for cut in self.rewind(plan).cuts.since(earlier):
             place = self._folder.path / ABANDONED / cut.destination
             start = "starts over" if plan.counts == {} else "goes on from its checkpoint"
             records = plural(sum(cut.removed.values()), "later record")
@@ -311,7 +312,7 @@ class Resumer:
         self._save()
 
     def _follow_rewinds(self, state: StoreState | None) -> None:
-        cuts = state.cuts if state else []
+        cuts = state.cuts if state else RewindLog(self._folder.path)
         self._history = config_history.after_rewinds(self._history, cuts, self._points())
         self._awaits_first_point = bool(self._history.former)
         self._save()

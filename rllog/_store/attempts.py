@@ -1,5 +1,6 @@
 """What is stored of an attempt: its part of run.json, and its files in `attempts/<n>/`."""
 
+import json
 import os
 import socket
 import sys
@@ -15,9 +16,10 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from .._config.secrets import Masker
-from .._disk.layout import HPARAMS, beside, info_path, read_hparams
+from .._disk.layout import ATTEMPTS, HPARAMS, archive_path, beside, info_path, read_hparams
 from .._records.tally import SeriesKey
-from .._support.files import json_bytes, remove, replacing, sync
+from .._support.bounded import read_whole
+from .._support.files import json_bytes, read_json, remove, replacing, sync, write_json
 from .._support.installed import installed_packages
 from .._support.latch import Latch
 from .._support.threads import Background
@@ -25,18 +27,28 @@ from .._version import __version__
 from . import claim
 from .claim import describe_writer, is_held
 from .config_history import history_of, masked_history
-from .format import Attempt, ConfigHistory, Launch, RunDescription, Status, read_description
+from .format import (
+    FORMAT,
+    Attempt,
+    AttemptArchive,
+    ConfigHistory,
+    Launch,
+    RunDescription,
+    Status,
+    read_description,
+)
 from .provenance import COMMIT_PATIENCE, Checkout, code_folder, describe_launch
-from .rewind import read_cuts
+from .rewind_log import RewindLog
 
 _NOTED_PACKAGES = (
     *("numpy", "torch", "jax", "gymnasium", "hydra", "ray"),
     *("stable_baselines3", "torchrl", "lightning"),
 )
 _RESERVE = ".reserve"
+_ARCHIVE_SIZE = 8
+"""So many attempts move out of run.json at a time, once it has twice as many."""
 _FACTS_PATIENCE = 0.25
 """A run this short may close without `git_dirty`, where `git status` takes longer still."""
-ATTEMPTS = "attempts"
 TRACEBACK, CRASH, PACKAGES = "traceback.txt", "crash.txt", "packages.txt"
 _LONGEST_TRACEBACK = 64 * 1024
 _LONGEST_READ = 16 * 1024**2
@@ -88,6 +100,7 @@ class RunFile:
         launch = describe_launch()
         self.secrets = set(secrets)
         """Those that the backends' options and the configs have shown so far."""
+        self._masked_in_archives: set[str] = set()
         self._checkout = Checkout.of(code_folder(launch))
         self._heartbeat: claim.Heartbeat | None = None
         self._facts_stored: Latch | None = None
@@ -97,7 +110,8 @@ class RunFile:
         if resumes and before.id and is_renamed_copy(folder, before):
             before = replace(before, id=None, copied_from=[*before.copied_from, before.id])
         self.run_id = before.id or os.urandom(8).hex()
-        self._number = len(before.attempts) + len(before.visits) + 1
+        listed = len(before.earlier) + self.has_earlier_attempts + len(before.visits)
+        self._number = _ARCHIVE_SIZE * before.archives + listed + 1
         self._attempt = Attempt(
             status=Status.RUNNING,
             start=_now(),
@@ -110,9 +124,10 @@ class RunFile:
             heartbeat_seconds=claim.INTERVAL,
         )
         visits = [*before.visits, self._attempt]
-        history = history_of(before, self.earlier_config, len(read_cuts(folder)))
+        history = history_of(before, self.earlier_config, len(RewindLog.read(folder)))
         self.description = replace(
             before,
+            format=FORMAT,
             id=self.run_id,
             inode=folder.stat().st_ino,
             name=name,
@@ -139,15 +154,31 @@ class RunFile:
             self._write()
             return
         self._attempt.number = self._number = new_attempt(self._folder, self._number)
-        for attempt in (*self.description.attempts, *self.description.visits)[-3:]:
+        for attempt in self._listed()[-3:]:
             if attempt.status is Status.KILLED and attempt.number:
                 remove(attempt_folder(self._folder, attempt.number) / _RESERVE)
+        with suppress(OSError):  # They stay in run.json, until the next attempt.
+            self._archive_old_attempts()
         # A new run's file replaces none, so nothing is at stake while it is synced on the side.
         path = self._write(durable=self.has_earlier_attempts)
         self._heartbeat = claim.Heartbeat(self._folder, self._number)
         self._heartbeat.start()
         self._began = monotonic()
         self._facts_stored = Background("facts").submit(partial(self._store_facts, path))
+
+    def _listed(self) -> list[Attempt]:
+        """The attempts that run.json itself has."""
+        return [*self.description.earlier, self.description.latest, *self.description.visits]
+
+    def _archive_old_attempts(self) -> None:
+        """An archive counts only once run.json says so. After a kill it is written again."""
+        run, size = self.description, _ARCHIVE_SIZE
+        while max(len(run.earlier), len(run.visits)) >= 2 * size:
+            earlier, visits = (size, 0) if len(run.earlier) >= 2 * size else (0, size)
+            archive = AttemptArchive(run.earlier[:earlier], run.visits[:visits])
+            _write_archive(archive_path(self._folder, run.archives + 1), archive, self.secrets)
+            run.earlier, run.visits = run.earlier[earlier:], run.visits[visits:]
+            run.archives += 1
 
     def _write(self, durable: bool = True) -> Path:
         with self._writing:
@@ -249,11 +280,14 @@ class RunFile:
 
     def _mask_all(self, is_new: bool) -> None:
         run, mask = self.description, Masker(self.secrets)
-        for attempt in (*run.attempts, *run.visits, self.previous):
-            attempt.launch = _masked_launch(attempt.launch, mask)
-            attempt.hparams = attempt.hparams and mask.config(attempt.hparams)
-            if is_new and attempt.number:
-                mask_traceback(attempt_folder(self._folder, attempt.number), self.secrets)
+        _mask_attempts([*self._listed(), self.previous], mask)
+        # Nothing that is stored may tell whether an earlier attempt knew these secrets already.
+        if self._masked_in_archives != self.secrets:
+            self._masked_in_archives = set(self.secrets)
+            for path in run.archive_paths():
+                _mask_archive(path, self.secrets, mask)
+        for number in range(1, self._number + 1) if is_new else ():
+            mask_traceback(attempt_folder(self._folder, number), mask)
         self.earlier_config = mask.config(self.earlier_config)
         if history := run.config_history:
             run.config_history = masked_history(history, mask)
@@ -286,6 +320,26 @@ class RunFile:
         """Say that the attempt has failed after all, unless a later one has begun meanwhile."""
         if self._is_as_we_left_it() and not is_held(self._folder):
             self.finish(self._attempt.lost or {}, failure)
+
+
+def _mask_attempts(attempts: Iterable[Attempt], mask: Masker) -> None:
+    for attempt in attempts:
+        attempt.launch = _masked_launch(attempt.launch, mask)
+        attempt.hparams = attempt.hparams and mask.config(attempt.hparams)
+
+
+def _write_archive(path: Path, archive: AttemptArchive, secrets: Collection[str]) -> None:
+    if secrets:
+        _mask_attempts([*archive.earlier, *archive.visits], Masker(secrets))
+    write_json(path, archive.to_json())
+
+
+def _mask_archive(path: Path, secrets: Collection[str], mask: Masker) -> None:
+    """For secrets that became known after it was written."""
+    with suppress(OSError, ValueError):
+        data = read_whole(path).decode(errors="replace")
+        if any(json.dumps(one, ensure_ascii=False)[1:-1] in data for one in mask.secrets):
+            _write_archive(path, AttemptArchive.from_json(read_json(path)), secrets)
 
 
 def _masked_launch(launch: Launch, mask: Masker) -> Launch:
@@ -342,9 +396,10 @@ def write_traceback(attempt: Path, text: str, secrets: Collection[str]) -> None:
     _write(attempt / TRACEBACK, text)
 
 
-def mask_traceback(attempt: Path, secrets: Collection[str]) -> None:
+def mask_traceback(attempt: Path, mask: Masker) -> None:
     """For secrets that became known after it was written."""
-    if (text := read_text(attempt / TRACEBACK)) and (masked := Masker(secrets)(text)) != text:
+    text = read_text(attempt / TRACEBACK) or ""
+    if any(map(text.__contains__, mask.secrets)) and (masked := mask(text)) != text:
         _write(attempt / TRACEBACK, masked)
 
 

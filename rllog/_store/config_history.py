@@ -3,7 +3,7 @@
 A moment of the run is the number of points that it had by then, without system metrics.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -11,8 +11,8 @@ from typing import Any
 
 from .._config.secrets import MASK, Masker
 from .._records.tally import SeriesKey, is_sample
-from .._support.nested import as_text, flatten
-from .format import ConfigHistory, Cut, FormerValue, RunDescription, read_description
+from .._support.nested import as_text, differences, flatten
+from .format import ConfigHistory, Cuts, FormerValue, RunDescription, read_description
 
 ARROW = "→"
 _MOST_FORMER_VALUES = 8
@@ -28,7 +28,7 @@ def history_of(run: RunDescription, config: dict[str, Any], rewinds: int = 0) ->
     if run.config_history:
         return run.config_history
     history = ConfigHistory(rewinds_followed=rewinds)
-    configs = [*(attempt.hparams or {} for attempt in run.earlier), config]
+    configs = [*(attempt.hparams or {} for attempt in run.attempts[:-1]), config]
     for number, (before, after) in enumerate(pairwise(configs), 1):
         history = with_change(history, before, after, number)
     return replace(history, points=len(run.attempts))
@@ -38,8 +38,9 @@ def with_change(
     history: ConfigHistory, before: dict[str, Any], after: dict[str, Any], points: int
 ) -> ConfigHistory:
     """The history, once the config has changed at this moment."""
-    old, former = flatten(before), dict(history.former)
-    for key, value in flatten(after).items() if points else ():
+    old, new = map(flatten, differences(before, after) if points else ({}, {}))
+    former = dict(history.former)
+    for key, value in new.items():
         # As text, since NaN differs from itself. What is masked now may have been in clear then.
         is_same = key in old and (old[key] == value or as_text(old[key]) == as_text(value))
         if not (is_same or key.endswith("resume") or MASK in as_text(value)):
@@ -50,12 +51,12 @@ def with_change(
     return replace(history, former=former, points=points)
 
 
-def after_rewinds(history: ConfigHistory, cuts: Sequence[Cut], points: int) -> ConfigHistory:
+def after_rewinds(history: ConfigHistory, cuts: Cuts, points: int) -> ConfigHistory:
     """The history, once it has followed the store's rewinds. `points` is what the store has now."""
     if len(cuts) == history.rewinds_followed and not history.former:
         return history
     former = history.former
-    for cut in cuts[history.rewinds_followed :]:
+    for cut in cuts.since(history.rewinds_followed) if former else ():
         first, removed = cut.points_before, count_points(cut.removed)
         former = {
             key: [

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from .._bucket.places import Area, is_in
-from .._disk.layout import LOCK, event_files, remove_partial_files
+from .._disk.layout import LOCK, event_file_names, info_path, remove_partial_files
 from .._records.tally import SeriesKey, Tally, is_sample
+from .._support.files import read_json, write_json
 from .._tfevents.folder import EventFolder, files_beyond_store, mirrors_store
 from .._tfevents.writer import purge_beyond_store
 from .attempts import Failure, RunFile
 from .claim import Claim
-from .format import RewindPlan, Status
+from .format import FORMAT, RewindPlan, Status, read_description
+from .rewind import is_unfinished
 from .store import Store, StoreState
 
 
@@ -60,11 +62,18 @@ class RunFolder:
         self._run_file = RunFile(self.path, name, total_steps, secrets, resumes, self.is_taken_over)
         return self._run_file
 
+    def describe_or_join(self, name: str) -> None:
+        """For a writer without a claim: begin an attempt, unless the folder has a run.json."""
+        if not (path := info_path(self.path)).exists():
+            self.begin_attempt(name).save()
+        elif read_description(self.path).format < FORMAT:  # Its release would misread what we add.
+            write_json(path, read_json(path) | {"format": FORMAT})
+
     def take_over(self) -> None:
         """Have any earlier writer that still lives stop, and clear what a killed one left."""
         assert self._claim
         self._claim.take_over()
-        remove_partial_files(self.path)
+        remove_partial_files(self.path, is_unfinished(self.path))
 
     def is_taken_over(self, look: bool = True) -> bool:
         """Whether a later attempt has resumed the run. Without `look`, as far as is known."""
@@ -83,7 +92,7 @@ class RunFolder:
 
     def has_mirrored_events(self) -> bool:
         """Whether there are event files that have to follow a rewind of the store."""
-        return any(map(mirrors_store, event_files(self.path)))
+        return any(mirrors_store(self.path / name) for name in event_file_names(self.path))
 
     def alone(self) -> AbstractContextManager[None]:
         """Keep out the other writers of a shared folder, as a rewind has to."""

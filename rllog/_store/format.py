@@ -11,10 +11,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from .._disk.layout import info_path
+from .._disk.layout import archive_numbers, archive_path, info_path
 from .._records.kinds import Hparams
 from .._records.tally import ScalarStats, SeriesKey, Tally, by_kind, by_series
 from .._support.files import read_json
@@ -22,7 +23,7 @@ from .._support.messages import describe
 from .._version import __version__
 from .stored import Codec, Json, Stored, dict_of, key, list_of, nested, plain
 
-FORMAT = 1
+FORMAT = 2
 _STATE_VERSION = 1
 
 _TEXT, _INTEGER, _NUMBER = plain(str), plain(int), plain(int | float)
@@ -171,8 +172,17 @@ class Parent(Stored):
 
 
 @dataclass
+class AttemptArchive(Stored):
+    """Old attempts, which have moved out of run.json so that it does not grow."""
+
+    is_lenient = True
+    earlier: list[Attempt] = key("earlier", list_of(nested(Attempt)), list, if_set=True)
+    visits: list[Attempt] = key("visits", list_of(nested(Attempt)), list, if_set=True)
+
+
+@dataclass
 class RunDescription(Stored):
-    """All of run.json: the run's identity, and each attempt."""
+    """All of run.json: the run's identity, and its latest attempts."""
 
     is_lenient = True
     format: int = key("format", _INTEGER, FORMAT)
@@ -183,6 +193,8 @@ class RunDescription(Stored):
     earlier: list[Attempt] = key("earlier", list_of(nested(Attempt)), list)
     visits: list[Attempt] = key("visits", list_of(nested(Attempt)), list, if_set=True)
     """The attempts that only looked at the run, or have not shown yet that they do more."""
+    archives: int = key("archives", _INTEGER, 0, if_set=True)
+    """How many files hold the attempts before `earlier` and `visits`."""
     side_series: list[SeriesKey] = key("side_series", list_of(_SERIES), list, if_set=True)
     """Those that were logged beside training, such as an evaluation's."""
     config_history: ConfigHistory | None = key("config_history", nested(ConfigHistory), None)
@@ -197,11 +209,34 @@ class RunDescription(Stored):
     parent: Parent | None = key("forked_from", nested(Parent), None, if_set=True)
     other_keys: Json = field(default_factory=dict)
     """What a user has added to the file."""
+    folder: Path | None = None
+    """Where it was read, and so where its archives are."""
 
     @property
     def attempts(self) -> list[Attempt]:
-        """Oldest first, without the visits."""
-        return [*self.earlier, self.latest] if self.latest.start else []
+        """Oldest first, without the visits. This reads the archives, as does `all_visits`."""
+        return [*self._archived.earlier, *self.earlier, self.latest] if self.latest.start else []
+
+    @property
+    def all_visits(self) -> list[Attempt]:
+        return [*self._archived.visits, *self.visits]
+
+    @cached_property
+    def _archived(self) -> AttemptArchive:
+        whole = AttemptArchive()
+        for path in self.archive_paths():
+            with suppress(ValueError):
+                part = AttemptArchive.from_json(read_json(path))
+                whole.earlier += part.earlier
+                whole.visits += part.visits
+        return whole
+
+    def archive_paths(self) -> list[Path]:
+        """Those that are there, oldest first."""
+        if not (self.folder and self.archives):
+            return []
+        there = archive_numbers(self.folder)
+        return [archive_path(self.folder, number) for number in there if number <= self.archives]
 
     @property
     def last_opened(self) -> Attempt:
@@ -232,7 +267,8 @@ def read_description(folder: Path) -> RunDescription:
             f"up to {FORMAT}. Upgrade rllog to open it."
         )
     ours = {name for cls in (RunDescription, Attempt, Launch) for _, name, _, _ in cls._keys()}
-    return replace(run, other_keys={name: content[name] for name in content if name not in ours})
+    other_keys = {name: content[name] for name in content if name not in ours}
+    return replace(run, other_keys=other_keys, folder=folder)
 
 
 # In a bucket's manifest
@@ -335,6 +371,13 @@ class StoreAtKill(Stored):
     rewinds: int = key("rewinds", _INTEGER)
 
 
+class Cuts(Protocol):
+    """What each of a store's rewinds has taken out. Only those that are asked for are read."""
+
+    def __len__(self) -> int: ...
+    def since(self, followed: int) -> "list[Cut]": ...
+
+
 class Overlap(NamedTuple):
     """How much of what a backend holds is still in the store."""
 
@@ -390,17 +433,16 @@ class Position(Stored):
             refused={series: [*spans] for series, spans in self.refused.items()},
         )
 
-    def overlap(
-        self, held: Counter[SeriesKey], stored: Counter[SeriesKey], cuts: "list[Cut]"
-    ) -> Overlap:
+    def overlap(self, held: Counter[SeriesKey], stored: Counter[SeriesKey], cuts: Cuts) -> Overlap:
         """Follow `held` through the kill and those of `cuts` that the backend has yet to follow."""
         unbroken, kept, is_certain = held & stored, held.copy(), True
-        for number in range(self.rewinds_followed, len(cuts) + 1):
-            if self.at_kill and self.at_kill.rewinds == number:
+        missed = cuts.since(self.rewinds_followed) if held else []
+        for place in range(len(missed) + 1):
+            if self.at_kill and self.at_kill.rewinds == self.rewinds_followed + place:
                 survivors = Counter(self.at_kill.counts)
                 is_certain &= not kept - survivors
                 unbroken, kept = unbroken & survivors, kept & survivors
-            for cut in cuts[number : number + 1]:
+            for cut in missed[place : place + 1]:
                 for series, before in cut.before.items():
                     unchanged, removed = cut.unchanged[series], cut.removed[series]
                     # If records went from the middle, only one that had all is sure of its count.
@@ -410,7 +452,7 @@ class Position(Stored):
                     kept[series] = max(min(kept[series], unchanged), kept[series] - removed)
         return Overlap(unbroken, kept & stored, is_certain and not kept - stored)
 
-    def lacks(self, end: Tally, cuts: "list[Cut]", hparams: Hparams | None) -> int:
+    def lacks(self, end: Tally, cuts: Cuts, hparams: Hparams | None) -> int:
         """How many records it is still owed of a store that has these, after these rewinds."""
         lacks_config = config_digest(hparams) not in ("", self.config_digest)
         kept = self.overlap(self.tally.counts.copy(), end.counts, cuts).kept
@@ -478,7 +520,7 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-# .rewind.json and .rllog/rewinds.json
+# .rewind.json, .rllog/rewinds.jsonl and .rllog/rewinds.json
 
 
 @dataclass
@@ -535,8 +577,17 @@ class Cut(Stored):
 
 
 @dataclass
-class RewindLog(Stored):
-    """Each rewind that has taken records out, oldest first."""
+class LoggedCut(Stored):
+    """A line of the log of rewinds."""
+
+    number: int = key("number", _INTEGER)
+    """How many rewinds came before it."""
+    cut: Cut = key("", nested(Cut))
+
+
+@dataclass
+class RewindList(Stored):
+    """The rewinds that a run had under format 1, oldest first. The log's lines follow them."""
 
     cuts: list[Cut] = key("cuts", list_of(nested(Cut)), list)
 

@@ -150,7 +150,7 @@ class Shortfall(NamedTuple):
         return cls(
             position.lacks(stored, cuts, Hparams(config, 0.0) if config else None),
             None if position.has_uncounted_refusals else position.count_refused(kept),
-            len(cuts[position.rewinds_followed :]) if position.tally.counts else 0,
+            max(len(cuts) - position.rewinds_followed, 0) if position.tally.counts else 0,
         )
 
 

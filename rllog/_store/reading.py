@@ -15,9 +15,9 @@ from .._support.bounded import MAX_RECORD_BYTES, lines_of, read_whole
 from .._support.cells import unescape
 from .._support.messages import explain, plural, warn
 from .._support.threads import this_thread
-from . import tables
+from . import short_texts, tables
 from .pruned import pruned_media
-from .rewind import log_version
+from .rewind_log import log_version
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, Table
 
 _BLOCK_POINTS = 4096
@@ -177,10 +177,13 @@ def _wanted_rows(
 def _entry(table: Table, folder: Path, series: SeriesKey, fields: list[str]) -> Entry:
     if table is HISTOGRAM_TABLE:
         return tables.parse_histogram(fields)
-    path = fetched(_media_file(folder, fields))
+    if short_texts.is_text(fields[3]):
+        data, form = short_texts.from_cell(fields[3])
+    else:
+        path = fetched(_media_file(folder, fields))
+        data, form = read_whole(path, MAX_RECORD_BYTES), path.suffix[1:]
     head = series[1], int(fields[0]), float(fields[4])
-    data = read_whole(path, MAX_RECORD_BYTES)
-    return media_class(series[0])._from_file(*head, data, path.suffix[1:])
+    return media_class(series[0])._from_file(*head, data, form)
 
 
 def media_class(kind: str) -> type[Media]:
@@ -204,7 +207,7 @@ def check_latest_media(folder: Path, index: Index) -> None:
     pruned = pruned_media(folder) if latest else set()
     for _, _, fields in latest:
         try:
-            if fields and fields[3] not in pruned:
+            if fields and fields[3] not in pruned and not short_texts.is_text(fields[3]):
                 media_class(fields[2])
                 _media_file(folder, fields)
         except (OSError, ValueError) as error:

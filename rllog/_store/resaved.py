@@ -19,6 +19,7 @@ from .._support.cells import text_cell, unescape
 from .._support.files import check_movable, locked, replacing
 from .._support.messages import warn
 from .._support.threads import long_task
+from . import short_texts
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, Table, media_path, parse_histogram
 
 _LOCK = f"{BOOKKEEPING}/tables.lock"
@@ -58,7 +59,8 @@ def plain_fields(table: Table, sheet: Sheet, row: Row) -> Row:
         parse_histogram(fields)
     elif table is MEDIA_TABLE:
         fields[3] = sheet.text(row[3]).strip()
-        media_path(sheet.path.parent, fields[3])
+        if not short_texts.is_text(fields[3]):
+            media_path(sheet.path.parent, fields[3])
     return fields
 
 

@@ -7,13 +7,14 @@
 5. What was taken out is added to a log, from which each backend follows in its own time.
 """
 
-import json
 import math
+import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from itertools import chain
+from itertools import chain, count
+from os.path import lexists
 from pathlib import Path
 
 from .._disk.index import AppendFile
@@ -29,29 +30,16 @@ from .._support.files import (
     replacing,
     write_json,
 )
-from .._support.nested import unused
 from .._support.platform import sync_file
 from .._support.threads import long_task
 from .checkpoints import saved_checkpoints
 from .config_history import count_points
-from .format import Cut, PreparedCut, RewindJournal, RewindLog, RewindPlan
-from .tables import MEDIA_TABLE, Table, media_path
+from .format import Cut, PreparedCut, RewindJournal, RewindPlan
+from .rewind_log import RewindLog, log_cut
+from .tables import Table, listed_media_files, media_path
 
 JOURNAL = ".rewind.json"
 _LOCK = f"{BOOKKEEPING}/rewind.lock"
-_LOG = f"{BOOKKEEPING}/rewinds.json"
-
-
-def read_cuts(folder: Path) -> list[Cut]:
-    return RewindLog.from_json(read_json(folder / _LOG)).cuts
-
-
-def log_version(folder: Path) -> int:
-    """A number that rises with each rewind."""
-    try:
-        return (folder / _LOG).stat().st_size
-    except FileNotFoundError:
-        return 0
 
 
 def is_unfinished(folder: Path) -> bool:
@@ -61,9 +49,16 @@ def is_unfinished(folder: Path) -> bool:
 def abandoned_folder(folder: Path, plan: RewindPlan) -> Path:
     """Where what the plan does not keep goes. The first call chooses it."""
     if not plan.destination:
-        there = {path.name for path in (folder / ABANDONED).glob("*")}
-        plan.destination = unused("rewind", there | {cut.destination for cut in read_cuts(folder)})
+        names = (f"rewind_{n}" if n > 1 else "rewind" for n in count(_last_number(folder) + 1))
+        plan.destination = next(name for name in names if not lexists(folder / ABANDONED / name))
     return folder / ABANDONED / plan.destination
+
+
+def _last_number(folder: Path) -> int:
+    """That of the last rewind's folder. The log goes on naming one that was pruned."""
+    log = RewindLog.read(folder)
+    matches = (re.fullmatch(r"rewind_([0-9]+)", cut.destination) for cut in log.since(len(log) - 1))
+    return max([len(log), *(int(match[1]) for match in matches if match)])
 
 
 def carry_out(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan) -> None:
@@ -104,7 +99,7 @@ def _copy_ends(folder: Path, files: Mapping[Table, AppendFile], plan: RewindPlan
         stored = sum(file.index.tally.counts.total() for file in files.values())
         starts_over = plan.counts == {} or sum(cut.removed.values()) == stored
         cut.supersedes = starts_over or bool(_late_checkpoints(folder, plan))
-        prepared = PreparedCut(offsets, cut, len(read_cuts(folder)))
+        prepared = PreparedCut(offsets, cut, len(RewindLog.read(folder)))
         write_json(folder / JOURNAL, RewindJournal(plan, prepared).to_json())
     except Exception:
         # Nothing has changed yet. The caller may log on, and a resume must not cut what it adds.
@@ -165,9 +160,7 @@ def _cut(
         (destination / name).parent.mkdir(parents=True, exist_ok=True)
         move(folder / name, destination / name)
     if prepared.offsets:
-        cuts = [*read_cuts(folder)[: prepared.number], prepared.cut]
-        with replacing(folder / _LOG, durable=True) as log:
-            log.write(json.dumps(RewindLog(cuts).to_json()).encode())
+        log_cut(folder, prepared.number, prepared.cut)
     remove(folder / JOURNAL)
     for table in files:
         remove(kept_path(folder, table))
@@ -175,9 +168,7 @@ def _cut(
 
 def _files_that_go(folder: Path, plan: RewindPlan) -> Iterator[str]:
     """Media files and checkpoints, by their paths from `folder`, once the rows have been copied."""
-    media = (
-        fields[3] for _, _, fields in MEDIA_TABLE.rows(abandoned_folder(folder, plan)) if fields
-    )
+    media = listed_media_files(abandoned_folder(folder, plan))
     checkpoints = (str(path.relative_to(folder)) for path in _late_checkpoints(folder, plan))
     for name in chain(media, checkpoints):
         with suppress(ValueError):

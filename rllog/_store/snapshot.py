@@ -17,6 +17,7 @@ from .._support.files import read_json
 from .._support.messages import warn
 from . import rewind
 from .format import PreparedCut, RewindJournal
+from .rewind_log import log_version
 from .tables import TABLES
 
 _T = TypeVar("_T")
@@ -80,7 +81,7 @@ def _version(folder: Path) -> _Version:
     with suppress(FileNotFoundError):
         inode = (folder / TABLES[0].file).stat().st_ino
     # After the journal, which a rewind removes only when it has added to the log.
-    return _Version(cut, rewind.log_version(folder), inode)
+    return _Version(cut, log_version(folder), inode)
 
 
 def _copy_tables(folder: Path, target: Path, cut: PreparedCut | None) -> None:

@@ -14,8 +14,9 @@ from .._records.kinds import Histogram, Hparams, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
 from .._support.files import open_to_change, read_json, remove, replacing, sync, write_json
 from .._support.nested import merge
-from . import reading, resaved, rewind, snapshot, tables
-from .format import Cut, RewindPlan
+from . import reading, resaved, rewind, short_texts, snapshot, tables
+from .format import RewindPlan
+from .rewind_log import RewindLog, log_version
 from .scalar_rows import scalar_rows
 from .tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, TABLES, Table
 
@@ -36,7 +37,7 @@ class StoreState(NamedTuple):
 
     edition: Edition
     tally: Tally
-    cuts: list[Cut]
+    cuts: RewindLog
     """What each rewind until then had taken out."""
 
 
@@ -49,7 +50,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.cuts: list[Cut] = []
+        self.cuts = RewindLog(folder)
         """What each rewind so far has taken out."""
         self.edition = Edition()
         self._files: dict[Table, AppendFile] = {}
@@ -60,8 +61,8 @@ class Store:
 
     def load(self) -> None:
         """Find out what the folder holds now."""
-        version = rewind.log_version(self.folder)
-        self.cuts = rewind.read_cuts(self.folder)
+        version = log_version(self.folder)
+        self.cuts = RewindLog.read(self.folder)
         self.edition = Edition(self.edition.loads + 1, version)
         checked, self._checked = self._checked, None
         is_unchanged = checked and checked[0] == self._table_states()
@@ -86,7 +87,7 @@ class Store:
     def check(self) -> None:
         """Raise whatever would make `open` refuse this folder, without changing any file."""
         states, scanners = self._table_states(), self._new_scanners()
-        rewind.read_cuts(self.folder)
+        RewindLog.read(self.folder)
         snapshot.check_unfinished_cut(self.folder)
         for table, scanner in scanners.items():
             with suppress(FileNotFoundError):
@@ -121,7 +122,7 @@ class Store:
     def add(self, record: Record) -> None:
         """Take the whole record, or raise having taken none of it."""
         if isinstance(record, Hparams):
-            self.add_config(record.config)
+            self.add_config(record._config)
             return
         tally = record._tally
         if isinstance(record, Scalars):
@@ -131,7 +132,8 @@ class Store:
             table, data = HISTOGRAM_TABLE, tables.histogram_row(record)
         else:
             assert isinstance(record, Media)
-            table, data = MEDIA_TABLE, tables.media_row(record, self._add_file(record))
+            cell = short_texts.to_cell(record) or self._add_file(record)
+            table, data = MEDIA_TABLE, tables.media_row(record, cell)
         self._files[table].append(data, tally, record._count)
 
     def add_config(self, config: dict[str, Any]) -> None:
@@ -196,11 +198,11 @@ class Store:
                 rewind.finish(self.folder, self._files)
         finally:
             self._in_rewind = rewind.is_unfinished(self.folder)
-            self.cuts = rewind.read_cuts(self.folder)
-            self.edition = self.edition._replace(rewinds=rewind.log_version(self.folder))
+            self.cuts = self.cuts.refreshed()
+            self.edition = self.edition._replace(rewinds=log_version(self.folder))
 
     def is_current(self, edition: Edition) -> bool:
-        return edition == self.edition and edition.rewinds == rewind.log_version(self.folder)
+        return edition == self.edition and edition.rewinds == log_version(self.folder)
 
     def read(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, field, fields
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 Json = dict[str, Any]
@@ -81,6 +82,7 @@ class Stored:
         return cls(**values)
 
     @classmethod
+    @cache
     def _keys(cls) -> list[tuple[Any, ...]]:
         """Each stored field's name, and its arguments to `key`."""
         return [(one.name, *one.metadata["key"]) for one in fields(cls) if one.metadata]

@@ -17,6 +17,7 @@ from .._support.bounded import MAX_LINE_LENGTH, MAX_READ_NAME_LENGTH, lines_of
 from .._support.cells import split_quoted, text_cell, unescape
 from .._support.files import replacing
 from .._support.messages import warn
+from . import short_texts
 
 _QUICK_LOOK_BYTES = 1 << 22
 _LONGEST_NAME_BYTES = 4 * MAX_NAME_LENGTH
@@ -177,6 +178,12 @@ def parse_histogram(fields: Sequence[str]) -> Histogram:
         raise ValueError("the edges do not fit the counts")
     binned = Binned(low, high, total, squares, edges, counts)
     return Histogram(unescape(fields[1]), int(fields[0]), wall_time, binned)
+
+
+def listed_media_files(folder: Path) -> Iterator[str]:
+    """The files that a folder's media.csv names, by their paths from the run."""
+    cells = (fields[3] for _, _, fields in MEDIA_TABLE.rows(folder) if fields)
+    return (cell for cell in cells if not short_texts.is_text(cell))
 
 
 def media_path(folder: Path, file: str) -> Path:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._inputs.drafts import Points
 from .._records.kinds import Summary
-from .._store.rewind import log_version
+from .._store.rewind_log import log_version
 from .._tfevents import layouts
 from .._tfevents.values import LAYOUT_TAG
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypedDict
 
-from .._disk.layout import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, info_path, read_hparams
+from .._disk.layout import ABANDONED, BOOKKEEPING, CHECKPOINTS, MEDIA, read_hparams
 from .._inputs.drafts import Draft, Ledger
 from .._store.attempts import Failure
 from .._store.folder import RunFolder
@@ -91,8 +91,7 @@ def write_trial(folder: Path, name: str, drafts: Iterable[Draft]) -> None:
     """Add to the store and the event files of `folder/name`, and return when they are written."""
     (path := folder / name).mkdir(exist_ok=True)
     trial = RunFolder(path)
-    if not info_path(path).exists():
-        trial.begin_attempt(name).save()
+    trial.describe_or_join(name)
     try:
         trial.store.open()
         # A trial's metrics are not curves, so nothing is said of their steps or tags.

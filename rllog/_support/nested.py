@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Container, Iterator
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any
 
 # Controls, line separators, changes of writing direction, and what UTF-8 or XML can't hold.
 _UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+_ABSENT = object()
 
 
 def merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
@@ -17,6 +20,28 @@ def merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
         both_dicts = isinstance(old, dict) and isinstance(value, dict)
         merged[key] = merge(merged[key], value) if both_dicts else value
     return merged
+
+
+def differences(
+    before: dict[str, Any], after: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Both dicts, without the values that `after` has kept. `merge` leaves those the same objects.
+
+    So a large config with a small change costs no Python code for each of its keys.
+    """
+    old: dict[str, Any] = {}
+    new: dict[str, Any] = {}
+    others = map(is_not, after.values(), map(before.get, after, repeat(_ABSENT)))
+    for key in compress(after, others):
+        was, value = before.get(key, _ABSENT), after[key]
+        if isinstance(was, dict) and isinstance(value, dict):
+            was, value = differences(was, value)
+            if not value:
+                continue
+        new[key] = value
+        if was is not _ABSENT:
+            old[key] = was
+    return old, new
 
 
 def flatten(config: dict[str, Any]) -> dict[str, Any]:

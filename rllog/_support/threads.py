@@ -27,6 +27,7 @@ class Background:
     def __init__(self, name: str) -> None:
         self._name = name
         self._jobs: deque[tuple[Callable[[], Any], Latch]] = deque()
+        self._latest: dict[str, Callable[[], Any]] = {}
         self._running = threading.Lock()
 
     def submit(self, work: Callable[[], Any]) -> Latch:
@@ -35,6 +36,11 @@ class Background:
         if not (self._running.locked() or start_thread(self._drain, self._name)):
             self._drain()
         return latch
+
+    def submit_latest(self, topic: str, work: Callable[[], Any]) -> None:
+        """As `submit`, but later work on the same topic takes its place while it waits."""
+        self._latest[topic] = work
+        self.submit(lambda: self._latest.pop(topic, lambda: None)())
 
     def _drain(self) -> None:
         while self._jobs and self._running.acquire(blocking=False):

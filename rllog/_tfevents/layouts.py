@@ -74,6 +74,8 @@ def _titled(items: Any, title: str) -> Any:
 def latest(events: EventFolder) -> Any | None:
     """The `Summary.Value` that TensorBoard takes the folder's layout from."""
     key = "summary", LAYOUT_TAG
+    if events.tally().counts[key] and not any(index.tally.counts[key] for index in events.indexes):
+        events.index_older()
     holders = [index for index in events.indexes if index.refresh().counts[key]]
     if not holders:
         return None

@@ -20,6 +20,8 @@ from .framing import frame
 HPARAMS_PREFIX = "_hparams_/"
 HPARAMS_TABLE_TAG = HPARAMS_PREFIX + "session_start_info"
 HPARAMS_TEXT_TAG = HPARAMS_PREFIX + "config"
+HPARAMS_CHANGE_TAG = HPARAMS_PREFIX + "changes"
+HPARAMS_TAGS = HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, HPARAMS_CHANGE_TAG
 LAYOUT_TAG = "custom_scalars__config__"
 MIRROR = b"rllog, with the CSV record"
 """Marks a file whose points are in the store too."""
@@ -202,7 +204,7 @@ class Tags:
         """`in_use` has the kinds and tags that earlier files have."""
         self._tags = {(kind, name_of(kind, tag)): tag for kind, tag in in_use}
         self._tags["summary", LAYOUT_TAG] = LAYOUT_TAG  # TensorBoard looks for no other.
-        self._taken = {*self._tags.values(), HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG}
+        self._taken = {*self._tags.values(), *HPARAMS_TAGS}
 
     def of(self, kind: str, name: str) -> str:
         if (kind, name) not in self._tags:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._disk.index import AppendFile
-from .._disk.layout import ABANDONED, event_files
+from .._disk.layout import ABANDONED, event_file_names
 from .._records.kinds import Graph, Histogram, Hparams, Image, Record, Scalars, Summary, Text, Video
 from .._records.tally import SeriesKey, Tally
 from .._support.cache import Cache
 from .._support.files import open_to_change, replacing
+from .._support.nested import differences
 from .._support.threads import long_task
 from . import layouts, projector, summaries, values
 from .folder import EventFolder, files_beyond_store, key_of
@@ -22,6 +23,9 @@ from .scalars import scalar_events, scalar_prefix
 from .values import Tags
 
 _CONFIG = "hparams", values.HPARAMS_TEXT_TAG
+_CONFIG_CHANGE = "hparams", values.HPARAMS_CHANGE_TAG
+_MOST_WHOLE_CONFIGS = 10
+"""Of later versions only the changes are written, or the file would grow with their square."""
 
 
 class EventWriter:
@@ -42,6 +46,8 @@ class EventWriter:
         self._on_lower_step, self._on_clash = on_lower_step, on_clash
         self._plugins: dict[str, str] = {}
         self._layout: Any | None = None
+        self._config: Hparams | None = None
+        self._configs_written = 0
         self._prefixes: Cache[str, bytes] = Cache(
             lambda name: scalar_prefix(self.tags.of("scalar", name))
         )
@@ -107,15 +113,36 @@ class EventWriter:
 
     def _add_hparams(self, record: Hparams) -> None:
         """The table keeps the first config for good, so each version goes to the text tab too."""
-        config, now, tally = record.config, record.wall_time, Tally()
-        version = self.last_steps.get(_CONFIG, -1) + 1
-        events = values.value_event(now, version, _CONFIG[1], **values.config_text_fields(config))
+        if self._config and self._configs_written >= _MOST_WHOLE_CONFIGS:
+            changes = differences(self._config._config, record._config)[1]
+            self._add_config_text(_CONFIG_CHANGE, changes, record.wall_time, b"", 1)
+        else:
+            self._add_whole_config(record, 1)
+        self._config = record
+        self._configs_written += 1
+
+    def finish_config(self) -> None:
+        """Add the whole config, if its last versions were written only as changes."""
+        if self._config and self._configs_written > _MOST_WHOLE_CONFIGS:
+            self._add_whole_config(self._config, 0)
+            self._config, self._configs_written = None, 0
+
+    def _add_whole_config(self, record: Hparams, records: int) -> None:
+        config, now, table = record._config, record.wall_time, b""
         if config:  # An empty table would shut out the real one.
-            table = values.hparams_fields(config, now)
-            events = values.value_event(now, 0, values.HPARAMS_TABLE_TAG, **table) + events
-        self.last_steps[_CONFIG] = version
-        tally.note(_CONFIG, version)
-        self.file.append(events, tally, 1)
+            fields = values.hparams_fields(config, now)
+            table = values.value_event(now, 0, values.HPARAMS_TABLE_TAG, **fields)
+        self._add_config_text(_CONFIG, config, now, table, records)
+
+    def _add_config_text(
+        self, series: SeriesKey, config: dict[str, Any], now: float, before: bytes, records: int
+    ) -> None:
+        """Its step is the config's version."""
+        version = max(self.last_steps.get(one, -1) for one in (_CONFIG, _CONFIG_CHANGE)) + 1
+        event = values.value_event(now, version, series[1], **values.config_text_fields(config))
+        self.last_steps[series] = version
+        (tally := Tally()).note(series, version)
+        self.file.append(before + event, tally, records)
 
     def _check_steps(self, record: Record) -> None:
         last, tally = self.last_steps, record._tally
@@ -135,10 +162,13 @@ class EventWriter:
     def keep_first(self, counts: Mapping[SeriesKey, int]) -> None:
         self.file.flush()
         limits = {(kind, self.tags.of(kind, name)): n for (kind, name), n in counts.items()}
-        _keep_first(self.events, limits, self._suffix)
+        has_new_file = _keep_first(self.events, limits, self._suffix)
         self._layout = None
         self._plugins.clear()
+        self.events.sum_up_older()
         self.start_file()
+        if has_new_file and self._mirrors_store:
+            self.continue_last_file()
         self.last_steps = self.events.last_steps()
         projector.follow_events(self.events.folder)
 
@@ -148,7 +178,7 @@ class EventWriter:
 
     def stay_last(self) -> None:
         """Go on in a new file if one has been begun after ours, which TensorBoard then follows."""
-        if any(path.name > self.file.path.name for path in event_files(self.events.folder)):
+        if max(event_file_names(self.events.folder), default="") > self.file.path.name:
             self.start_file()
 
 
@@ -176,11 +206,12 @@ def _purge_markers(step: int) -> bytes:
     return 2 * values.event(time.time(), step, session_log={"status": "START"})
 
 
-def _keep_first(events: EventFolder, limits: Mapping[SeriesKey, int], suffix: str) -> None:
+def _keep_first(events: EventFolder, limits: Mapping[SeriesKey, int], suffix: str) -> bool:
     """Cut the files that mirror the store down to so many points of each kind and tag in `limits`.
 
     What stays of their end is copied to a new file first. The old files are then shortened from the
     back, so after a kill each series is a beginning of the store's, and a resume adds the rest.
+    Returns whether anything was cut.
     """
     passed: Counter[SeriesKey] = Counter()
 
@@ -192,11 +223,14 @@ def _keep_first(events: EventFolder, limits: Mapping[SeriesKey, int], suffix: st
         passed[key := key_of(value)] += 1
         return key in limits and passed[key] > limits[key]
 
+    if not is_within(events.current_older().mirrored):
+        events.index_older()
+    passed.update(events.older.mirrored.counts)
     files = events.mirrors.copy()
     while files and is_within(files[0].refresh()):
         passed.update(files.pop(0).tally.counts)
     if not files:
-        return
+        return False
     # Before the work, which would pass for progress each time that this is tried again.
     for index in (index for index in files if index.end):
         open_to_change(index.path).close()
@@ -227,6 +261,7 @@ def _keep_first(events: EventFolder, limits: Mapping[SeriesKey, int], suffix: st
     for index in (first, events.add(new_path, is_mirror=True)):
         index.refresh()
         index.save()
+    return True
 
 
 def _split(payload: bytes, goes: Callable[[Any, Any], bool]) -> tuple[bytes, bytes]:

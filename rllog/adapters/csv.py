@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._backend import BatchLogger, RunInfo
-from .._disk.layout import info_path
+from .._backend import BatchLogger, Refused, RunInfo
 from .._inputs.scalars import to_step
 from .._store.attempts import Failure
 from .._store.folder import RunFolder
 from .._store.format import RewindPlan, Status, read_description
-from ..records import Record
+from .._support.messages import explain
+from ..records import Hparams, Record
 from ._common import encoding_of, warn_of_keywords
 
 __all__ = ["CSVLogger"]
@@ -36,10 +36,13 @@ class CSVLogger(BatchLogger):
         read_description(self.log_dir)
         # Under a run, the store is written through that run's folder, which keeps run.json.
         self._folder = self._own_folder = RunFolder(self.log_dir)
+        self._has_written_config = False
+        """Since the last flush. Later ones wait for the next, as each rewrites the whole file."""
+        self._waiting_config: tuple[Hparams, int] | None = None
+        """The last of those, and how many it stands for."""
 
     def open(self, run: RunInfo) -> None:
-        if not info_path(self.log_dir).exists():
-            self._own_folder.begin_attempt(self.exp_name).save()
+        self._own_folder.describe_or_join(self.exp_name)
         self._folder.store.open()
 
     def prepare(self, record: Record) -> Callable[[], object] | None:
@@ -48,13 +51,29 @@ class CSVLogger(BatchLogger):
     def write(self, records: Sequence[Record]) -> None:
         for record in records:
             warn_of_keywords(self, record)
-            self._folder.store.add(record)
+            if isinstance(record, Hparams) and self._has_written_config:
+                self._waiting_config = record, self._count_waiting_configs() + 1
+            else:
+                self._folder.store.add(record)
+                self._has_written_config |= isinstance(record, Hparams)
 
     def flush(self) -> None:
+        refusal = None
+        if self._waiting_config:  # Before the rows that were logged under it.
+            try:
+                self._folder.store.add(self._waiting_config[0])
+            except ValueError as error:
+                refusal = Refused(explain(error), count=self._count_waiting_configs())
         self._folder.store.flush()
+        self._waiting_config, self._has_written_config = None, False
+        if refusal:
+            raise refusal
+
+    def _count_waiting_configs(self) -> int:
+        return self._waiting_config[1] if self._waiting_config else 0
 
     def unconfirmed(self) -> int:
-        return self._folder.store.pending_records
+        return self._folder.store.pending_records + self._count_waiting_configs()
 
     def last_step(self, kind: str, name: str) -> int | None:
         return self._folder.store.last_step((kind, name))

@@ -79,6 +79,8 @@ class TensorboardLogger(BatchLogger):
         return self._writer.last_steps.get((kind, name))
 
     def finish(self, status: str) -> None:
+        self._writer.finish_config()
+        self.flush()
         self._writer.file.index.save()
 
     def _create_experiment(self) -> SummaryMethods:

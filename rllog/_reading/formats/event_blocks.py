@@ -20,7 +20,7 @@ from ..._support.cache import Cache
 from ..._tfevents import values
 from ..._tfevents.framing import HEADER_BYTES, EventReader, check_span, record_edges, record_span
 from ..._tfevents.scalars import parse_lone_scalars
-from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
+from ..._tfevents.values import HPARAMS_TAGS, name_of
 from .. import cache
 from ..contents import Contents
 
@@ -159,7 +159,7 @@ class _Parser:
 
     def _add(self, event: Any, other: Other) -> None:
         value = event.summary.value[other.number]
-        if value.tag in (HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG):
+        if value.tag in HPARAMS_TAGS:
             self.facts.others.append(other)
             return
         if kind := values.kind_of(value) or self.facts.kinds.get(value.tag):

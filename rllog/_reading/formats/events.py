@@ -17,8 +17,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from ..._config.limits import check_depth
 from ..._support.messages import plural, warn
+from ..._support.nested import merge
 from ..._tfevents import projector, summaries, values
-from ..._tfevents.values import HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
+from ..._tfevents.values import HPARAMS_CHANGE_TAG, HPARAMS_TABLE_TAG, HPARAMS_TEXT_TAG, name_of
 from ..contents import Contents, StoredHistogram, StoredMedia, count_packed, unpacked
 from .event_blocks import UNREADABLE, EventBlocks, Marker, Other
 from .hparams import masked
@@ -175,10 +176,11 @@ class _Reader:
         if value.tag == HPARAMS_TABLE_TAG:
             contents.hparams.update(values.table_hparams(value))
             return
-        if value.tag == HPARAMS_TEXT_TAG:
+        if value.tag in (HPARAMS_TEXT_TAG, HPARAMS_CHANGE_TAG):
             with suppress(ValueError, TypeError, RecursionError):
                 check_depth(config := dict(json.loads(values.unfence(values.text(value))[0])))
-                self._config = config
+                is_whole = value.tag == HPARAMS_TEXT_TAG
+                self._config = config if is_whole else merge(self._config or {}, config)
             return
         head = name_of(str(kind), value.tag), event.step, event.wall_time
         if kind == "histogram" and (binned := values.bins(value)):

@@ -16,7 +16,7 @@ from ..._bucket.places import place_of
 from ..._config.limits import TooLarge, check_depth
 from ..._disk.layout import HPARAMS, beside
 from ..._disk.sheet import Report, Row, Sheet
-from ..._store import resaved, snapshot
+from ..._store import resaved, short_texts, snapshot
 from ..._store.format import read_description
 from ..._store.pruned import pruned_media
 from ..._store.tables import (
@@ -74,7 +74,11 @@ def _listed_media(folder: Path, tables: Path, report: Report) -> list[StoredMedi
 
 def _media(folder: Path, fields: Row) -> StoredMedia:
     step, name, kind, file, wall_time = fields
-    path, head = folder / file, (unescape(name), int(step), float(wall_time))
+    head = unescape(name), int(step), float(wall_time)
+    if short_texts.is_text(file):
+        data, form = short_texts.from_cell(file)
+        return StoredMedia(*head, kind, None, partial(bytes, data), form == "md")
+    path = folder / file
     shown = None if place_of(path) else path
     return StoredMedia(*head, kind, shown, partial(_read_media, path), path.suffix == ".md", path)
 
@@ -85,7 +89,7 @@ def _read_media(path: Path) -> bytes:
 
 def _still_there(folder: Path, media: list[StoredMedia], report: Report) -> list[StoredMedia]:
     """People delete `media/` to make room, or copy a run without it."""
-    there = [item for item in media if item._file and os.path.isfile(item._file)]
+    there = [item for item in media if not item._file or os.path.isfile(item._file)]
     if gone := len(media) - len(there):
         report(f"rllog: {folder}: left out {plural(gone, 'media record')}, as the files are gone.")
     return there
