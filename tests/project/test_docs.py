@@ -1,4 +1,4 @@
-"""The manual's code runs, its links lead somewhere, and it names all that is public."""
+"""The manual's code runs, and it names all that is public. `make site` checks its links."""
 
 import ast
 import importlib
@@ -15,7 +15,6 @@ import pytest
 from helpers import KILLED, ROOT, csv_scalars, event_scalars, python, script, wait_until
 
 import rllog
-from rllog.testing import LoggerContract
 
 pytestmark = pytest.mark.extra
 
@@ -46,7 +45,7 @@ def test_examples_run(page, visdom):
     for program, *arguments in commands:
         if "examples/cartpole/train.py" in arguments:
             arguments.append("total_steps=1000")
-        if program in ("python", "rllog"):
+        if program in ("python", "rllog") and arguments[0] != "view":  # It serves until Ctrl-C.
             python(*arguments, executable=Path(sys.executable).with_name(program))
 
 
@@ -107,35 +106,21 @@ def test_the_tutorial_works_from_top_to_bottom():
     assert b"/MediaBox [ 0 0 234 " in Path("report/curves.pdf").read_bytes()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    broken = []
-    for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file
-        titles = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
-        if not target.exists() or (anchor and anchor not in anchors):
-            broken.append((file, anchor))
-    assert broken == []
-
-
-def test_every_public_name_is_in_the_manual():
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+def test_the_api_reference_has_every_public_name():
+    """A module that is listed brings all its names, and a class all its methods."""
+    listed = set(re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
     bridges = (f"integrations.{path.stem}" for path in ROOT.glob("rllog/integrations/[a-z]*.py"))
-    modules = [
-        importlib.import_module(f"rllog.{name}")
-        for name in ("analysis", "records", "training", "testing", *bridges)
-    ]
-    names = {name for module in (rllog, *modules) for name in module.__all__}
-    for cls in (
-        rllog.Run,
-        rllog.SummaryWriter,
-        rllog.QueueWriter,
-        rllog.BatchLogger,
-        LoggerContract,
-    ):
-        names |= {name for name in dir(cls) if not name.startswith(("_", "test_"))}
-    assert names - words == set()
+    parts = ("analysis", "records", "training", "testing", *bridges)
+    modules = {"rllog", *(f"rllog.{part}" for part in parts)} - listed
+    names = {f"{one}.{name}" for one in modules for name in importlib.import_module(one).__all__}
+    assert names - listed == set()
+
+
+def test_the_manual_names_every_command():
+    manual = " ".join(page.read_text() for page in PAGES)
+    listing = python("-m", "rllog", "--help").stdout.partition("Commands:")[2]
+    commands = re.findall(r"^  (\w+)", listing, re.MULTILINE)
+    assert commands and [name for name in commands if f"rllog {name}" not in manual] == []
 
 
 def test_every_class_says_what_it_is_for():
