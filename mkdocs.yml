@@ -32,7 +32,6 @@ plugins:
             extensions: [griffe_inherited_docstrings]
             filters: ["!^_", "!^test_"]
             heading_level: 3
-            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
