@@ -82,7 +82,7 @@ class BatchLogger(RecordLogger):
     Attributes:
         kinds: The kinds of record that it takes: all but "summary" by default. Each other kind
             gets one warning.
-        max_batch: The most points that one `Scalars` record may have.
+        max_batch: The most points that one `Scalars` record may have. The default is 8,192.
         local: Whether it writes files on this machine. It is then flushed within moments instead
             of once a second, and the run's `flush()` and `close()` raise if it is failing.
         flush_when_idle: Whether `flush` is to be called even while nothing is logged.

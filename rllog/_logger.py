@@ -94,7 +94,10 @@ class Logger(ABC):
 
     @property
     def experiment(self) -> Any:
-        """The backend's native handle, made by `_create_experiment` on first use."""
+        """The backend's own client or writer, for what rllog has no method for.
+
+        `_create_experiment` makes it on first use. A run gives that of its first backend.
+        """
         if "_experiment" not in self.__dict__:
             self._before_use()
             self._experiment = self._create_experiment()

@@ -26,7 +26,8 @@ class RecordLogger(Logger):
         Args:
             name: Any text. Viewers group names by what comes before a `/`.
             value: A number, a bool, or an array or tensor of one element, on any device.
-            step: A whole number. None means this name's last step plus one, starting at 0.
+            step: An integer or a whole float. None means this name's last step plus one, starting
+                at 0.
         """
         if self._enabled():
             self._submit(calls.scalar(name, value, step, self._now()))
@@ -34,11 +35,15 @@ class RecordLogger(Logger):
     def log_metrics(self, mapping: Any, step: Any = None, *, strict: bool = True) -> None:
         """Log several scalars at one step, or arrays of them at an array of steps.
 
+        A mapping is read by its keys, even if it also has attribute access, and is never changed. A
+        pandas Series with text labels counts as one. With a single step, all the tensors on one
+        device are copied from it together.
+
         Args:
             mapping: Names and their values, as a mapping, a named tuple or a dataclass. These may
                 be nested; the keys are then joined with `/`.
             step: One step, as in `log_scalar`. Or an array of shape `(n,)` from NumPy, torch or
-                JAX, and then each value has the shape `(n,)` too.
+                JAX, and then each value has the shape `(n,)` or `(n, 1)`.
             strict: False leaves out any value that does not fit, such as the text in an
                 environment's `info`, and warns once for each name. True raises and logs nothing.
         """
@@ -58,6 +63,10 @@ class RecordLogger(Logger):
         **kwargs: Any,
     ) -> None:
         """Log a clip, or a batch of clips side by side.
+
+        Without `layout`, a list of tuples is the steps of a vector environment, and any other list
+        of batches is refused. An array has its clips first, and is refused if that gives more clips
+        than frames.
 
         Args:
             name: Any text.
@@ -79,6 +88,18 @@ class RecordLogger(Logger):
     def log_hparams(self, cfg: Any) -> None:
         """Log a config, with its secrets masked. A later call merges into what is there.
 
+        Some kinds of config have rules of their own:
+
+        - A dataclass also gives the public attributes that were added to it. A `MISSING` field is
+          `???`.
+        - A Hydra config is resolved key by key. `???` and an interpolation that fails keep their
+          text.
+        - In a `ConfigDict`, an unset placeholder is None, or `???` if it is required.
+        - absl's own flags are left out, unless the command line sets them.
+        - An object with methods counts as a plain config if its class is nested, or has a name that
+          ends in `Config`, `Cfg`, `Params`, `Args` or the like. If it prints itself and leaves out
+          one of its strings, as it would a password, only the printed text is stored.
+
         Args:
             cfg: A mapping, a Hydra config, a dataclass, a `Namespace`, absl's flags, or any class
                 or object whose attributes are the settings.
@@ -97,6 +118,9 @@ class RecordLogger(Logger):
         **kwargs: Any,
     ) -> None:
         """Log how a set of numbers is distributed.
+
+        If you give the edges, values outside them get an extra bin at that end. A histogram with no
+        finite value is skipped, with a warning.
 
         Args:
             name: Any text.
@@ -139,6 +163,10 @@ class RecordLogger(Logger):
 
     def log_graph(self, model: Any, inputs: Any) -> None:
         """Log the graph of a model, for TensorBoard's Graphs tab.
+
+        A copy that shares the model's weights is traced, in evaluation mode. The model, the inputs
+        and the global random generators stay as they were. `DistributedDataParallel` and
+        `torch.compile` are unwrapped.
 
         Args:
             model: A `torch.nn.Module`.

@@ -31,6 +31,9 @@ def amend(run: str | os.PathLike[str]) -> "Amendment":
     Any number of processes may amend a run at once. Its status, command and own records stay as
     they are, and no rewind takes back what is added.
 
+    `rllog replay` copies amendments as the new run's own records, and a fork has those up to its
+    step.
+
     Args:
         run: The run's folder, or its URL.
 

@@ -31,7 +31,8 @@ class StoredRun:
         status: "running", "finished", "failed", "killed", "exited" or "forked"; "unknown" for
             another logger's run.
         hparams: Its config, as a nested dict.
-        tags, notes: Lists of what `rllog.annotate` has given it.
+        tags: The list of tags that `rllog.annotate` has given it.
+        notes: The list of its notes.
     """
 
     def __init__(self, contents: RunContents) -> None:
@@ -51,9 +52,33 @@ class StoredRun:
     def info(self) -> dict[str, Any]:
         """How the run started and ended: the facts that `rllog show` tells, as a plain dict.
 
-        Among its keys are `status`, `error`, `traceback`, `command`, `git_commit`, `packages`,
-        `metrics` and `attempts`. What is not known is None. It is read from the run's folder when
-        you first ask for it.
+        It is read from the run's folder when you first ask for it. What is not known is None, and
+        times are ISO 8601, in UTC. Its keys are:
+
+        - `name`, `path`, `id`, `hparams`, `tags`, `notes`, and the `choices` of Hydra's groups.
+        - `step` and `last_record`: how far it has come, and when it last logged a scalar.
+        - `metrics`: for each name its `last`, `recent`, `lowest` and `highest` value, the
+          `best_step`, the number of `points`, and the last one's `step` and `time`.
+        - `backends`: for each its `adapter` and `options`, how many records it `lacks`, whether
+          that number is `exact`, how many it has `refused`, and how many `rewinds` it has yet to
+          follow.
+        - `rewinds`: for each its `time`, how many `records` it took out, their lowest `step`, and
+          the `folder` that has them.
+        - `checkpoints`: for each its `step`, `score`, `path` and `bytes`, and whether it is the
+          `best`.
+        - `parent`: for a fork, the `name`, `path` and `id` of the run that it came from, and the
+          `step`.
+        - `attempts`: a dict for each, oldest first.
+
+        An attempt has the keys below. Those of the latest that is no visit are also in `info`
+        itself.
+
+        - How it ended: `status`, `start`, `end`, `error`, `cause`, `lost`, whether it was a
+          `visit`, and when it was `last_seen` if it was never closed.
+        - Its texts: `traceback`, `output` and `diff`, which are in its `folder`.
+        - Its command: `command`, `cwd`, and `rerun`, the line for a POSIX shell that runs it again.
+        - Its code: `git_commit`, `git_dirty`, `versions` and `packages`.
+        - Where it ran: `host`, `pid`, `scheduler`, `job_id`, `hydra` and `total_steps`.
         """
         from .info import run_info  # Reading points should not pay for this import.
 

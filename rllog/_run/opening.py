@@ -65,31 +65,42 @@ def set_adapter(
 ) -> Run:
     """Open a run in `log_dir/exp_name`, or in `exp_name_2` and so on if that is taken.
 
+    If an adapter has an option with the name of an argument below, pass it as in
+    `{"mine": {"rank": 1}}`.
+
+    With `resume`, a call takes over from the logger that has the run open if it is in a notebook,
+    or is the same line of the same thread again. Any other call is refused until the run is closed.
+
     Args:
         adapter: A name, `"module:Class"`, a `Logger` subclass or instance, a list of those, or
             `{name: options}`.
         exp_name: The run's name. A `/` in it makes a sub-folder. With `resume=<folder>` it
             may be left out.
-        config_path: A JSON, YAML or TOML file of options by adapter name.
-        log_dir: The folder that holds runs, or its `s3://`, `gs://` or `az://` URL.
+        config_path: A JSON, YAML or TOML file of options by adapter name. It is never executed.
+        log_dir: The folder that holds runs, or its `s3://`, `gs://` or `az://` URL. Changing the
+            working directory later does not move it.
         resume: True continues `log_dir/exp_name`, or starts it. A folder continues that run.
-            In a notebook, it closes and takes over from the logger that last had the run.
-        timestamp: Append `_YYYYmmddHHMMSS` to the name.
+        timestamp: Append `_YYYYmmddHHMMSS` to the name. Each rank reads its own clock.
         csv_copy: Also keep the store of CSV tables, which resuming and exact reading rely on.
         background: False writes before each call returns.
         verbose: Also show the latest values on the console.
         total_steps: The step at which training will end. The console and `rllog ls` show progress
-            towards it.
+            towards it, and a run that reaches it counts as finished even if it is never closed.
+            A resume without it keeps the run's.
         ranks: In distributed training, "zero" lets only rank 0 write; "all" gives each a sub-run.
         rank: This process's rank. Without it, one that its launcher numbers above 0 writes unless
             it has joined a process group by its first point.
         handle_sigterm: Flush before dying of SIGTERM.
         capture: What else to keep: "output" (stdout and stderr), "diff" (uncommitted changes),
             "system" (CPU, memory, disk and GPU metrics), a list of those, or "all".
-        **options: For the constructor of a single adapter. They override `config_path`.
+        **options: For the constructor of a single adapter. They override `config_path`, and a
+            misspelt one is an error.
 
     Returns:
         The open run. Close it, or use it in a `with` block; otherwise it is closed at exit.
+
+    Raises:
+        KeyError: No adapter has that name.
     """
     flags = {"csv_copy": csv_copy, "background": background, "verbose": verbose}
     flags["handle_sigterm"] = handle_sigterm

@@ -383,7 +383,10 @@ class Run(RecordLogger):
         self._tell_owner("load_state_dict", lambda owner: owner.load_state(checked))
 
     def rewind(self, step: Any) -> None:
-        """Take back every point after `step`. These move to `abandoned/` in the run's folder."""
+        """Take back every point after `step`. These move to `abandoned/` in the run's folder.
+
+        Later checkpoints move there too. Hparams stay.
+        """
         last = to_step(step)
         self._tell_owner("rewind", lambda owner: owner.rewind_to(last))
 
@@ -391,6 +394,9 @@ class Run(RecordLogger):
         self, model: Any, step: Any, keep: int | None = None, score: Any = None
     ) -> Path | None:
         """Save a checkpoint in the run's folder, together with this moment of the log.
+
+        Saving at a step again is refused if that would lose keys, or an earlier best checkpoint. A
+        score of NaN is no score.
 
         Args:
             model: A torch module, or a dict of modules, optimizers, normalisers, random generators,

@@ -103,7 +103,11 @@ class SummaryMethods:
 
     @_assignable
     def file_writer(self) -> FileWriter | None:
-        """Takes TensorBoard's own messages, as in `add_summary`. None after `close`."""
+        """Takes TensorBoard's own messages, as in `add_summary`. None after `close`.
+
+        Each value goes where the method for its kind sends it. Of hparams only the values are kept,
+        and an event that is neither a summary nor a graph is skipped with a warning.
+        """
         return FileWriter(self) if _is_open(self._rllog) else None
 
     @_assignable
@@ -136,6 +140,8 @@ class SummaryMethods:
     ) -> None:
         """Log a number.
 
+        TensorBoard always gets a float32. The store has the exact value.
+
         Args:
             scalar_value: A number, a text that spells one, or an array or tensor of one element.
             new_style: Unused, as are the arguments after it.
@@ -162,6 +168,9 @@ class SummaryMethods:
         walltime: float | None = None,
     ) -> None:
         """Log numbers as `main_tag/key`. The Custom Scalars tab draws them in one chart.
+
+        A name with a `(` is left out of that chart, as TensorBoard would then draw none of its
+        lines. Of writers that share a folder at the same time, the tab may show only one's charts.
 
         Args:
             tag_scalar_dict: A number for each key.
@@ -254,6 +263,8 @@ class SummaryMethods:
     ) -> None:
         """Log the distribution of an array of any shape.
 
+        Empty or all-NaN input warns instead of raising. Values beyond given edges are kept.
+
         Args:
             bins: A count, rising edges, the name of one of NumPy's rules, or `"tensorflow"`.
             max_bins: The most bins. Unless `bins` is a smaller count, there are so many even ones.
@@ -286,6 +297,8 @@ class SummaryMethods:
     ) -> None:
         """Log a histogram that is binned already.
 
+        Counts that are not whole, such as densities, are scaled up and rounded.
+
         Args:
             min: The lowest value. `max`, `sum` and `sum_squares` are of the values too.
             num: Unused, since the counts add up to it.
@@ -305,6 +318,8 @@ class SummaryMethods:
         dataformats: str = "CHW",
     ) -> None:
         """Log a picture.
+
+        Unlike in torch, pixels are rounded and not truncated, and two channels are refused.
 
         Args:
             img_tensor: Floats from 0 to 1, or `uint8`.
@@ -428,6 +443,8 @@ class SummaryMethods:
     ) -> None:
         """Log a sound, as a 16-bit WAV.
 
+        NaN and infinity become 0, with a warning, as they do in embeddings and meshes.
+
         Args:
             snd_tensor: `(L,)` or `(1, L)`; for stereo `(L, 2)` or `(2, L)`. Floats from -1 to 1,
                 or `int16`.
@@ -446,6 +463,9 @@ class SummaryMethods:
         metadata_header: Sequence[str] | None = None,
     ) -> None:
         """Log points for TensorBoard's projector. It lists the last one of each tag and step.
+
+        A running TensorBoard does not see that list change, so restart it after adding some or
+        after a rewind.
 
         Args:
             mat: `(N, D)`, with a row for each point.
@@ -469,6 +489,8 @@ class SummaryMethods:
         walltime: float | None = None,
     ) -> None:
         """Log a classifier's precision against its recall.
+
+        Predictions outside 0 to 1 are clipped, where torch drops them.
 
         Args:
             labels: N truths, each 0 or 1.
@@ -519,6 +541,8 @@ class SummaryMethods:
         walltime: float | None = None,
     ) -> None:
         """Log a batch of meshes, or without `faces`, of point clouds.
+
+        Float colours that are all at most 1 are scaled to 255.
 
         Args:
             vertices: `(B, N, 3)` coordinates. In all three arrays, a batch of one needs no `B`.

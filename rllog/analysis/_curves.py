@@ -163,6 +163,9 @@ def compare(
 ) -> Any:
     """Average one scalar over the runs of each group, such as the seeds of each learning rate.
 
+    Each key of `by` becomes a column. A function's column has the function's name, or `group` for a
+    lambda. An hparam that clashes with a column of the result, such as `n`, becomes `hparams.n`.
+
     Args:
         runs: Runs, their paths, or a folder that holds them.
         name: The scalar to compare.

@@ -54,6 +54,9 @@ class SummaryWriter(SummaryMethods):
     In each `add_*` method, `tag` is the name, `global_step` the step (0 without one), and
     `walltime` the seconds since 1970 (now without one).
 
+    Several writers may share a folder. A subclass may use any attribute whose name does not start
+    with `_rllog`. Unlike tensorboardX, it stores tags as they are given.
+
     Args:
         log_dir: The folder, or a bucket's URL. What is there already stays. The default is
             `runs/<time>_<host>`.

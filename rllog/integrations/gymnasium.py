@@ -50,10 +50,16 @@ def log_episodes(env: Any, logger: Logger, video_every: int | None = None) -> An
 
     What can't be logged gets one warning, and never makes `step` or `reset` raise.
 
+    A reward that is no number makes that episode's return NaN. A frame of another size is scaled to
+    the first, and a video is cut off at 1 GiB of frames. `AsyncVectorEnv` itself ends a worker
+    whose `render()` raises; to survive that, wrap the environments inside it.
+
+    A partial `reset` may name its members in `options`, by `reset_mask` or by `env_idx`.
+
     Args:
         env: A single or a vector environment. Or a simulator that steps a batch as one `Env`: it
             has `num_envs`, and resets each member in the step that ends its episode, unless its
-            `metadata` has another `autoreset_mode`.
+            `metadata` has the `autoreset_mode` "NextStep" or "Disabled".
         logger: A run from `set_adapter`, or a view of one such as `run.with_prefix("eval")`.
         video_every: Also log episodes 0, n, 2n and so on as `episode/video`. The environment needs
             `render_mode="rgb_array"`. In a vector environment, only the first one is filmed.

@@ -81,6 +81,9 @@ def attach(model: Any, logger: Logger) -> None:
     """Have the model log to `logger` too, beside its console output and whatever else it has.
 
     `model.logger.get_dir()` then gives the run's folder, unless you have given SB3 one of its own.
+
+    It honours `exclude="tensorboard"`. Of an `HParam`, only the hparams are logged, since
+    TensorBoard's table finds the metrics by itself.
     """
     if not model._custom_logger:
         model.set_logger(_usual_logger(model))

@@ -199,6 +199,17 @@ def get_logger(
     A job that asks again for the same folder and name gets the same run, with one more backend if
     `logger_type` is another. What it sends to each of its loggers is logged once.
 
+    A repeat is recognised if it comes within 20,000 calls. A value that is no number is skipped,
+    with one warning for its name.
+
+    You get a new run instead from the next job of a Hydra multirun, with other options for the same
+    backend, or with a config that changes a value before the logger's first point. So seeds in a
+    loop stay apart. Once a run has ended, only a name from `generate_exp_name` resumes it.
+
+    Of `wandb_kwargs`, `id` and `mode` are passed on too, and `mode="disabled"` keeps only the
+    store. A dict of `tags` becomes tags named `key/value`. With a state that TorchRL's own logger
+    saved, the curves go on and nothing is rewound.
+
     Args:
         logger_type: An adapter's name, such as "tensorboard", "csv" or "wandb".
         logger_name: The folder that holds runs.

@@ -20,6 +20,8 @@ class RunningMean:
     loss.update(1.0)
     loss.update([2.0, 6.0])
     loss.value  # 3.0
+
+    It compensates for rounding, so its error does not grow with the count.
     """
 
     def __init__(self) -> None:

@@ -17,6 +17,14 @@ from .._support.messages import shorten, warn
 def load_params(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a file of hyperparameters into a dict.
 
+    Of a `.py` file, names that start with `_` are left out, as is what it imports or defines with
+    `def` or `class`.
+
+    YAML is read as Hydra reads it, so `3e-4` is a number, and resolvers such as `${oc.env:HOME}`
+    run. The `!!python/...` tags that `yaml.dump` writes are understood without importing or running
+    anything: a tuple, slice, path or NumPy number gives that value, an object gives a dict, and a
+    class or function gives its name. Any other tag that calls something is an error.
+
     Args:
         path: A `.py`, JSON, YAML or TOML file. A `.py` file is executed, so load only one that you
             trust; its variables are the parameters. YAML may hold tuples, and `${...}` as in Hydra.

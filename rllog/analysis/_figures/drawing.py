@@ -61,6 +61,10 @@ def plot(
 ) -> Any:
     """Draw learning curves, with a band over the runs of each group.
 
+    Against time, a curve starts once all its runs have logged a point, and another tool's run
+    begins at its first point. A curve has at most about 1,000 points: 400 with more than four
+    panels, and 100 with `task`. Each has a label, so `ax.legend()` lists it.
+
     Args:
         runs: Runs, their paths, or a folder that holds them.
         name: The scalar to draw.

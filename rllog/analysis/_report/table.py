@@ -198,7 +198,9 @@ def table(
         style: A mapping, or a YAML or JSON file, with `labels`, `order`, `baselines` and, for
             LaTeX, a `width` in inches. It can be the one that `plot` takes.
         format: "markdown", "latex" or "csv", for the text of such a file. CSV has a row per cell,
-            with unrounded numbers.
+            with unrounded `center`, `low` and `high`, then `n`, `best`, `flagged` (the "†"), how
+            many runs `diverged`, the step they are scored `at`, the runs `left_out` of the whole
+            table, and what a `score` is.
 
     Returns:
         With `format`, that text. Otherwise a DataFrame of text such as "487.2 [470.1, 500.0] *",
