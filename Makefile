@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo check test lint browser seaweedfs compile test-oldest test-windows bench clean
+.PHONY: demo check test lint site browser seaweedfs compile test-oldest test-windows bench clean
 
 demo: .venv/.demo
 	$(BIN)/python examples/cartpole/train.py
@@ -18,7 +18,7 @@ QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary
 check: lint mypy-linux compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)
 
-test: lint compile browser seaweedfs .venv-visdom/.ready
+test: lint site compile browser seaweedfs .venv-visdom/.ready
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -27,6 +27,9 @@ lint: .venv/.test node_modules/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	npm run --silent lint
+
+site: .venv-site/.ready
+	PATH="$(CURDIR)/.venv-site/bin:$$PATH" mkdocs build --quiet
 
 # The viewer's tests drive the Chromium on PATH.
 browser:
@@ -53,7 +56,7 @@ bench: browser seaweedfs .venv/.bench .venv-visdom/.ready
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-oldest .venv-visdom .windows .seaweedfs node_modules
+	rm -rf .venv .venv-oldest .venv-site .venv-visdom .windows .seaweedfs node_modules
 
 # torch goes first, so that no other package chooses its version.
 .venv/.demo: pyproject.toml
@@ -76,6 +79,11 @@ $(OLDEST)/.ready: pyproject.toml
 	sed -n '/^dependencies = /,/^]/s/^ *"\([^>]*\)>=\(.*\)",$$/\1==\2/p' $< > $(OLDEST)/pins.txt
 	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check \
 		--requirement $(OLDEST)/pins.txt --editable . pytest pytest-timeout hypothesis
+	touch $@
+
+.venv-site/.ready: docs/requirements.txt
+	$(PYTHON) -m venv .venv-site
+	.venv-site/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
 node_modules/.ready: package-lock.json

@@ -13,6 +13,7 @@ from pathlib import Path
 from rich.console import Console
 
 ROOT = Path(__file__).parent.parent
+SIZES = ["usual", "ten times"]
 # Name: what is measured, where, at what size, and the sides with rllog first.
 COMPARISONS = {
     "dict": (
@@ -132,7 +133,19 @@ COMPARISONS = {
     "bucket-call": ("The log_scalar call, to a bucket", "buckets.call", 2_000_000, ["rllog"]),
     "bucket-ls": ("rllog ls on 100 runs in a bucket", "buckets.ls", 100, ["rllog"]),
     "sigkill": ("What SIGKILL loses in a flood", "process.sigkill", 10, ["rllog"]),
+    "resumes": ("The 20th resume, with its rewind", "growth.resumes", 20, SIZES),
+    "rewinds": ("The 20th rewind of an open run", "growth.rewinds", 20, SIZES),
+    "openings": ("The 20th SummaryWriter on one folder", "growth.openings", 20, SIZES),
+    "configs": ("100 calls of log_hparams with new keys", "growth.configs", 100, SIZES),
+    "texts": ("1,000 short texts", "growth.texts", 1000, SIZES),
+    "long-run": ("Commands on a run of 300,000 scalars", "growth.long_run", 300_000, SIZES),
+    "sweep": ("Commands on 25 runs", "growth.sweep", 25, SIZES),
 }
+# The shortest scatters most, and the longest would take an hour.
+ROUNDS = {"start": 15} | dict.fromkeys(
+    ("visdom", "report", "view", "10M", "flood", "rewind", "bucket", "long-run", "sweep"), 1
+)
+USUAL_ROUNDS = 3
 
 
 def measure(function: str, side: str, size: int) -> dict[str, float]:
@@ -156,24 +169,21 @@ def measure(function: str, side: str, size: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {' '.join(COMPARISONS)}")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help=f"for most, {USUAL_ROUNDS} by default")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(COMPARISONS):
         parser.error(f"no such comparison: {', '.join(unknown)}")
-    print(
-        f"Python {platform.python_version()}, {os.cpu_count()} cores, medians of {arguments.rounds}"
-    )
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores")
     for name in arguments.names or COMPARISONS:
         title, function, size, sides = COMPARISONS[name]
+        count = arguments.rounds or ROUNDS.get(name, USUAL_ROUNDS)
         with Console(stderr=True).status(title):
-            rounds = [
-                [measure(function, side, size) for side in sides] for _ in range(arguments.rounds)
-            ]
+            rounds = [[measure(function, side, size) for side in sides] for _ in range(count)]
         medians = [
             {unit: statistics.median(result[unit] for result in results) for unit in results[0]}
             for results in zip(*rounds)
         ]
-        print(f"\n{title}")
+        print(f"\n{title} (median of {count})")
         for side, figures in zip(sides, medians):
             cells = [
                 f"{value:,.3f} {unit}"
