@@ -29,7 +29,7 @@ lint: .venv/.test node_modules/.ready
 	npm run --silent lint
 
 site: .venv-site/.ready
-	PATH="$(CURDIR)/.venv-site/bin:$$PATH" mkdocs build --quiet
+	PATH="$(CURDIR)/.venv-site/bin:$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build
 
 # The viewer's tests drive the Chromium on PATH.
 browser:
