@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import textwrap
+from collections import deque, namedtuple
 from importlib.metadata import entry_points
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, both_scalars, csv_scalars, event_values, needs_posix, python, script
 from released_backends import Counting, Plain, Silent, received
@@ -15,6 +17,7 @@ import rllog
 
 RELEASED = ROOT / "tests/released"
 RELEASED_0_2 = ROOT / "tests/released_0_2"
+RELEASED_0_3 = ROOT / "tests/released_0_3"
 
 
 def points(count):
@@ -83,9 +86,9 @@ def test_released_pickles_load():
     python(script(source), RELEASED / "objects.pickle")
 
 
-def copy_run(name):
-    """A run of 0.2, as `logs/<name>`. Those that were killed have long been silent."""
-    folder = Path(shutil.copytree(RELEASED_0_2 / name, f"logs/{name}"))
+def copy_run(name, release=RELEASED_0_2):
+    """A released run, as `logs/<name>`. Those that were killed have long been silent."""
+    folder = Path(shutil.copytree(release / name, f"logs/{name}"))
     os.utime(folder / "run.json", (1, 1))
     return folder
 
@@ -154,7 +157,7 @@ def test_both_versions_of_checkpoint_load():
     assert csv_scalars(folder) == {"a": [(1, 1)]}
 
 
-def load_in_new_process(pickled, checks):
+def load_in_new_process(pickled, checks, release=RELEASED_0_2):
     """Nothing is imported first: a pickle alone has to find what it names."""
     start = """
         import pathlib, pickle, sys
@@ -163,11 +166,13 @@ def load_in_new_process(pickled, checks):
         from rllog._run.run import _resumed
 
         # As if the run had been resumed where the pickle says that it is.
-        resumed = _resumed[pathlib.Path("/project/logs/agent")] = rllog.set_adapter("csv", "agent")
+        resumed = rllog.set_adapter("csv", "agent")
+        for project in ("/project", "/srv/project"):
+            _resumed[pathlib.Path(project, "logs/agent")] = resumed
     """
     source = script(textwrap.dedent(start) + textwrap.dedent(checks))
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
-    return python(source, RELEASED_0_2 / pickled, env=environment).stderr
+    return python(source, release / pickled, env=environment).stderr
 
 
 @needs_posix("PosixPath, which these pickles hold")
@@ -211,3 +216,72 @@ def test_the_frameworks_loggers_pickled_by_0_2_load():
     """
     load_in_new_process("frameworks.pickle", checks)
     assert csv_scalars("logs/agent") == {"a": [(step, 1) for step in range(1, 7)]}
+
+
+def test_a_run_of_0_3_opens_whole():
+    # Attempt n logged step n - 1, and the 19th was killed. The config changed at step 9.
+    stored = rllog.read_run(copy_run("run", RELEASED_0_3))
+    assert (stored.status, stored.hparams) == ("killed", {"lr": "0.1→0.3"})
+    assert (stored.tags, stored.notes) == (["baseline"], ["in figure 2"])
+    assert stored.scalars("return").values.tolist() == [step / 2 for step in range(19)]
+    assert stored.scalars("test/return").values.tolist() == [21]
+    notes = [item.read_bytes().decode() for item in stored.media("note")]
+    assert notes == [f"step {step}, = 100%" for step in range(19)]
+    assert stored.media("long")[0].read_bytes() == b"x" * 5000
+    assert len(stored.media("picture")) == len(stored.histograms()) == 1
+    assert [one["attempt"] for one in stored.info["attempts"]] == [*range(1, 20)]
+    assert [one["step"] for one in stored.info["rewinds"]] == [4, 17]
+    best = {one["step"]: one["best"] for one in stored.info["checkpoints"]}
+    assert best == {5: True, 10: False, 15: False}
+
+
+def test_a_run_of_0_3_resumes_and_takes_its_state():
+    folder = copy_run("run", RELEASED_0_3)
+    with rllog.set_adapter("tensorboard", "run", resume=True) as run:
+        run.load_state_dict(json.loads((RELEASED_0_3 / "state.json").read_text()))
+        run.log_scalar("return", 6.5)
+    assert both_scalars(folder) == {"return": points(14)["return"]}
+    assert [step for step, _ in event_values(folder, "tensor")["note"]] == [*range(13)]
+    assert [one["step"] for one in rllog.read_run(folder).info["rewinds"]] == [4, 17, 13]
+
+
+@pytest.mark.extra
+def test_a_fork_of_0_3_goes_on_from_its_checkpoint():
+    import torch
+
+    folder, point = copy_run("fork", RELEASED_0_3), namedtuple("Point", "x y")
+    assert rllog.read_run(folder).info["parent"]["step"] == 5
+    agent = {"policy": torch.nn.Linear(2, 1), "array": None, "rng": np.random.default_rng()}
+    agent |= {"returns": deque(maxlen=3), "place": point(0, 0)}
+    with rllog.set_adapter("tensorboard", "fork", resume=True) as run:
+        assert run.load_model(agent, "best") == run.load_model(agent) == 5
+        run.log_scalar("return", 3)
+    assert (agent["policy"].weight.tolist(), agent["array"].tolist()) == ([[5, 5]], [0, 5, 10])
+    assert (list(agent["returns"]), agent["place"]) == ([5], point(5, 1))
+    assert agent["rng"].random() == np.random.default_rng(5).random()
+    assert both_scalars(folder) == {"return": points(7)["return"]}
+
+
+@needs_posix("PosixPath, which these pickles hold")
+def test_an_agent_pickled_by_0_3_loads():
+    checks = """
+        assert (run.exp_name, buffer["loss"], mean.value) == ("agent", [0.5], 1)
+        view.log_series("a", [1])
+        with pytest.raises(ValueError, match="is closed"):
+            writer.add_scalar("a", 1)
+    """
+    load_in_new_process("agent.pickle", checks, RELEASED_0_3)
+    assert csv_scalars("logs/agent") == {"view/a": [(0, 1)]}
+
+
+@pytest.mark.extra
+def test_the_frameworks_objects_pickled_by_0_3_load():
+    checks = """
+        lightning.log_metrics({"a": 1}, 1)
+        torchrl.log_scalar("a", 1, 2)
+        while not env.step(0)[2]:
+            pass
+    """
+    load_in_new_process("frameworks.pickle", checks, RELEASED_0_3)
+    logged = csv_scalars("logs/agent")
+    assert logged["a"] == [(1, 1), (2, 1)] and len(logged["episode/return"]) == 1

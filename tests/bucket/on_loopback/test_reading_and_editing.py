@@ -298,3 +298,18 @@ def test_the_manuals_examples_run(s3):
     lines = "".join(text for language, text in blocks if language == "sh").splitlines()
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("rllog ")]
     assert commands and all(command(*words[1:]) for words in commands)
+
+
+def test_a_bucket_of_0_3_opens_whole_and_resumes(s3, logs):
+    released, url = ROOT / "tests/released_0_3/bucket", f"{logs}/ppo"
+    for path in filter(Path.is_file, released.rglob("*")):
+        s3.write(f"{url}/{path.relative_to(released)}", path.read_bytes())
+    assert ls(logs)["ppo"]["metrics"] == {"loss": 6, "test": 21}
+    stored = rllog.read_run(url)
+    assert (stored.status, stored.hparams, stored.tags) == ("finished", {"lr": 0.1}, ["baseline"])
+    assert steps(url) == [*range(1, 7)] and stored.media()[0].read_bytes()[1:4] == b"PNG"
+    with rllog.set_adapter("tensorboard", "ppo", log_dir=logs, resume=True) as run:
+        assert run.load_model(model := {"weights": torch.zeros(2)}) == 4
+        log(run, 5, 5)
+    assert model["weights"].tolist() == [4, 4]
+    assert steps(url) == steps_in_events(s3, url) == [*range(1, 6)]
