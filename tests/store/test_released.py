@@ -229,7 +229,7 @@ def test_a_run_of_0_3_opens_whole():
     assert notes == [f"step {step}, = 100%" for step in range(19)]
     assert stored.media("long")[0].read_bytes() == b"x" * 5000
     assert len(stored.media("picture")) == len(stored.histograms()) == 1
-    assert [one["attempt"] for one in stored.info["attempts"]] == [*range(1, 20)]
+    assert [one["status"] for one in stored.info["attempts"]] == ["finished"] * 18 + ["killed"]
     assert [one["step"] for one in stored.info["rewinds"]] == [4, 17]
     best = {one["step"]: one["best"] for one in stored.info["checkpoints"]}
     assert best == {5: True, 10: False, 15: False}
