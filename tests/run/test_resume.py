@@ -107,12 +107,11 @@ def test_a_state_puts_back_every_name_and_kind():
     }
     for field, name in (("histo", "h"), ("image", "v"), ("tensor", "t")):
         assert [step for step, _ in event_values(folder, field)[name]] == numbers
-    assert len(csv_rows(folder, "media.csv")) == len(contents(folder / "media")) == 8
+    assert (len(csv_rows(folder, "media.csv")), len(contents(folder / "media"))) == (8, 4)
     abandoned = folder / "abandoned/rewind"
     assert csv_scalars(abandoned)["late"] == [(0, 1)]
-    assert [(abandoned / row["file"]).exists() for row in csv_rows(abandoned, "media.csv")] == [
-        True
-    ] * 4
+    cells = sorted(row["file"] for row in csv_rows(abandoned, "media.csv"))
+    assert cells[2:] == ["txt:3", "txt:4"] and all((abandoned / one).exists() for one in cells[:2])
     assert not list(folder.glob("*/**/*tfevents*"))
 
 
@@ -161,7 +160,8 @@ def test_a_kill_at_any_point_of_a_rewind_loses_nothing():
             "by frame": [(0, 0)],
         }
         assert sum(len(csv_rows(path.parent)) for path in folder.rglob("scalars.csv")) == 10
-        assert (len(contents(folder / "media")), len(list(folder.rglob("media/*")))) == (6, 10)
+        assert (len(contents(folder / "media")), len(list(folder.rglob("media/*")))) == (3, 5)
+        assert sum(len(csv_rows(one.parent, one.name)) for one in folder.rglob("media.csv")) == 10
         if finished:
             break
     assert 10 < moment < 39
@@ -187,14 +187,14 @@ def test_a_run_of_format_1_opens_whole():
 
 def test_a_newer_format_is_refused_untouched():
     resume().close()
-    Path("logs/run/run.json").write_text('{"format": 2}')
+    Path("logs/run/run.json").write_text('{"format": 3}')
     before = contents("logs")
     for open_it in (
         resume,
         lambda: rllog.read_run("logs/run"),
         lambda: rllog.CSVLogger("run", "logs"),
     ):
-        with pytest.raises(ValueError, match=r"has format 2.*Upgrade rllog"):
+        with pytest.raises(ValueError, match=r"has format 3.*Upgrade rllog"):
             open_it()
     assert contents("logs") == before
 

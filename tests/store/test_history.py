@@ -24,6 +24,10 @@ def small_archives(monkeypatch):
     monkeypatch.setattr(attempts, "_ARCHIVE_SIZE", 2)
 
 
+def number_of(attempt):
+    return int(Path(attempt["folder"]).name)
+
+
 def train(steps, adapter="csv", config=None):
     """One attempt for each step. Returns the state after each."""
     states = []
@@ -42,7 +46,7 @@ def test_old_attempts_and_visits_leave_run_json_and_are_all_still_described(smal
     stored = read_json(RUN)
     assert max(len(stored["earlier"]), len(stored["visits"])) <= 4 <= stored["archives"]
     described = run_info(RUN)["attempts"]
-    assert [(one["attempt"], one["visit"]) for one in described] == [
+    assert [(number_of(one), one["visit"]) for one in described] == [
         (number, number % 2 == 0) for number in range(1, 17)
     ]
     assert len(rllog.read_run(RUN)._contents.attempt_starts) == 8
@@ -54,9 +58,9 @@ def test_a_kill_between_an_archive_and_run_json_doubles_no_attempt(small_archive
     rllog.set_adapter("csv", "run", resume=True).close()
     assert read_json(RUN)["archives"] == 1
     (RUN / "run.json").write_bytes(before)
-    assert [one["attempt"] for one in run_info(RUN)["attempts"]] == [1, 2, 3, 4, 5]
+    assert [number_of(one) for one in run_info(RUN)["attempts"]] == [1, 2, 3, 4, 5]
     train([5])
-    assert [one["attempt"] for one in run_info(RUN)["attempts"]] == [1, 2, 3, 4, 5, 7]
+    assert [number_of(one) for one in run_info(RUN)["attempts"]] == [1, 2, 3, 4, 5, 7]
 
 
 def test_a_secret_that_becomes_known_later_is_masked_in_archives_too(small_archives):
@@ -171,11 +175,11 @@ def test_old_event_files_keep_their_steps_their_charts_and_their_place_beside_th
         run.log_scalar("early", 1.0, 40)
     (beyond,) = RUN.glob("*tfevents*")
     with rllog.set_adapter("tensorboard", "run", resume=True) as run:
-        run.experiment.add_scalars("first", {"a": 1.0}, 0)
+        run.experiment.add_scalars("first", {"a": 1.0, "b": 2.0}, 0)
     train(range(5), "tensorboard")
     with rllog.set_adapter("tensorboard", "run", resume=True) as run:
         run.log_scalar("early", 2.0)
-        run.experiment.add_scalars("second", {"a": 1.0}, 0)
+        run.experiment.add_scalars("second", {"a": 1.0, "b": 2.0}, 0)
     assert files_beyond_store(RUN) == [beyond]
     assert rllog.read_run(RUN).scalars("early").steps.tolist() == [40, 41]
     layout = event_values(RUN, "tensor")["custom_scalars__config__"][-1][1].string_val[0]

@@ -31,6 +31,7 @@ def stored(fresh_state):
             run.log_metrics({"a": step / 8, "=b,é": -1e-7 * step}, step)
             run.log_histogram("h", [0.5, step], step, bins=2)
             run.log_text("t", f"note {step}", step)
+            run.log_image("i", np.full((2, 2, 3), step, np.uint8), step)
 
 
 def everything(up_to=np.inf):
@@ -218,7 +219,7 @@ def test_a_cut_is_not_finished_in_a_table_that_was_saved_since(half_cut):
 
 def test_media_whose_files_were_deleted_are_said_to_be_gone(warned):
     shutil.rmtree(FOLDER / "media")
-    assert rllog.read_run(FOLDER).media() == []
+    assert rllog.read_run(FOLDER).media("i") == []
     assert "left out 4 media records, as the files are gone" in warned[0]
     rllog.set_adapter("tensorboard", "run", resume=True).close()
     assert any(re.search(r"its file, .*, is gone", message) for message in warned)

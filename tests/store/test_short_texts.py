@@ -45,7 +45,7 @@ def test_only_long_texts_get_files_and_all_read_back(warned):
     assert len(list((RUN / "media").iterdir())) == len(LONG)
     assert csv_rows(RUN, "media.csv")[2]["file"] == "txt:plain"
     assert texts_in(RUN) == TEXTS
-    (table,) = rllog.read_run(RUN).media("table")
+    (table,) = rllog.read_run(RUN).media("table/text_summary")
     assert (table.path, table._markdown, warned) == (None, True, [])
 
 

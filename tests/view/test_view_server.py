@@ -29,6 +29,7 @@ def write_media(folder, name="run"):
         run.log_scalar("return", 1, 1)
         run.log_image("picture", np.random.default_rng(0).random((20, 30, 3)), 1)
         run.log_text("remark", "<b>text</b>", 1)
+        run.log_text("essay", "Long enough to get a file. " * 200, 1)
     return run.log_dir
 
 
@@ -142,7 +143,7 @@ def test_no_link_is_followed_out_of_the_folder():
         assert "linked links out of the folder" in " ".join(sweep["notices"])
         ids = media_ids(view)
         assert view.get(f"media/{ids['picture']}").status_code == 404
-        assert "links out of the folder" in view.post("text", {"id": ids["remark"]}).text
+        assert "links out of the folder" in view.post("text", {"id": ids["essay"]}).text
         questions = [{"metric": "return", "run": run, "runs": [run]} for run in sweep["runs"]]
         answers = " ".join(view.post(topic, one).text for topic in TOPICS for one in questions)
         assert SECRET not in answers and "secret_run" not in answers
