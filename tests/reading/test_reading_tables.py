@@ -442,3 +442,10 @@ def test_a_column_of_lengths_is_not_recommended_as_the_step():
     with pytest.raises(ValueError, match="'steps' does not keep rising") as refusal:
         rllog.read_run("log.csv")
     assert "Did you mean" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("seed", ["seed", "random_seed"])
+def test_steps_need_to_rise_only_within_each_seed(seed):
+    write({"log.csv": f"{seed},epoch,steps,r\n0,1,10,1\n1,1,10,2\n0,2,20,3\n1,2,20,4\n"})
+    steps = {run.name: run.scalars("r").steps.tolist() for run in rllog.read_runs("log.csv")}
+    assert steps == {"log/seed0": [10, 20], "log/seed1": [10, 20]}

@@ -59,10 +59,15 @@ def has_seed_column(header: Row) -> bool:
     return bool(columns_called(_SEED_COLUMNS, header))
 
 
+def _seed_column(grid: Grid) -> list[str]:
+    """The name of the column of seeds, in a list that is empty if there is none."""
+    return columns_called(_SEED_COLUMNS, (name for name in grid.columns if grid.columns[name]))[:1]
+
+
 def _rows_of_runs(grid: Grid, steps: dict[int, int]) -> list[RunRows]:
     """The rows of each seed, apart by any column of settings, such as `algo` or `lr`."""
     whole = RunRows("", {}, range(grid.length), ())
-    seeds = columns_called(_SEED_COLUMNS, (name for name in grid.columns if grid.columns[name]))[:1]
+    seeds = _seed_column(grid)
     texts = [name for name in grid.columns if name not in seeds and _is_label(grid, name)]
     values = {name: _typed(grid, name) for name in (*texts, *seeds)}
     keys: list[str] = []
@@ -348,7 +353,7 @@ def _usual_step_column(grid: Grid) -> str | None:
 
 def _rises(grid: Grid, name: str) -> bool:
     """Whether a column counts up within each seed, but for fresh starts."""
-    seeds = next((grid.columns[seed] for seed in columns_called(["seed"], grid.columns)), {})
+    seeds = next((grid.columns[seed] for seed in _seed_column(grid)), {})
     by_seed: dict[str | None, list[float]] = {}
     for row, cell in grid.columns[name].items():
         if (value := grid.numbers.value(cell)) is not None:
