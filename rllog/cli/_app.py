@@ -153,6 +153,7 @@ def _export(
     step: Step = None,
 ) -> None:
     """Write the runs' scalars as CSV, by default to standard output."""
+    from .._disk.layout import absolute
     from .._support.files import replacing
     from ._export import check_not_a_source, long_table, wide_table, write_files
 
@@ -169,10 +170,10 @@ def _export(
         return
     if form == "files":
         for run in tracked:
-            write_files(run, output / run.name)
+            write_files(run, absolute(output) / run.name)
     else:
         check_not_a_source(output, runs)
-        with replacing(output) as file:
+        with replacing(absolute(output)) as file:
             file.writelines(map(str.encode, lines))
     print(printable(f"Wrote {output}"))
 

@@ -34,9 +34,8 @@ def long_table(runs: Iterable[StoredRun]) -> Iterator[str]:
 
 def wide_table(runs: Iterable[StoredRun], names: list[str]) -> Iterator[str]:
     """A row per run and step. A name with several values at one step takes several rows."""
-    header = ["run", "step"]
-    for name in names:
-        header.append(unused(name, {*header, *names} - {name}) if name in ("run", "step") else name)
+    own = "run", "step"
+    header = [*own, *(unused(name, names) if name in own else name for name in names)]
     yield ",".join(map(text_cell, header)) + "\n"
     for run in runs:
         rows: dict[tuple[int, int], dict[str, str]] = {}
@@ -55,7 +54,7 @@ def wide_table(runs: Iterable[StoredRun], names: list[str]) -> Iterator[str]:
 
 def write_files(run: StoredRun, folder: Path) -> None:
     """One `step,value` file per name. `names.json` has the names that a file can't have."""
-    if absolute(folder).exists() and any(folder.iterdir()):
+    if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty. Export to a new folder.")
     write_json(folder / HYPER_PARAMS, run.hparams)
     stems, renamed = UnusedNames("scalars", "progress", "metrics"), {}

@@ -137,7 +137,9 @@ def plot(
     lower_is_better: _LowerIsBetter = None,
     style: _Style = None,
     title: Annotated[str, Option(help="A title above the plot.")] = "",
-    xlabel: Annotated[str, Option(help="The x axis's label. By default it follows --x.")] = "step",
+    xlabel: Annotated[
+        str | None, Option(help="The x axis's label. By default it follows --x.")
+    ] = None,
     ylabel: Annotated[str | None, Option(help="The y axis's label. By default it is NAME.")] = None,
 ) -> None:
     """Plot a scalar across runs, in the terminal or to a file.
@@ -160,7 +162,7 @@ def plot(
         )
         chart = make_chart(comparison, x=x, normalize=scales, stat=stat, band=band, smooth=smooth)
         chart.title = printable_lines(title)
-        chart.xlabel = chart.xlabel if xlabel == "step" else printable_lines(xlabel)
+        chart.xlabel = chart.xlabel if xlabel is None else printable_lines(xlabel)
         chart.ylabel = chart.ylabel if ylabel is None else printable_lines(ylabel)
         content = figure_bytes(draw_chart(chart), file_format) if output else b""
     if output:
@@ -326,7 +328,7 @@ def report(
         for add_section in track(made.sections, "Drawing"):
             add_section()
     files = made.finish(shlex.join(["rllog", *sys.argv[1:]]), warnings)
-    write_folder(output, files, FILES)
+    write_folder(absolute(output), files, FILES)
     others = ", ".join(file for file in files if file != PAGE)
     print(printable(f"Wrote {output / PAGE}, and beside it {others}"))
 

@@ -199,3 +199,37 @@ def test_a_step_can_be_written_with_an_exponent(command):
     )
     assert command("table", "logs", "train/return", "--at", "4.5") == 2
     assert "Write one as 10000 or 1e4" in command.printed.err
+
+
+def test_a_wide_export_renames_scalars_that_are_called_as_its_own_columns(command):
+    with rllog.set_adapter("csv", "clash") as run:
+        for value, name in enumerate(("run", "step", "step_2"), 1):
+            run.log_scalar(name, value, 7)
+    lines = command("export", "logs/clash", "--format", "wide").splitlines()
+    assert lines == ["run,step,run_2,step_3,step_2", "clash,7,1.0,2.0,3.0"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "written"),
+    [
+        (["export", "logs"], "out"),
+        (["export", "logs", "--format", "files"], "out/lr0.5/seed0/train_return.csv"),
+        (["report", "logs", "train/return"], "out/index.html"),
+    ],
+)
+def test_an_output_may_start_with_a_tilde(command, monkeypatch, tmp_path, arguments, written):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    command(*arguments, "--output=~/out")  # A shell expands none after an equals sign.
+    assert (tmp_path / "home" / written).is_file()
+    assert not Path("~").exists()
+
+
+def test_any_x_axis_can_be_labelled_step(command):
+    arguments = "plot", "logs", "train/return", "--x", "train/return"
+    for flags, label in (((), "train/return"), (("--xlabel", "step"), "step")):
+        lines = command(*arguments, *flags).splitlines()
+        assert [line.strip() for line in lines if line.strip() in ("train/return", "step")] == [
+            "train/return",  # The y axis.
+            label,
+        ]
