@@ -27,7 +27,7 @@ from .._disk.layout import (
     windows_safe_root,
 )
 from .._reading.finding import FolderFiles
-from .._reading.formats.store import attempt_starts
+from .._reading.formats.store import attempt_starts, starts_with_parents
 from .._records.tally import SeriesKey, Tally
 from .._registry import Choice
 from .._run.checkpoints import saving
@@ -238,14 +238,10 @@ def _describe(
             url_of(path) or str(path),
             parent.id,
             step,
-            _starts(parent, path),
+            starts_with_parents(path),
         ),
     )
     return description, config
-
-
-def _starts(parent: RunDescription, path: Path) -> list[float]:
-    return [*(parent.parent.attempt_starts if parent.parent else ()), *attempt_starts(path)]
 
 
 def _take_events(parent: Path, folder: Path, step: int) -> None:

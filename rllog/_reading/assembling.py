@@ -16,7 +16,7 @@ from .._disk.signatures import binary_kind
 from .._store.annotations import read_annotations
 from .._store.claim import status_of
 from .._store.config_history import config_of_points
-from .._store.format import Status, read_description
+from .._store.format import Status
 from .._store.resaved import is_header
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import warn
@@ -40,10 +40,10 @@ from .formats.hydra_choices import hydra_choices
 from .formats.monitor import by_purpose, is_monitor_header, read_monitors
 from .formats.store import (
     add_hparams_and_media,
-    attempt_starts,
     read_json_or_warn,
     read_scalar_table,
     read_store,
+    starts_with_parents,
     total_steps,
 )
 from .formats.table import read_table, summary_kind
@@ -236,11 +236,7 @@ class FolderReader:
 
     def _own_run(self, name: str, status: Status) -> RunContents:
         run = _run(name, self._folder, status, self._parts, self._names)
-        parent = read_description(self._folder).parent
-        run.attempt_starts = [
-            *(parent.attempt_starts if parent else ()),
-            *attempt_starts(self._folder),
-        ]
+        run.attempt_starts = starts_with_parents(self._folder)
         run.total_steps = total_steps(self._folder)
         run.hparams = config_of_points(self._folder, run.hparams)
         run.choices = hydra_choices(self._folder)

@@ -46,11 +46,7 @@ def smoothed(points: Series, smooth: Window) -> Series:
     if len(steps) < len(points.steps):
         wall_times = wall_times[np.searchsorted(points.steps, steps, side="right") - 1]
     if smooth != 1 and len(steps):
-        if isinstance(smooth, str):
-            width = int(percent(smooth) * (steps[-1] - steps[0]) / 100)
-            starts = np.searchsorted(steps - steps[0], steps - steps[0] - width)
-        else:
-            starts = (np.arange(len(steps)) - min(smooth, len(steps)) + 1).clip(min=0)
+        starts = window_starts(steps, smooth)
         if (known := ~np.isnan(values)).all():
             values = window_sums(starts, values) / (np.arange(1, len(steps) + 1) - starts)
         else:
@@ -59,6 +55,19 @@ def smoothed(points: Series, smooth: Window) -> Series:
             )
             values = np.where(known, sums / counts.clip(min=1), np.nan)
     return Series(steps, values, wall_times)
+
+
+def window_width(steps: NDArray[Any], share: str) -> int:
+    """How many steps a window such as "10%" spans."""
+    return int(percent(share) * (steps[-1] - steps[0]) / 100)
+
+
+def window_starts(steps: NDArray[Any], window: Window) -> NDArray[Any]:
+    """For each point, the place where the window that ends there begins."""
+    if isinstance(window, str):
+        elapsed = steps - steps[0]
+        return np.asarray(np.searchsorted(elapsed, elapsed - window_width(steps, window)))
+    return np.asarray((np.arange(len(steps)) - min(window, len(steps)) + 1).clip(min=0))
 
 
 def window_sums(starts: NDArray[Any], values: Floats) -> Floats:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from .._reading.contents import Series
 from .._support.messages import choices, describe
-from ._arguments import Window, check_window, percent, window_text
-from ._curves import Curve, smoothed, values_at, window_sums
+from ._arguments import Window, check_window, window_text
+from ._curves import Curve, smoothed, values_at, window_starts, window_sums, window_width
 from ._labels import joined
 from ._points import cut
 from ._stats.bands import Floats
@@ -94,22 +94,15 @@ def _final_mean(points: Series, window: Window) -> float:
 
 
 def _window_starts(steps: NDArray[Any], window: Window) -> NDArray[Any]:
-    """For each point, where the window that ends there begins.
-
-    The values at one step have no order, so it begins with the first of them.
-    """
-    if isinstance(window, str):
-        elapsed = steps - steps[0]
-        width = int(percent(window) * elapsed[-1] / 100)
-        return np.asarray(np.searchsorted(elapsed, elapsed - width))
-    starts = (np.arange(len(steps)) - min(window, len(steps)) + 1).clip(min=0)
-    return np.asarray(np.searchsorted(steps, steps[starts]))
+    """As `window_starts`, but a window has all values of its first step, which have no order."""
+    starts = window_starts(steps, window)
+    return starts if isinstance(window, str) else np.asarray(np.searchsorted(steps, steps[starts]))
 
 
 def _is_whole_window(steps: NDArray[Any], window: Window) -> NDArray[np.bool_]:
     """For each point, whether the window that ends there has room before it."""
     if isinstance(window, str):
-        return np.asarray(steps - steps[0] >= int(percent(window) * (steps[-1] - steps[0]) / 100))
+        return np.asarray(steps - steps[0] >= window_width(steps, window))
     return np.arange(1, len(steps) + 1) >= min(window, len(steps))
 
 

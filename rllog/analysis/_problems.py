@@ -65,6 +65,11 @@ def counts(problems: Iterable[Problem]) -> list[str]:
     return [f"{plural(found[kind], 'run')} {kind}" for kind in _CONSEQUENCES if found[kind]]
 
 
+def as_clause(sentence: str) -> str:
+    """Without its capital and its full stop, for a figure's note."""
+    return sentence[0].lower() + sentence[1:-1]
+
+
 def warn_of(notes: Iterable[str]) -> None:
     """For a DataFrame, which has its notes in `attrs` but does not print them."""
     for note in notes:

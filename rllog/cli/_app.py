@@ -17,7 +17,7 @@ from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
 from . import _editing, _results, _view
 from ._flags import Folder, Step, Where, read
-from ._terminal import print_table, track
+from ._terminal import FAILURES, print_table, track
 
 if TYPE_CHECKING:
     from .._registry import Choice
@@ -49,7 +49,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app(prog_name="rllog")
-    except (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError) as error:
+    except FAILURES as error:
         from .._bucket.places import with_urls
 
         sys.exit(printable_lines(with_urls(f"rllog: {error}")))

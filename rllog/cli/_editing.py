@@ -1,4 +1,4 @@
-"""`rllog annotate`, `rllog fork` and `rllog prune`."""
+"""`rllog annotate`, `fork`, `download` and `prune`."""
 
 import shlex
 import sys
@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from .._support.messages import message_of, plural
 from .._support.nested import printable, printable_lines
-from ._flags import Folder, Where, check_found
+from ._flags import Folder, Where, check_found, select_some
 from ._terminal import track
 
 if TYPE_CHECKING:
@@ -138,13 +138,12 @@ def prune(
 
 
 def _our_runs(folder: Path, where: list[str] | None) -> dict[str, Path]:
-    from .._reading.overview.keys import KnownKeys, select
+    from .._reading.overview.keys import KnownKeys
     from .._reading.overview.survey import Survey
     from .._store.format import Status
 
     runs = check_found(Survey(folder).look(lambda found: track(found, "Reading")), folder)
-    if not (chosen := select(runs, where or (), KnownKeys(runs))):
-        raise ValueError(f"None of the {len(runs)} runs has {' and '.join(where or ())}.")
+    chosen = select_some(runs, where or [], KnownKeys(runs))
     return {run.name: run.path for run in chosen if run.status != Status.UNKNOWN}
 
 

@@ -9,6 +9,8 @@ from typer import Argument, Option
 from ._terminal import track
 
 if TYPE_CHECKING:
+    from .._reading.overview.keys import KnownKeys
+    from .._reading.overview.survey import Overview
     from .._reading.stored_run import StoredRun
 
 _T = TypeVar("_T")
@@ -40,7 +42,7 @@ def read(
     names: Collection[str] | None = None,
 ) -> list["StoredRun"]:
     """The runs that meet the conditions, with at least the scalars in `names`, or else all."""
-    from .._reading.overview.keys import PACE, KnownKeys, metric_in, parse_condition, select
+    from .._reading.overview.keys import PACE, KnownKeys, metric_in, parse_condition
     from .._reading.overview.survey import Overview
     from .._reading.stored_run import read_found
 
@@ -57,9 +59,16 @@ def read(
         return runs
     overviews = {Overview.of(run._contents): run for run in runs}
     known = KnownKeys(list(overviews), (name for run in runs for name in run.names))
-    if not (chosen := select(list(overviews), where, known)):
+    return [overviews[overview] for overview in select_some(list(overviews), where, known)]
+
+
+def select_some(runs: list["Overview"], where: list[str], known: "KnownKeys") -> list["Overview"]:
+    """The runs that meet the conditions. Raises if none does."""
+    from .._reading.overview.keys import select
+
+    if not (chosen := select(runs, where, known)):
         raise ValueError(f"None of the {len(runs)} runs has {' and '.join(where)}.")
-    return [overviews[overview] for overview in chosen]
+    return chosen
 
 
 def check_found(runs: list[_T], folder: Path) -> list[_T]:

@@ -1,7 +1,5 @@
 """`rllog ls`: the list of runs, to a terminal or a pipe, once or again and again."""
 
-import os
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,13 +11,21 @@ from rich.live import Live
 from rich.text import Text
 
 from .._reading.overview.keys import BASICS, PACE, REMARKS, fact, parse_condition
-from .._reading.overview.listing import Listing, Query, cell_text, hparam_keys, labels, metric_keys
+from .._reading.overview.listing import (
+    Listing,
+    Query,
+    cell_text,
+    filled_facts,
+    hparam_keys,
+    labels,
+    metric_keys,
+)
 from .._reading.overview.survey import Survey
 from .._support.messages import UnknownName, plural
 from .._support.nested import printable
 from ._flags import check_found
 from ._ls_table import fitted_lines
-from ._terminal import collected_warnings, encodable, print_table, track
+from ._terminal import collected_warnings, encodable, exit_on_sigterm, has_width, print_table, track
 
 _METRICS_IN_A_PIPE = 6
 _WATCH_INTERVAL = 2.0
@@ -39,7 +45,7 @@ def ls(folder: Path, step: str | None, query: Query, as_json: bool, watch: bool)
 def _print(listing: Listing, as_json: bool) -> None:
     if as_json:
         print(listing.as_json(indent=2))
-    elif sys.stdout.isatty() or os.environ.get("COLUMNS"):  # The program `watch` sets that.
+    elif has_width():
         console = Console()
         console.print(Group(*fitted_lines(listing, console.width)), soft_wrap=True)
     else:
@@ -54,8 +60,8 @@ def _print_unshortened(listing: Listing) -> None:
         criteria = [key for key in listing.criteria if key.kind == "metric"]
         metrics = listing.metrics or list(dict.fromkeys(criteria + known))[:_METRICS_IN_A_PIPE]
         hidden = 0 if listing.metrics else len({*known} - {*metrics})
-        facts = map(fact, (*PACE, *["size"] * (fact("size") in listing.criteria), *REMARKS))
-        filled = [key for key in facts if any(cell_text(key, run) for run in runs)]
+        size = ["size"] * (fact("size") in listing.criteria)
+        filled = filled_facts([*PACE, *size, *REMARKS], runs)
         keys = [*map(fact, BASICS), *hparam_keys(runs), *metrics, *filled]
     else:
         keys = list(dict.fromkeys([fact("name"), *listing.columns, *listing.metrics]))
@@ -67,7 +73,7 @@ def _print_unshortened(listing: Listing) -> None:
 
 def _watch(look: Callable[[], Listing], as_json: bool) -> None:
     """List the runs until Ctrl-C, and wait for those of a sweep that has not started yet."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     console = Console()
     with collected_warnings(), suppress(KeyboardInterrupt):
         if console.is_interactive and not as_json:

@@ -11,7 +11,14 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from .._reading.overview.keys import FACTS, REMARKS, Key, fact
-from .._reading.overview.listing import Listing, cell_text, labels, metric_keys, telling_hparam_keys
+from .._reading.overview.listing import (
+    Listing,
+    cell_text,
+    filled_facts,
+    labels,
+    metric_keys,
+    telling_hparam_keys,
+)
 from .._reading.overview.survey import Overview
 from .._reading.text import ELLIPSIS, cut_middle, with_floats_rounded
 from .._store.format import Status
@@ -102,22 +109,18 @@ def _wanted_keys(listing: Listing) -> tuple[list[Key], list[Key]]:
         criteria = [key for key in listing.criteria if key.kind != "hparam"]
         criteria = [key for key in criteria if key.name != "quiet"]
         is_live = any(run.status == Status.RUNNING for run in runs)
-        pace = map(fact, ("age", "progress", "left", "rate") if is_live else ("age", "progress"))
+        pace = ("age", "progress", "left", "rate") if is_live else ("age", "progress")
         needed = [fact("status"), fact("step"), *(listing.metrics or criteria), *metrics[:1]]
-        needed += _filled([fact("tags"), *pace], runs)
+        needed += filled_facts(["tags", *pace], runs)
         hparams = telling_hparam_keys(runs)
         common = [key for key in hparams if all(key.name in r.config for r in runs if r.config)]
         first = list(dict.fromkeys([key for key in hparams if key in listing.criteria] + common))
         first = first[:_FIRST_HPARAMS]
         pairs = zip_longest(metrics[1:], (key for key in hparams if key not in first))
-        notes = _filled([fact("notes")], runs)
+        notes = filled_facts(["notes"], runs)
         optional = [*first, *notes, *(key for pair in pairs for key in pair if key)]
     needed = [key for key in dict.fromkeys(needed) if key != fact("name")]
     return needed, [key for key in optional if key not in needed]
-
-
-def _filled(keys: list[Key], runs: list[Overview]) -> list[Key]:
-    return [key for key in keys if any(cell_text(key, run) for run in runs)]
 
 
 def _labelled(keys: list[Key]) -> list[tuple[Key, str]]:

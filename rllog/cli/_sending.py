@@ -3,7 +3,6 @@
 import inspect
 import logging
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -46,10 +45,9 @@ from .._store.tables import SCALAR_TABLE
 from .._support.messages import explain, message_of, plural, warn
 from .._support.nested import printable, printable_lines
 from ..training import DuplicateLogFilter
-from ._terminal import counting_down
+from ._terminal import FAILURES, counting_down, exit_on_sigterm
 
 _WATCH_INTERVAL = 3.0
-_FAILURES = (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError)
 Choose = Callable[[str, dict[str, object]], Choice]
 """Takes an adapter's name and stored options, and lays the command's own options over them."""
 _BLOCK = 4096
@@ -109,11 +107,9 @@ class Syncer:
     def run(self, watch: bool) -> None:
         if not (self._url or self._root.is_dir()):
             raise FileNotFoundError(f"{self._root} is not a folder.")
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        exit_on_sigterm()
+        logging.getLogger("rllog").addFilter(DuplicateLogFilter())  # Each round would warn anew.
         try:
-            logging.getLogger("rllog").addFilter(
-                DuplicateLogFilter()
-            )  # Each round would warn anew.
             if not self._sync_all(watch) and not watch:
                 raise FileNotFoundError(
                     f"There is no run with a CSV store in or below {self._url or self._root}."
@@ -142,7 +138,7 @@ class Syncer:
             try:
                 if helper().call("catch_up", spool):
                     print(printable(f"{name}: uploaded to {url_of(spool)}."), flush=True)
-            except _FAILURES as error:
+            except FAILURES as error:
                 self._fail(spool, f"{name}: {message_of(error)}")
         try:
             top, found = refresh(url, Depth.SUMMARY, polls=watch)
@@ -158,7 +154,7 @@ class Syncer:
                 try:
                     self._sync_from_bucket(local_path(url_of(copy) or "", Area.EDIT), name, watch)
                     self._uploaded_at |= {} if self.failed else {copy: last}
-                except _FAILURES as error:
+                except FAILURES as error:
                     self._fail(copy, f"{name}: {message_of(error)}")
         return bool(found)
 
@@ -184,15 +180,13 @@ class Syncer:
         if is_foreign and saved_positions(folder):
             self._fail(folder, f"{name}: {_SAVED_AGAIN}")
             return True
-        has_store, amendments = (
-            not is_foreign and (folder / SCALARS).exists(),
-            amendments_of(folder),
-        )
+        has_store = not is_foreign and (folder / SCALARS).exists()
+        amendments = amendments_of(folder)
         if not has_store:
             self._report_once(
                 folder, f"{name}: left out, as it has no CSV store. Use rllog replay."
             )
-            with suppress(*_FAILURES):
+            with suppress(*FAILURES):
                 self.failed |= bool(read_description(folder).latest.lost)
             if not amendments:
                 return False
@@ -202,7 +196,7 @@ class Syncer:
                     self._sync_or_report(folder, name, target, watch)
                 if amendments:
                     self._sync_amendments(amendments, f"{name}/{AMENDMENTS}", target, watch)
-        except _FAILURES as error:
+        except FAILURES as error:
             self._fail(folder, f"{name}: {message_of(error)}")
         return True
 
@@ -229,7 +223,7 @@ class Syncer:
                 self._fail(key, f"{name}: {error}")
             elif not watch:
                 print(printable(f"{name}: {adapter} is up to date."), flush=True)
-        except _FAILURES as error:
+        except FAILURES as error:
             self._fail(key, f"{name}: {message_of(error)}")
         with suppress(KeyError):
             self._open.pop(key).abandon()

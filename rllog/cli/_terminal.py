@@ -1,7 +1,8 @@
-"""What the commands share of a terminal: tables, progress bars and collected warnings."""
+"""What the commands share of a terminal: tables, progress bars, warnings and failures."""
 
 import logging
 import os
+import signal
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,10 +20,17 @@ from .._support import messages
 from .._support.nested import printable
 
 _T = TypeVar("_T")
+FAILURES = (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError)
+"""The errors that a command reports in one line, without a traceback."""
 GAP = 2
 """The spaces between two columns."""
 _RULED_GAP = 3
 _UNLIMITED_WIDTH = 100_000
+
+
+def exit_on_sigterm() -> None:
+    """Let a command that runs until it is stopped clean up, as it does after Ctrl-C."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def progress_bar() -> Progress:
@@ -116,10 +124,13 @@ def packed(items: Iterable[Text], width: int, gap: int = GAP) -> list[Text]:
     return lines
 
 
+def has_width() -> bool:
+    """Whether standard output has a width. A pipe gets one from COLUMNS, which `watch` sets."""
+    return sys.stdout.isatty() or bool(os.environ.get("COLUMNS"))
+
+
 def _console() -> Console:
-    """Standard output. A pipe has no width, unless COLUMNS gives it one."""
-    has_width = sys.stdout.isatty() or os.environ.get("COLUMNS")
-    return Console(width=None if has_width else _UNLIMITED_WIDTH)
+    return Console(width=None if has_width() else _UNLIMITED_WIDTH)
 
 
 def fits(rows: Sequence[Sequence[str]]) -> bool:

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from .._support.nested import printable
 from ._flags import Step, Where
-from ._terminal import track
+from ._terminal import exit_on_sigterm, track
 
 if TYPE_CHECKING:
     from .._view.viewer import Viewer
@@ -96,7 +96,6 @@ def _own_token() -> str:
 
 
 def _serve(viewer: "Viewer", token: str, host: str, port: int | None, opens_browser: bool) -> None:
-    import signal
     import socket
     from contextlib import nullcontext
 
@@ -112,7 +111,7 @@ def _serve(viewer: "Viewer", token: str, host: str, port: int | None, opens_brow
         tunnel = f"ssh -N -L {server.port}:{host}:{server.port} {socket.gethostname()}"
         print(f"From your own machine, first run: {tunnel}")
     print("Ctrl-C stops it.", flush=True)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     with _opened_in_browser(url) if opens_browser else nullcontext(), suppress(KeyboardInterrupt):
         server.serve_forever()
 

@@ -104,6 +104,12 @@ def attempt_starts(folder: Path) -> list[float]:
         return []
 
 
+def starts_with_parents(folder: Path) -> list[float]:
+    """As `attempt_starts`, after those of the runs that a fork came from."""
+    parent = read_description(folder).parent
+    return [*(parent.attempt_starts if parent else ()), *attempt_starts(folder)]
+
+
 def total_steps(folder: Path) -> int | None:
     """The step at which the run is to end, if it was opened with one."""
     total = read_description(folder).latest.total_steps

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,6 +113,11 @@ def metric_keys(runs: Sequence[Overview], with_system: bool = False) -> list[Key
     """The runs' metrics, the most wanted first."""
     names = by_interest(run.metrics for run in runs)
     return [Key("metric", name) for name in names if with_system or not is_system(name)]
+
+
+def filled_facts(names: Iterable[str], runs: Sequence[Overview]) -> list[Key]:
+    """Those of some facts whose column would not be empty."""
+    return [key for key in map(fact, names) if any(cell_text(key, run) for run in runs)]
 
 
 def telling_hparam_keys(runs: Sequence[Overview]) -> list[Key]:

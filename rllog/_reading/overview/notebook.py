@@ -10,7 +10,7 @@ from ..._support.nested import printable
 from ..contents import RunContents
 from ..text import cut_middle
 from .keys import BASICS, PACE, REMARKS, Key, fact
-from .listing import cell_text, hparam_keys, labels, metric_keys
+from .listing import cell_text, filled_facts, hparam_keys, labels, metric_keys
 from .survey import Overview, overviews_in
 
 _MOST_ROWS, _MOST_HPARAMS, _MOST_METRICS, _LONGEST_CELL = 100, 10, 8, 200
@@ -23,7 +23,7 @@ def runs_html(runs: Sequence[RunContents]) -> str:
     hparams = [key for key in hparam_keys(shown) if any(key.value(r) != r.name for r in shown)]
     metrics = metric_keys(shown)
     keys = [*map(fact, BASICS), *hparams[:_MOST_HPARAMS], *metrics[:_MOST_METRICS]]
-    keys += _known_facts(shown)
+    keys += filled_facts(PACE + REMARKS, shown)
     rows = [[cell_text(key, run) for key in keys] for run in shown]
     hidden = len(hparams[_MOST_HPARAMS:]) + len(metrics[_MOST_METRICS:])
     notes = [plural(len(runs), "run")]
@@ -34,7 +34,7 @@ def runs_html(runs: Sequence[RunContents]) -> str:
 
 def run_html(run: Overview) -> str:
     """Where one run stands, its metrics and its hparams."""
-    keys = [*map(fact, BASICS), *_known_facts([run])]
+    keys = [*map(fact, BASICS), *filled_facts(PACE + REMARKS, [run])]
     facts = _table(
         [*labels(keys), "path"], [[*(cell_text(key, run) for key in keys), places.shown(run.path)]]
     )
@@ -54,10 +54,6 @@ def folder_html(folder: Path, name: str | None = None) -> str:
         return "".join(map(run_html, overviews_in(folder, name or folder.name)))
     except (OSError, ValueError) as error:
         return _element("p", f"The run in {folder} can't be shown: {message_of(error)}")
-
-
-def _known_facts(runs: list[Overview]) -> list[Key]:
-    return [key for key in map(fact, PACE + REMARKS) if any(cell_text(key, run) for run in runs)]
 
 
 def _section(header: list[str], rows: list[list[str]]) -> str:

@@ -27,7 +27,7 @@ from .._groups import Group
 from .._labels import joined
 from .._normalize import Normalize, Scale, check_given, rescaled, scale_of
 from .._points import CountedRun, cut, distinct, falls_short
-from .._problems import LEFT_OUT, Problem, counts, some
+from .._problems import LEFT_OUT, Problem, as_clause, counts, some
 from .._stats.bands import BANDS, RESAMPLES, STATS, Floats, centers, summarise
 from .._stats.stratified import BANDS_OVER_TASKS, aggregate_centers, aggregate_interval
 from .._style import Baseline, Style
@@ -258,7 +258,7 @@ class LineMaker:
         if not (present := [method for method in methods if method.members]):
             return []
         shared, notes = shared_tasks(present, [t for t in tasks if any(map(t.within, present))])
-        self.notes += [note[0].lower() + note[1:-1] for note in notes]
+        self.notes += map(as_clause, notes)
         return shared
 
     def lines_over_tasks(self, methods: list[Group], tasks: list[Group]) -> list[Line | None]:

@@ -30,7 +30,7 @@ from .._groups import Group, value_text
 from .._labels import joined
 from .._normalize import Normalize, Scale, scale_of, values_text
 from .._points import CountedRun
-from .._problems import ABSENT, EXCLUDED, LEFT_OUT, counts
+from .._problems import ABSENT, EXCLUDED, LEFT_OUT, as_clause, counts
 from .._scores import problems_by_run, score_runs
 from .._stats.bands import BANDS, RESAMPLES
 from .._stats.stratified import (
@@ -191,7 +191,7 @@ class Report:
         """With a note of what they must say, as they will be seen without this page."""
         scores = self._scores
         notes = [scores.title, BANDS[self._band], *self._choice_note(), *counts(scores.problems)]
-        notes += [note[0].lower() + note[1:-1] for note in scores.step_notes + self._task_notes]
+        notes += map(as_clause, scores.step_notes + self._task_notes)
         return ScoreFigures(
             scores.style, list(map(scores.style.color, self._methods)), "; ".join(notes)
         )
