@@ -306,7 +306,8 @@ def report(
     from .._disk.layout import absolute
     from ..analysis._comparison import Comparison
     from ..analysis._normalize import parse_normalize
-    from ..analysis._report.report import FILES, PAGE, Report, check_free, write_folder
+    from ..analysis._report.folder import check_free, write_folder
+    from ..analysis._report.report import FILES, PAGE, Report
 
     check_free(absolute(output), FILES)
     scales = parse_normalize(normalize)

@@ -1,15 +1,12 @@
 """A paper's results section: figures as PDF, a LaTeX table, and one page that shows them all."""
 
-import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ..._support.files import read_json, replacing, write_json
 from ..._support.messages import plural
 from ..._version import __version__
 from .._aggregate import (
@@ -47,8 +44,6 @@ PAGE = "index.html"
 _FIGURES = ("curves", "curves_time", "aggregate_curve", "aggregate", "profile", "improvement")
 FILES = (PAGE, "table.tex", *(f"{name}.pdf" for name in _FIGURES))
 _PIXELS_PER_INCH, _PICTURE_DPI = 110, 160
-# It has the checksums of what was written, so a file that was edited since is no longer ours.
-_MANIFEST = ".rllog-report.json"
 _MOST_FOR_ALL_PAIRS = 4
 _SHORTEST_SECONDS = 1.0
 _INTERVALS = {
@@ -382,42 +377,3 @@ def _time_span(run: CountedRun) -> list[float]:
 def _interval_text(center: float, low: float, high: float) -> str:
     bounds = "" if math.isnan(low) else f" [{low:.3f}, {high:.3f}]"
     return "no value" if math.isnan(center) else f"{center:.3f}{bounds}"
-
-
-def check_free(folder: Path, names: Iterable[str]) -> None:
-    """Refuse a folder in which the report would replace a file that is not its own."""
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file. Give -o a folder for the report.")
-    known = _checksums(folder)
-    for path in (folder / name for name in names):
-        if (path.exists() or path.is_symlink()) and not _is_ours(path, known):
-            raise FileExistsError(
-                f"{path} was not written by rllog report, or was changed since. Move it away, or "
-                f"choose another folder."
-            )
-
-
-def write_folder(folder: Path, files: dict[str, bytes], possible: Iterable[str]) -> None:
-    """Write a report's files, and remove those of `possible` that only an earlier one had."""
-    check_free(folder, files)
-    old, new = _checksums(folder), sorted(map(_checksum, files.values()))
-    write_json(folder / _MANIFEST, {"sha256": old + new})  # Also right if we get no further.
-    for name, content in files.items():
-        with replacing(folder / name) as file:
-            file.write(content)
-    for name in possible:
-        if name not in files and _is_ours(folder / name, old):
-            (folder / name).unlink()
-    write_json(folder / _MANIFEST, {"sha256": new})
-
-
-def _checksums(folder: Path) -> list[str]:
-    return list(read_json(folder / _MANIFEST).get("sha256", ()))
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _is_ours(path: Path, known: list[str]) -> bool:
-    return path.is_file() and not path.is_symlink() and _checksum(path.read_bytes()) in known
