@@ -117,7 +117,11 @@ def test_a_fork_has_the_curves_up_to_its_checkpoint_and_trains_on(warned):
         "show", FORK
     )
     shared = [*FORK.glob("checkpoints/*"), *FORK.glob("media/*")]
-    assert len(shared) == 5 and all(one.samefile(RUN / one.relative_to(FORK)) for one in shared)
+    assert len(shared) == 3 and all(one.samefile(RUN / one.relative_to(FORK)) for one in shared)
+    assert [(one.step, one.read_bytes()) for one in fork.media("plan")] == [
+        (10, b"left"),
+        (20, b"left"),
+    ]
 
     train("tuned", until=30, lr=0.3)
     tuned = rllog.read_run(FORK)
