@@ -17,7 +17,7 @@ from .._support.nested import as_text, printable, printable_lines
 from .._version import __version__
 from . import _editing, _results, _view
 from ._flags import Folder, Step, Where, read
-from ._terminal import print_table, track
+from ._terminal import FAILURES, print_table, track
 
 if TYPE_CHECKING:
     from .._registry import Choice
@@ -49,7 +49,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app(prog_name="rllog")
-    except (OSError, ValueError, TypeError, KeyError, ImportError, RuntimeError) as error:
+    except FAILURES as error:
         from .._bucket.places import with_urls
 
         sys.exit(printable_lines(with_urls(f"rllog: {error}")))
@@ -153,6 +153,7 @@ def _export(
     step: Step = None,
 ) -> None:
     """Write the runs' scalars as CSV, by default to standard output."""
+    from .._disk.layout import absolute
     from .._support.files import replacing
     from ._export import check_not_a_source, long_table, wide_table, write_files
 
@@ -169,10 +170,10 @@ def _export(
         return
     if form == "files":
         for run in tracked:
-            write_files(run, output / run.name)
+            write_files(run, absolute(output) / run.name)
     else:
         check_not_a_source(output, runs)
-        with replacing(output) as file:
+        with replacing(absolute(output)) as file:
             file.writelines(map(str.encode, lines))
     print(printable(f"Wrote {output}"))
 
