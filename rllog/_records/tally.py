@@ -143,7 +143,8 @@ class Tally:
         return Tally(self.counts.copy(), {**self.last_steps}, *steps, {**self.stats})
 
     def as_json(self) -> list[Any]:
-        steps = [self.lowest_step, self.highest_step] if self.last_steps else []
+        has_steps = self.lowest_step <= self.highest_step  # JSON has no infinity.
+        steps = [self.lowest_step, self.highest_step] if has_steps else []
         stats = [{name: one.as_json() for name, one in self.stats.items()}] if self.stats else []
         return [by_kind(self.counts), by_kind(self.last_steps), *steps, *stats]
 
