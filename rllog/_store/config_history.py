@@ -15,8 +15,8 @@ from .._support.nested import as_text, differences, flatten
 from .format import ConfigHistory, Cuts, FormerValue, RunDescription, read_description
 
 ARROW = "→"
-_MOST_FORMER_VALUES = 8
-"""A job id changes with each attempt. Past so many, a key keeps its first value and its latest."""
+_MOST_FORMER_VALUES, _FIRST_VALUES = 8, 2
+"""A job id changes with each attempt. Past so many, a key keeps its first values and its latest."""
 
 
 def count_points(counts: Mapping[SeriesKey, int]) -> int:
@@ -47,7 +47,9 @@ def with_change(
             values = former.get(key, [])
             if not values or values[-1].until < points:
                 values = [*values, FormerValue(points, [old[key]] if key in old else [])]
-            former[key] = values if len(values) <= _MOST_FORMER_VALUES else values[:2] + values[3:]
+            if len(values) > _MOST_FORMER_VALUES:
+                values = values[:_FIRST_VALUES] + values[_FIRST_VALUES + 1 :]
+            former[key] = values
     return replace(history, former=former, points=points)
 
 
@@ -72,8 +74,8 @@ def as_of(
 ) -> tuple[dict[str, Any], ConfigHistory]:
     """The config that a run's point number `points` was logged under, and the history until then.
 
-    `of_attempt` is the last config of the attempt that logged it. It decides where the history was
-    made up for attempts of 0.2, whose moments are not known.
+    `of_attempt` is the last config of the attempt that logged it. It decides where the history has
+    left values out, and where it was made up for attempts of 0.2, whose moments are not known.
     """
     now, then, former, replaced = flatten(latest), flatten(of_attempt), {}, {}
     for key, was in history.former.items():
@@ -82,7 +84,11 @@ def as_of(
         if not places and value != [now.get(key)]:
             places = [place for place, one in enumerate(was) if one.value == value][-1:]
         if places:
-            was, replaced[key] = was[: places[0]], was[places[0]].value
+            place = places[0]
+            later = [*(one.value for one in was[place:]), [now.get(key)]]
+            follows_gap = len(was) == _MOST_FORMER_VALUES and place == _FIRST_VALUES
+            replaced[key] = value if follows_gap and value not in later else was[place].value
+            was = was[:place]
         if was:
             former[key] = was
     return _with_values(latest, replaced, ""), ConfigHistory(former, points)
