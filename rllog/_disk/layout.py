@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -138,7 +139,7 @@ def archive_numbers(folder: Path) -> list[int]:
 def remove_partial_files(folder: Path, was_rewinding: bool) -> None:
     """Clear away what a killed writer of this run was in the middle of."""
     ours = re.compile(r"\.([0-9a-f]{12}|rebuild)" + re.escape(PARTIAL))
-    for top, children, files in os.walk(folder):
+    for top, children, files in chain(os.walk(folder), os.walk(folder / ARCHIVES)):
         if Path(top) == folder:
             children[:] = {MEDIA, CHECKPOINTS, ABANDONED, BOOKKEEPING}.intersection(children)
         elif Path(top) == folder / ABANDONED and not was_rewinding:

@@ -154,7 +154,7 @@ class RunFile:
             self._write()
             return
         self._attempt.number = self._number = new_attempt(self._folder, self._number)
-        for attempt in self._listed()[-3:]:
+        for attempt in self._listed():
             if attempt.status is Status.KILLED and attempt.number:
                 remove(attempt_folder(self._folder, attempt.number) / _RESERVE)
         with suppress(OSError):  # They stay in run.json, until the next attempt.
@@ -176,7 +176,9 @@ class RunFile:
         while max(len(run.earlier), len(run.visits)) >= 2 * size:
             earlier, visits = (size, 0) if len(run.earlier) >= 2 * size else (0, size)
             archive = AttemptArchive(run.earlier[:earlier], run.visits[:visits])
-            _write_archive(archive_path(self._folder, run.archives + 1), archive, self.secrets)
+            if self.secrets:
+                _mask_attempts([*archive.earlier, *archive.visits], Masker(self.secrets))
+            write_json(archive_path(self._folder, run.archives + 1), archive.to_json())
             run.earlier, run.visits = run.earlier[earlier:], run.visits[visits:]
             run.archives += 1
 
@@ -285,7 +287,7 @@ class RunFile:
         if self._masked_in_archives != self.secrets:
             self._masked_in_archives = set(self.secrets)
             for path in run.archive_paths():
-                _mask_archive(path, self.secrets, mask)
+                _mask_archive(path, mask)
         for number in range(1, self._number + 1) if is_new else ():
             mask_traceback(attempt_folder(self._folder, number), mask)
         self.earlier_config = mask.config(self.earlier_config)
@@ -328,18 +330,14 @@ def _mask_attempts(attempts: Iterable[Attempt], mask: Masker) -> None:
         attempt.hparams = attempt.hparams and mask.config(attempt.hparams)
 
 
-def _write_archive(path: Path, archive: AttemptArchive, secrets: Collection[str]) -> None:
-    if secrets:
-        _mask_attempts([*archive.earlier, *archive.visits], Masker(secrets))
-    write_json(path, archive.to_json())
-
-
-def _mask_archive(path: Path, secrets: Collection[str], mask: Masker) -> None:
+def _mask_archive(path: Path, mask: Masker) -> None:
     """For secrets that became known after it was written."""
     with suppress(OSError, ValueError):
         data = read_whole(path).decode(errors="replace")
         if any(json.dumps(one, ensure_ascii=False)[1:-1] in data for one in mask.secrets):
-            _write_archive(path, AttemptArchive.from_json(read_json(path)), secrets)
+            archive = AttemptArchive.from_json(read_json(path))
+            _mask_attempts([*archive.earlier, *archive.visits], mask)
+            write_json(path, archive.to_json())
 
 
 def _masked_launch(launch: Launch, mask: Masker) -> Launch:
