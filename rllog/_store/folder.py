@@ -60,6 +60,8 @@ class RunFolder:
     ) -> RunFile:
         """Describe this process's attempt. It is on disk once the result has been saved."""
         self._run_file = RunFile(self.path, name, total_steps, secrets, resumes, self.is_taken_over)
+        if self._claim:
+            self.store.whole_config = self._run_file.earlier_config if resumes else {}
         return self._run_file
 
     def describe_or_join(self, name: str) -> None:

@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._config.secrets import Masker
 from .._disk.index import AppendFile
 from .._disk.layout import MEDIA, config_mark, hparams_path, note_shared, was_shared
 from .._records.kinds import Histogram, Hparams, Media, Record, Scalars
 from .._records.tally import SeriesKey, Tally
 from .._support.files import open_to_change, read_json, remove, replacing, sync, write_json
-from .._support.nested import merge
+from .._support.nested import merge, without_dropped
 from . import reading, resaved, rewind, short_texts, snapshot, tables
 from .format import RewindPlan
 from .rewind_log import RewindLog, log_version
@@ -53,11 +54,17 @@ class Store:
         self.cuts = RewindLog(folder)
         """What each rewind so far has taken out."""
         self.edition = Edition()
+        self.whole_config: dict[str, Any] | None = None
+        """The writer's last config, if each of its configs replaces the one before.
+
+        Versions may be skipped, so a section that was replaced must not be merged into.
+        """
         self._files: dict[Table, AppendFile] = {}
         self._scanners: dict[Table, reading.Scanner] = {}
         self._checked: tuple[object, dict[Table, reading.Scanner]] | None = None
         """The tables' state at the last `check`, and what it has read, so that `open` need not."""
         self._in_rewind = False
+        self._masked_in_config: set[str] = set()
 
     def load(self) -> None:
         """Find out what the folder holds now."""
@@ -122,7 +129,7 @@ class Store:
     def add(self, record: Record) -> None:
         """Take the whole record, or raise having taken none of it."""
         if isinstance(record, Hparams):
-            self.add_config(record._config)
+            self.add_config(record._config, record._secrets)
             return
         tally = record._tally
         if isinstance(record, Scalars):
@@ -136,9 +143,16 @@ class Store:
             table, data = MEDIA_TABLE, tables.media_row(record, cell)
         self._files[table].append(data, tally, record._count)
 
-    def add_config(self, config: dict[str, Any]) -> None:
-        path = hparams_path(self.folder)
-        write_json(path, merged := merge(before := read_json(path), config))
+    def add_config(self, config: dict[str, Any], secrets: Collection[str] = ()) -> None:
+        """Lay a config over the stored one. `secrets` are those that it has masked."""
+        before = read_json(path := hparams_path(self.folder))
+        kept = without_dropped(before, self.whole_config or {}, config)
+        if not self._masked_in_config.issuperset(secrets):  # A key may hold one of them.
+            kept = Masker(secrets).config(kept)
+        write_json(path, merged := merge(kept, config))
+        self._masked_in_config.update(secrets)
+        if self.whole_config is not None:
+            self.whole_config = config
         remove(config_mark(self.folder, before))
         (mark := config_mark(self.folder, merged)).parent.mkdir(exist_ok=True)
         mark.touch()

@@ -22,6 +22,19 @@ def merge(base: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def without_dropped(
+    base: dict[str, Any], before: dict[str, Any], after: dict[str, Any]
+) -> dict[str, Any]:
+    """A new dict with `base`, less the keys that `before` has and `after` lacks, at every depth."""
+    kept = {key: value for key, value in base.items() if key in after or key not in before}
+    for key, value in kept.items():
+        if isinstance(value, dict):
+            was, now = before.get(key), after.get(key)
+            if isinstance(was, dict) and isinstance(now, dict) and was is not now:
+                kept[key] = without_dropped(value, was, now)
+    return kept
+
+
 def differences(
     before: dict[str, Any], after: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
