@@ -1,5 +1,6 @@
 """The process that writes a run: opening it, rewinding it, flushing it and closing it."""
 
+import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -420,7 +421,7 @@ class Owner(Role, Gate):
     def stop(self, ending: Ending) -> Latch:
         """Take no more records, and have each lane finish. The latch opens once they are told."""
         if not self._stopping:
-            if isinstance(ending, Failure) and ending.error.startswith("SIG"):
+            if isinstance(ending, Failure) and ending.error in signal.Signals.__members__:
                 self._stack_at_signal = interrupted_at()
             self._captures.stop()
             self._run._stop_accepting()

@@ -412,3 +412,12 @@ def test_a_slip_in_run_json_bars_neither_show_nor_a_resume(slip):
             run.log_scalar("a", 1)
         assert "finished" in show("logs/run")
         assert (read_json("logs/run")["note"], info()["id"]) == ("mine", stored["id"])
+
+
+def test_an_exception_that_is_named_like_a_signal_keeps_its_traceback():
+    class SIGTERMReceived(Exception):
+        pass
+
+    with pytest.raises(SIGTERMReceived), rllog.set_adapter("csv", "run"):
+        raise SIGTERMReceived("the node is " + "being drained")
+    assert "SIGTERMReceived: the node is being drained" in show("logs/run")
