@@ -17,6 +17,7 @@ from .._bucket import uploading
 from .._bucket.places import folder_to_write, url_of
 from .._config.files import read_config_file
 from .._config.limits import check_interpolations
+from .._config.objects import is_omegaconf
 from .._config.secrets import Masker
 from .._disk.layout import (
     NUMBERED,
@@ -147,7 +148,7 @@ def from_config(cfg: Mapping[Any, Any]) -> Run:
 
     Args:
         cfg: A mapping or a `DictConfig` of `set_adapter`'s arguments, such as Hydra's `cfg.logger`.
-            It needs `adapter` and `exp_name`.
+            It needs `adapter`, and `exp_name` unless `resume` is a folder.
 
     Returns:
         The open run.
@@ -156,14 +157,15 @@ def from_config(cfg: Mapping[Any, Any]) -> Run:
         raise TypeError(f"from_config: got {describe(cfg)}. Pass a mapping or a DictConfig.")
     _check_expansion(cfg)
     arguments = {key: _plain(cfg[key]) for key in cfg if key not in _HYDRA_KEYS}
-    for required in ["adapter"] if isinstance(arguments.get("resume"), str) else _REQUIRED_KEYS:
+    resumes_folder = isinstance(arguments.get("resume"), str | os.PathLike)
+    for required in ["adapter"] if resumes_folder else _REQUIRED_KEYS:
         if required not in arguments:
             raise ValueError(f"from_config needs the key {required!r}. It got {list(arguments)}.")
     return set_adapter(**arguments)
 
 
 def _check_expansion(cfg: Any) -> None:
-    if type(cfg).__module__.startswith("omegaconf"):
+    if is_omegaconf(cfg):
         omegaconf = load("omegaconf").OmegaConf
         check_interpolations(omegaconf.to_container(cfg._get_root(), resolve=False))
 
@@ -222,7 +224,7 @@ def choose_backends(
         raise ValueError("No adapter was given. Pass a name such as 'tensorboard' or 'csv'.")
     from_file = {} if config_path is None else _read_options(absolute(config_path))
     _check_loose(options, backends)
-    loose = {option: _plain(value) for option, value in options.items()}
+    loose = _plain_options(options)
     for backend in backends:
         defaults = {"total_steps": total_steps} if backend.label == "console" else {}
         if not isinstance(backend.source, Logger):
@@ -260,7 +262,7 @@ def _listed(adapter: Any) -> list[Choice]:
     for name, options in adapter.items():
         if not isinstance(options, Mapping | None):
             raise TypeError(f"The options of {name!r} are {describe(options)}. Pass a mapping.")
-    return [_backend(name, _plain(options or {})) for name, options in adapter.items()]
+    return [_backend(name, _plain_options(options or {})) for name, options in adapter.items()]
 
 
 def _backend(source: Any, options: dict[str, Any]) -> Choice:
@@ -294,9 +296,13 @@ def _read_options(path: Path) -> dict[str, dict[str, Any]]:
     return by_adapter
 
 
+def _plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {option: _plain(options[option]) for option in options}
+
+
 def _plain(value: Any) -> Any:
     """OmegaConf's containers as dicts and lists, resolved here and not on a backend's thread."""
-    if type(value).__module__.startswith("omegaconf"):
+    if is_omegaconf(value):
         if isinstance(value, Mapping):
             return {key: _plain(value[key]) for key in value}
         return [_plain(item) for item in value]

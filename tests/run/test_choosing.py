@@ -179,3 +179,24 @@ def test_disable_before_and_after_opening():
             switch()
             run.log_scalar("a", float(value))
     assert csv_scalars(run.log_dir) == {"a": [(0, 0), (1, 2)]}
+
+
+def test_from_config_resumes_a_folder_that_is_given_as_a_path():
+    with rllog.set_adapter("csv", "ppo") as first:
+        first.log_scalar("a", 1.0)
+    with rllog.from_config({"adapter": "csv", "resume": first.log_dir}) as again:
+        again.log_scalar("a", 2.0)
+    assert csv_scalars(first.log_dir) == {"a": [(0, 1), (1, 2)]}
+
+
+def test_part_of_a_hydra_config_reaches_an_adapter_as_plain_data_however_it_is_passed():
+    class Tagged(MemoryLogger):
+        def __init__(self, exp_name, log_dir, tags):
+            super().__init__(exp_name, log_dir)
+            self.tags = tags
+
+    cfg = OmegaConf.create({"env": "pong", "tags": ["ppo", "${env}"]})
+    for adapter, options in [(Tagged, {"tags": cfg.tags}), ({Tagged: {"tags": cfg.tags}}, {})]:
+        with rllog.set_adapter(adapter, "run", **options) as run:
+            tags = run.adapters["Tagged"].tags
+        assert (type(tags), tags) == (list, ["ppo", "pong"])
