@@ -211,3 +211,11 @@ class Prefixed(Logger):
         if attribute in ("exp_name", "log_dir"):
             return getattr(self._logger, attribute)
         raise AttributeError(f"a logger made by with_prefix has no attribute {attribute!r}")
+
+
+def unwrap_prefixes(logger: Logger) -> tuple[Logger, str]:
+    """The logger behind any views made by `with_prefix`, and what they put before a name."""
+    prefix = ""
+    while isinstance(logger, Prefixed):
+        logger, prefix = logger._logger, logger._prefix + prefix
+    return logger, prefix

@@ -18,7 +18,7 @@ from .._support.process import require
 from .._support.threads import this_thread
 from . import pixels, tracing
 from .drafts import Points
-from .metrics import LeaveOut, to_blocks, to_numbers, to_steps
+from .metrics import LeaveOut, is_flat, to_blocks, to_numbers, to_steps
 from .pixels import Notice
 from .scalars import fetch_together, to_float, to_name, to_optional_step, to_step, to_wall_time
 
@@ -120,7 +120,7 @@ def _flat_list(values: object, what: str) -> list[Any]:
         raise ValueError(
             f"got {array.size:,} {what}, over {MAX_SERIES_LENGTH:,}. Log them in parts."
         )
-    if sum(length > 1 for length in array.shape) > 1:
+    if not is_flat(array):
         raise ValueError(f"got shape {array.shape}. {accepted}")
     row: list[Any] = array.ravel().tolist()
     return row

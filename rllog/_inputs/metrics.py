@@ -30,7 +30,7 @@ def to_steps(step: Any) -> int | NDArray[np.int64] | None:
     steps = to_array(step, accepted)
     if steps.size == 1:
         return to_step(steps)
-    if not _is_flat(steps):
+    if not is_flat(steps):
         raise ValueError(f"the steps have shape {steps.shape}. {accepted}")
     steps = steps.ravel()
     with np.errstate(invalid="ignore"):
@@ -80,14 +80,15 @@ def _blocks(
 def _column(leaf: object, length: int) -> NDArray[Any]:
     accepted = f"With {length:,} steps, pass a flat array of {length:,} numbers."
     array = to_array(leaf, accepted)
-    if not _is_flat(array):
+    if not is_flat(array):
         accepted += " Average over the other axes, or give each seed a run of its own."
-    if array.size != length or not _is_flat(array):
+    if array.size != length or not is_flat(array):
         raise ValueError(f"got shape {array.shape}. {accepted}")
     return array.ravel()
 
 
-def _is_flat(array: NDArray[Any]) -> bool:
+def is_flat(array: NDArray[Any]) -> bool:
+    """Whether at most one axis is longer than 1, as in `(n,)` and `(n, 1)`."""
     return sum(length > 1 for length in array.shape) <= 1
 
 

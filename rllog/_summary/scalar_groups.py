@@ -31,7 +31,7 @@ class ScalarGroups:
         self._store_version = 0
 
     def keep(self, points: Points, has_step: bool) -> None:
-        for name, value, step, now in zip(points.names, points.values, points.steps, points.times):
+        for name, step, value, now in points:
             if name not in self._packed:
                 self._packed.setdefault(name, array("d"))
             self._packed[name].extend((now, step if has_step else nan, value))

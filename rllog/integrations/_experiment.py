@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._inputs.drafts import Draft, Points
-from .._logger import Logger, Prefixed
+from .._logger import Logger, unwrap_prefixes
 from .._record_logger import RecordLogger
 from .._run.roles import Worker
 from .._run.run import Run
@@ -70,8 +70,7 @@ class _RankedWriter(SummaryMethods):
     """Writes on rank 0, and on a rank that has opened a run of its own."""
 
     def __init__(self, logger: Logger, is_rank_zero: Callable[[], bool]) -> None:
-        while isinstance(logger, Prefixed):  # A view's `experiment` has no prefix either.
-            logger = logger._logger
+        logger, _ = unwrap_prefixes(logger)  # A view's `experiment` has no prefix either.
         self.is_rank_zero = is_rank_zero
         self._target = taking_records(logger)
         self._nowhere = _Relay(None)
@@ -112,7 +111,7 @@ class _Relay(RecordLogger):
     def _submit(self, draft: Draft) -> None:
         assert self._logger is not None
         if isinstance(draft, Points):
-            for name, value, step in zip(draft.names, draft.values, draft.steps):
+            for name, step, value, _ in draft:
                 self._logger.log_scalar(name, value, step)
         else:
             draft._log_to(self._logger)

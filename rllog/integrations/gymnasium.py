@@ -14,7 +14,7 @@ from .._inputs import calls
 from .._inputs.drafts import Points
 from .._inputs.pixels import to_fps, to_pixels
 from .._inputs.scalars import to_name
-from .._logger import Logger, Prefixed
+from .._logger import Logger, unwrap_prefixes
 from .._record_logger import RecordLogger
 from .._support.foreign import to_array
 from .._support.messages import describe, explain
@@ -82,9 +82,8 @@ class _Recorder:
     """Logs the episodes that a wrapper has counted, and films them."""
 
     def __init__(self, logger: Logger, video_every: int | None, fps: Any) -> None:
-        self._prefix = "episode/"
-        while isinstance(logger, Prefixed):
-            self._prefix, logger = logger._prefix + self._prefix, logger._logger
+        logger, prefix = unwrap_prefixes(logger)
+        self._prefix = prefix + "episode/"
         if not isinstance(logger, RecordLogger):
             raise TypeError(f"log_episodes: got {logger!r}. Pass the run from set_adapter.")
         self._logger, self._every = logger, video_every

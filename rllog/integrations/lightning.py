@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._logger import Logger, Prefixed
+from .._logger import Logger, unwrap_prefixes
 from .._run.ending import failure
 from .._run.hooks import quietly
 from .._run.run import Run
@@ -88,9 +88,7 @@ class LightningLogger(_Base):  # type: ignore[misc]
 
     def finalize(self, status: str) -> None:
         """Flush the logger, and have the run remember whether Lightning has failed."""
-        run = self.experiment
-        while isinstance(run, Prefixed):
-            run = run._logger
+        run, _ = unwrap_prefixes(self.experiment)
         if isinstance(run, Run):
             failed = failure(sys.exc_info()[1]) or Failure("Stopped", "failed, as Lightning says")
             run._role.note_verdict(failed if status == "failed" else Status.FINISHED)
