@@ -16,6 +16,7 @@ from ._inputs.drafts import Draft, Ledger
 from ._logger import Logger
 from ._record_logger import RecordLogger
 from ._records.kinds import COMMON_KINDS, Hparams, Record
+from ._support.messages import explain
 from ._support.process import PerProcess
 from ._support.threads import this_thread
 
@@ -65,6 +66,11 @@ class Refused(Exception):
     def __init__(self, message: str, *, count: int | None = None, final: bool = False) -> None:
         super().__init__(message)
         self.count, self.final = count, final
+
+
+def reason_of(error: BaseException) -> str:
+    """An error's text for a warning. A refusal is worded for users, so its class is left out."""
+    return str(error) if isinstance(error, Refused) else explain(error)
 
 
 class BatchLogger(RecordLogger):

@@ -22,6 +22,11 @@ def is_refusal(error: BaseException) -> bool:
     return isinstance(error, Refused | NotImplementedError) or http_status(error) in DATA_STATUSES
 
 
+def refused_count(error: BaseException) -> int | None:
+    """How many records the backend says that it has refused, if it has kept the others."""
+    return error.count if isinstance(error, Refused) else None
+
+
 def may_be_about_record(error: BaseException, is_local: bool) -> bool:
     """Whether other records might get through where this one fails, and always will.
 

@@ -7,7 +7,7 @@ from enum import IntEnum
 from time import monotonic
 from typing import NoReturn, TypeVar
 
-from .._backend import Refused, RunInfo
+from .._backend import Refused, RunInfo, reason_of
 from .._records.kinds import Record
 from .._records.tally import SeriesKey
 from .._store.format import Status
@@ -17,7 +17,7 @@ from .._support.messages import WarnOnce, explain, warn
 from .._support.threads import this_thread
 from . import backlog
 from .backend import POINTS_PER_CALL, Backend
-from .errors import ErrorKind, http_status, is_refusal, kind_of, may_be_about_record
+from .errors import ErrorKind, http_status, is_refusal, kind_of, may_be_about_record, refused_count
 from .outbox import Later, OnDone, Outbox, Parcel
 
 _FIRST_RETRY, _LAST_RETRY, _CLOSING_RETRY = 0.05, 5.0, 0.5
@@ -266,7 +266,7 @@ class Sender:
             is_suspect = is_known or monotonic() - (first.failing_since or 0) >= _SUSPECT_AFTER
             if not (is_suspect and may_be_about_record(error, self.backend.traits.local)):
                 return False
-        told = error.count if isinstance(error, Refused) else None
+        told = refused_count(error)
         if self.backend.goes_point_by_point:
             outbox.isolate(0)
         elif first.record._count > 1 and told is None:
@@ -349,7 +349,7 @@ class Sender:
     def _refuse(self, count: int, error: BaseException) -> int:
         """Count records as skipped, and say why. Returns `count`."""
         self.count_skipped(count)
-        problem = str(error) if isinstance(error, Refused) else explain(error)
+        problem = reason_of(error)
         if isinstance(error, _StoreLacksIt):
             message = f"a stored record is skipped and counted for {self.label}: {problem}"
         else:
@@ -396,7 +396,7 @@ class Sender:
                 self._flush_due = monotonic() + self._flush_backoff
                 self._flush_backoff = self._longer(self._flush_backoff)
                 return
-            told = error.count if isinstance(error, Refused) else None
+            told = refused_count(error)
             self.refused_in_flushes += self._refuse(
                 self.unconfirmed if told is None else told, error
             )
@@ -444,9 +444,8 @@ class Sender:
     def stop(self, error: BaseException) -> NoReturn:
         """Give the backend up, as it can take nothing more."""
         if not self.given_up:
-            problem = error if isinstance(error, Refused) else explain(error)
             ending = "gets nothing more from this process. Training goes on."
-            warn(f"rllog: {self.label} {ending} {problem}")
+            warn(f"rllog: {self.label} {ending} {reason_of(error)}")
         self.leave(error)
 
     def leave(self, reason: BaseException) -> NoReturn:

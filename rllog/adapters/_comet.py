@@ -18,13 +18,14 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from .._backend import BatchLogger, Refused, RunInfo
+from .._backend import BatchLogger, Refused, RunInfo, reason_of
 from .._store.format import Status
-from .._support.messages import WarnOnce, explain
+from .._support.messages import WarnOnce
 from .._support.process import importing, load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from ._common import encoding_of
 from ._trackers import (
+    OR_OFFLINE,
     ClientThread,
     check_address,
     check_flag,
@@ -40,7 +41,6 @@ from ._trackers import (
 _HOSTED = ("comet.com", "www.comet.com", "www.comet.ml")
 _CONFIRM_EVERY, _CONFIRM_SECONDS = 30.0, 5
 _OPEN_SECONDS, _ATTACHED_SECONDS = 5.0, 9
-_OR_OFFLINE = "To log to files for now, pass offline=True."
 
 _MAX_NAME = 100
 _RESERVED_NAMES = {"process duration", "curr_step"}
@@ -179,7 +179,7 @@ class CometLogger(BatchLogger):
             if not comet.config.get_api_key(None, comet.get_config()):
                 raise Refused(
                     f"Comet has no API key. Run `comet login` or set COMET_API_KEY, and then "
-                    f"`rllog sync` sends the run. {_OR_OFFLINE}",
+                    f"`rllog sync` sends the run. {OR_OFFLINE}",
                     final=True,
                 )
             self._server = server = comet.get_config("comet.url_override")
@@ -189,7 +189,7 @@ class CometLogger(BatchLogger):
             except Exception as error:
                 # The client has the same ways to report an outage and a refusal.
                 self._check_server()
-                why = error if isinstance(error, Refused) else explain(error)
+                why = reason_of(error)
                 raise Refused(
                     f"Comet refused the run at {server}. {why} Check the key, the workspace and "
                     f"the project, and then `rllog sync` sends the run.",
@@ -202,7 +202,7 @@ class CometLogger(BatchLogger):
         if self._server and (trouble := why_unreachable(self._server)):
             raise ConnectionError(
                 f"Comet can't be reached at {self._server} ({trouble}). Check the network, and url "
-                f"or COMET_URL_OVERRIDE. {_OR_OFFLINE}"
+                f"or COMET_URL_OVERRIDE. {OR_OFFLINE}"
             )
 
     def _start(self, comet: Any, run: RunInfo) -> None:
@@ -267,7 +267,7 @@ class CometLogger(BatchLogger):
                     "The Comet experiment has ended. Close the rllog run before experiment.end().",
                     final=True,
                 )
-            self._written += len(record) if isinstance(record, Scalars) else 1
+            self._written += record._count
             if self._is_paced:
                 self._limits.count(record)
 

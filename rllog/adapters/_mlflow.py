@@ -21,7 +21,6 @@ import requests
 from .._backend import DATA_STATUSES, BatchLogger, Refused, RunInfo
 from .._store.format import Status
 from .._support.files import locked
-from .._support.messages import WarnOnce
 from .._support.nested import as_text, flatten, printable
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
@@ -36,7 +35,7 @@ from ._trackers import (
     temporary_file,
 )
 
-_LONGEST_PARAM = 6000
+_LONGEST_KEY, _LONGEST_PARAM = 250, 6000
 _SECONDS_TO_START = 120.0
 _SLOWEST_UPLOAD = 50_000  # Bytes a second.
 
@@ -125,7 +124,6 @@ class MLflowLogger(BatchLogger):
         self._refusals: list[str] = []
         """Why each point was refused since the last flush."""
         self._needs_backfill = self._upload_failed = False
-        self._warn = WarnOnce()
 
     @staticmethod
     def _is_foreign_address(option: str, value: object) -> bool:
@@ -253,7 +251,7 @@ class MLflowLogger(BatchLogger):
     def _key(self, key: str) -> str:
         if self._takes_colons or ":" not in key:
             return key
-        return fitted_name(key, key.replace(":", "_"), 250)
+        return fitted_name(key, key.replace(":", "_"), _LONGEST_KEY)
 
     def _write_config(self, config: dict[str, Any]) -> None:
         new, changed = {}, {}
@@ -268,7 +266,7 @@ class MLflowLogger(BatchLogger):
                     changed[tag] = text
             self._log_batch(params=new, tags=changed)
         if changed:
-            self._warn(
+            self._warn_once(
                 "changed",
                 f"rllog: MLflow can't change a param, so a new value goes into a tag, such as "
                 f"{next(iter(changed))!r}. The artifact hparams.json has the whole config.",
@@ -518,7 +516,7 @@ def _as_outage_or_refusal(error: Exception, uri: str) -> Exception:
 @lru_cache(maxsize=65536)
 def key_of(name: str) -> str:
     """The key of a metric, a param or a tag."""
-    return fitted_name(name, _as_path(name), 250)
+    return fitted_name(name, _as_path(name), _LONGEST_KEY)
 
 
 def _image_key(name: str) -> str:

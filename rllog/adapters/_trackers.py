@@ -21,6 +21,8 @@ from .._support.process import load
 from .._support.scratch import ScratchFolder
 from .._support.threads import start_thread
 
+OR_OFFLINE = "To log to files for now, pass offline=True."
+
 _HASH_LENGTH = 8
 _LOOKS_MAPPED = re.compile(rf"_[0-9a-f]{{{_HASH_LENGTH}}}\Z")
 

@@ -26,6 +26,7 @@ from .._support.threads import Background
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from ._common import encoding_of
 from ._trackers import (
+    OR_OFFLINE,
     ClientThread,
     check_address,
     check_flag,
@@ -39,7 +40,6 @@ from ._trackers import (
 )
 
 _HOSTED = "https://api.wandb.ai"
-_OR_OFFLINE = "To log to files for now, pass offline=True."
 
 _ONLY_WHAT_WAS_LOGGED = {
     "console": "off",
@@ -230,7 +230,7 @@ class WandbLogger(BatchLogger):
         if not authenticate(host=self._server, source="rllog", prompt=False):
             raise Refused(
                 f"W&B has no API key for {self._server}. Run `wandb login` or set WANDB_API_KEY, "
-                f"and then `rllog sync` sends the run. {_OR_OFFLINE}",
+                f"and then `rllog sync` sends the run. {OR_OFFLINE}",
                 final=True,
             )
         if (server := self._server_to_watch()) and (trouble := why_unreachable(server)):
@@ -243,7 +243,7 @@ class WandbLogger(BatchLogger):
     def _out_of_reach(self, why: object) -> ConnectionError:
         return ConnectionError(
             f"W&B can't be reached at {self._server} ({why}). Check the network, and base_url or "
-            f"WANDB_BASE_URL. {_OR_OFFLINE}"
+            f"WANDB_BASE_URL. {OR_OFFLINE}"
         )
 
     def _init(self, run: RunInfo) -> Any:
@@ -322,7 +322,7 @@ class WandbLogger(BatchLogger):
                 except self._wandb.errors.UsageError:
                     self._check_not_finished()
                     raise
-                self._written += len(record) if isinstance(record, Scalars) else 1
+                self._written += record._count
 
     def _write(self, record: Record) -> None:
         if isinstance(record, Scalars):

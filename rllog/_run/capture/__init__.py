@@ -51,7 +51,7 @@ class Captures:
         """Start them, once the run takes records."""
         self._pump = pump
         for name in filter(self._what.__contains__, _CLASSES):
-            with _harmless(name):
+            with harmless(name):
                 kind = getattr(load(f"{__name__}.{name}"), _CLASSES[name])
                 self._working.append((name, kind(self._folder, pump)))
         self._share_secrets()
@@ -69,19 +69,24 @@ class Captures:
             with suppress(Exception):
                 self._pump.post(lambda: None).wait(_PUMP_PATIENCE)
         for name, capture in self._working[::-1]:
-            with _harmless(name):
+            with harmless(name):
                 capture.stop()
         self._working = []
 
     def _share_secrets(self) -> None:
         for name, capture in self._working[:] if self._secrets else ():
-            with _harmless(name):
+            with harmless(name):
                 capture.learn_secrets(self._secrets)
 
 
 @contextmanager
-def _harmless(name: str) -> Iterator[None]:
+def harmless(name: str) -> Iterator[None]:
+    """Turn an error of this capture into a warning."""
     try:
         yield
     except Exception as error:
-        warn(f'rllog: the run goes on without capture="{name}" ({explain(error)}).')
+        warn_of_failure(name, error)
+
+
+def warn_of_failure(name: str, error: Exception) -> None:
+    warn(f'rllog: the run goes on without capture="{name}" ({explain(error)}).')

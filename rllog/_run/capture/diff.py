@@ -11,9 +11,10 @@ from ..._store.attempts import DIFF_FILE
 from ..._store.provenance import code_folder, describe_launch
 from ..._support.files import replacing
 from ..._support.latch import Latch
-from ..._support.messages import explain, warn
+from ..._support.messages import warn
 from ..._support.process import opening_files
 from ..._support.threads import Background
+from . import warn_of_failure
 from .copier.transcript import make_attempt_folder
 
 MAX_BYTES, MAX_FILE_BYTES = 1024**2, 256 * 1024
@@ -59,7 +60,7 @@ class DiffCapture:
             except Exception as error:
                 self._patch = None
                 if not self._is_given_up:
-                    warn(f'rllog: the run goes on without capture="diff" ({explain(error)}).')
+                    warn_of_failure("diff", error)
 
         return self._background.submit(harmlessly)
 

@@ -18,6 +18,7 @@ from ..._support.latch import Latch
 from ..._support.messages import explain, warn
 from ..._support.process import Switch, load, require
 from ..._support.threads import start_thread
+from . import harmless
 
 FIRST_PAUSE, PAUSE, LONGEST_PAUSE = 1.0, 10.0, 60.0
 """The pauses between samples double from the first to the usual one."""
@@ -227,12 +228,10 @@ class SystemCapture:
         self._stopped.wait(_LAST_SAMPLE_PATIENCE)
 
     def _watch(self) -> None:
-        try:
+        with harmless("system"):
             host = Host(self._psutil, self._run_folder)
             with closing(Gpus()) as gpus:
                 self._sample_until_stopped(host, gpus)
-        except Exception as error:
-            warn(f'rllog: the run goes on without capture="system" ({explain(error)}).')
 
     def _sample_until_stopped(self, host: Host, gpus: Gpus) -> None:
         pause, is_last = FIRST_PAUSE, False
