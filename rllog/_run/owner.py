@@ -141,8 +141,12 @@ class Owner(Role, Gate):
             if store_lane.error:
                 raise store_lane.error
             self._resumer.begin(state := self._resumer.go_on_from_store(hparams), settings.resume)
-            opening = Opening(settings.resume, settings.shared, self._file.follows_interruption)
-            opening = replace(opening, is_fork=bool(self._file.description.parent))
+            opening = Opening(
+                settings.resume,
+                settings.shared,
+                after_interruption=self._file.follows_interruption,
+                is_fork=bool(self._file.description.parent),
+            )
             fanout.start_viewers(self._lane_setup(CatchUp(state, hparams), opening))
         else:
             fanout.go_on_from(Counter(), self.folder.last_steps(None), hparams)

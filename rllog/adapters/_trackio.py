@@ -180,11 +180,8 @@ class TrackioLogger(BatchLogger):
             self._send(self._buffered)
         except Refused as refusal:
             if not refusal.final:
-                refusal.count, self._buffered, self._buffered_records = (
-                    self._buffered_records,
-                    [],
-                    0,
-                )
+                refusal.count = self._buffered_records
+                self._buffered, self._buffered_records = [], 0
             raise
         self._buffered, self._buffered_records = [], 0
 
@@ -444,9 +441,8 @@ class _Folder:
         return Path(self._utils.TRACKIO_DIR).resolve() == self._directory.resolve()
 
     def _uses_database(self) -> bool:
-        return (
-            self._may_use_database and self._is_clients_directory()
-        )  # A relative one moves with chdir.
+        # Asked each time, as a relative TRACKIO_DIR moves with chdir.
+        return self._may_use_database and self._is_clients_directory()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -352,10 +352,8 @@ class WandbLogger(BatchLogger):
     def flush(self) -> None:
         self.flush_when_idle = False
         if self._acks and self.unconfirmed() and not self._user_has_finished():
-            with (
-                self._detecting_dead_core(),
-                suppress(self._wandb.errors.UsageError),
-            ):  # Finished just now.
+            # The user may finish the run at this very moment.
+            with self._detecting_dead_core(), suppress(self._wandb.errors.UsageError):
                 self._acks.update(self._written)
             self._confirmed = self._acks.confirmed
             self.flush_when_idle = self.unconfirmed() > 0

@@ -162,12 +162,12 @@ class _Opener:
         if self._writes and Switch.on and url_of(folder):
             uploading.take_over(folder, shared=True)  # First, to see what the run has.
         # Readers prefer the store, so one begun after another writer's events would hide them.
-        record = not event_files(folder) or (folder / SCALARS).exists()
-        record = record and _can_add_to_store(folder)
+        hides_nothing = not event_files(folder) or (folder / SCALARS).exists()
+        keeps_store = hides_nothing and _can_add_to_store(folder)
         settings = Settings(
-            folder.parent, folder.name, "", self._backends, shared=True, csv_copy=record
+            folder.parent, folder.name, "", self._backends, shared=True, csv_copy=keeps_store
         )
-        with _after_any_kill(folder) if record and self._writes else nullcontext():
+        with _after_any_kill(folder) if keeps_store and self._writes else nullcontext():
             self.run = Run._open(settings, self._writes)
         for writer in self._event_writers() if self._suffix else ():
             with writer._mutex:
@@ -188,7 +188,7 @@ class _Opener:
     def purge(self, step: int) -> None:
         try:
             self.run.rewind(step - 1)
-        except RuntimeError:  # There is no record to cut, or another writer is adding to it.
+        except RuntimeError:  # There is no store to cut, or another writer is adding to it.
             for writer in self._event_writers():
                 with writer._mutex:
                     writer._writer.purge_from(step)

@@ -16,10 +16,10 @@ _ACCEPTED = "Pass a number, or an array or tensor of numbers."
 class RunningMean:
     """Averages values as they come, such as the losses between two log calls, without keeping them.
 
-    loss = RunningMean()
-    loss.update(1.0)
-    loss.update([2.0, 6.0])
-    loss.value  # 3.0
+        loss = RunningMean()
+        loss.update(1.0)
+        loss.update([2.0, 6.0])
+        loss.value  # 3.0
 
     It compensates for rounding, so its error does not grow with the count.
     """

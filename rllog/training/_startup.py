@@ -63,7 +63,7 @@ def training_done(run_dir: str | os.PathLike[str], total_steps: Any) -> bool:
         total_steps: The step at which training is complete.
 
     Returns:
-        Whether `save_model` has left a checkpoint at or past that step. No checkpoint is loaded.
+        Whether the checkpoint that was saved last is at or past that step. It is not loaded.
     """
     goal = to_step(total_steps, "total_steps")
     saved = saved_checkpoints(with_checkpoints(folder_to_write(run_dir)))

@@ -135,10 +135,8 @@ def fits(live: Any, value: Any) -> bool:
     if not is_fillable(live):
         return False
     if isinstance(live, np.ndarray):
-        return isinstance(value, np.ndarray) and (live.shape, live.dtype) == (
-            value.shape,
-            value.dtype,
-        )
+        is_array = isinstance(value, np.ndarray)
+        return is_array and (live.shape, live.dtype) == (value.shape, value.dtype)
     if not (is_tensor(value) and _is_dense(value) and live.shape == value.shape):
         return False
     are_floats = live.is_floating_point() and value.is_floating_point()

@@ -12,7 +12,8 @@ from ..._store.format import LogState, SavedCheckpoint
 from ..._support.files import FileHeld, remove, replacing
 from ..._support.messages import explain, warn
 from ..._support.process import require
-from .state import restore, state_of
+from .restoring import restore
+from .state import state_of
 
 _VERSION = 3
 """Version 2 is the same without the tags of `objects.py`, and 1 also without packed arrays."""

@@ -9,9 +9,6 @@ from ..._support.foreign import has_method, items_of
 from ..._support.messages import describe
 from . import arrays, generators, objects
 from .objects import TAG
-from .restoring import restore
-
-__all__ = ["check_model", "restore", "state_of"]
 
 
 def check_model(model: object, method: str) -> None:
