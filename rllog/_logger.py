@@ -217,5 +217,6 @@ def unwrap_prefixes(logger: Logger) -> tuple[Logger, str]:
     """The logger behind any views made by `with_prefix`, and what they put before a name."""
     prefix = ""
     while isinstance(logger, Prefixed):
-        logger, prefix = logger._logger, logger._prefix + prefix
+        prefix = logger._prefix + prefix
+        logger = logger._logger
     return logger, prefix
