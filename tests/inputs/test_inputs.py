@@ -81,15 +81,16 @@ def test_steps(logger):
 
 def test_names_stay_text(logger):
     names = ["train/reward", "train_reward", "=1+1", "<b>x</b>", "'quoted", "-1", "../../x"]
+    text = "hello" * 2000  # A short one would get no file.
     for name in names:
         logger.log_scalar(name, 1.0)
-        logger.log_text(name, "hello")
+        logger.log_text(name, text)
     logger.close()
     assert list(csv_scalars(logger.log_dir)) == list(event_scalars(logger.log_dir)) == names
     assert "0,'=1+1,1.0," in (logger.log_dir / "scalars.csv").read_text()
     files = [logger.log_dir / row["file"] for row in csv_rows(logger.log_dir, "media.csv")]
     assert {file.parent for file in files} == {logger.log_dir / "media"}
-    assert [file.read_text() for file in set(files)] == ["hello"] * len(names)
+    assert [file.read_text() for file in set(files)] == [text] * len(names)
 
 
 def test_nested_metrics(logger):

@@ -89,7 +89,7 @@ def test_changing_directory_does_not_move_a_run(tmp_path):
         os.chdir("logs")
         run.log_scalar("a", 1.0)
     assert both_scalars(tmp_path / "logs/a/b") == {"a": [(0, 1)]}
-    assert {"format": 1, "status": "finished", "lost": {}}.items() <= read_json(run.log_dir).items()
+    assert {"format": 2, "status": "finished", "lost": {}}.items() <= read_json(run.log_dir).items()
 
 
 OPTION_FILES = {

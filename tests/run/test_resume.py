@@ -187,14 +187,14 @@ def test_a_run_of_format_1_opens_whole():
 
 def test_a_newer_format_is_refused_untouched():
     resume().close()
-    Path("logs/run/run.json").write_text('{"format": 2}')
+    Path("logs/run/run.json").write_text('{"format": 99}')
     before = contents("logs")
     for open_it in (
         resume,
         lambda: rllog.read_run("logs/run"),
         lambda: rllog.CSVLogger("run", "logs"),
     ):
-        with pytest.raises(ValueError, match=r"has format 2.*Upgrade rllog"):
+        with pytest.raises(ValueError, match=r"has format 99.*Upgrade rllog"):
             open_it()
     assert contents("logs") == before
 
