@@ -211,3 +211,12 @@ class Prefixed(Logger):
         if attribute in ("exp_name", "log_dir"):
             return getattr(self._logger, attribute)
         raise AttributeError(f"a logger made by with_prefix has no attribute {attribute!r}")
+
+
+def unwrap_prefixes(logger: Logger) -> tuple[Logger, str]:
+    """The logger behind any views made by `with_prefix`, and what they put before a name."""
+    prefix = ""
+    while isinstance(logger, Prefixed):
+        prefix = logger._prefix + prefix
+        logger = logger._logger
+    return logger, prefix

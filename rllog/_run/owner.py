@@ -1,5 +1,6 @@
 """The process that writes a run: opening it, rewinding it, flushing it and closing it."""
 
+import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -140,8 +141,12 @@ class Owner(Role, Gate):
             if store_lane.error:
                 raise store_lane.error
             self._resumer.begin(state := self._resumer.go_on_from_store(hparams), settings.resume)
-            opening = Opening(settings.resume, settings.shared, self._file.follows_interruption)
-            opening = replace(opening, is_fork=bool(self._file.description.parent))
+            opening = Opening(
+                settings.resume,
+                settings.shared,
+                after_interruption=self._file.follows_interruption,
+                is_fork=bool(self._file.description.parent),
+            )
             fanout.start_viewers(self._lane_setup(CatchUp(state, hparams), opening))
         else:
             fanout.go_on_from(Counter(), self.folder.last_steps(None), hparams)
@@ -420,7 +425,7 @@ class Owner(Role, Gate):
     def stop(self, ending: Ending) -> Latch:
         """Take no more records, and have each lane finish. The latch opens once they are told."""
         if not self._stopping:
-            if isinstance(ending, Failure) and ending.error.startswith("SIG"):
+            if isinstance(ending, Failure) and ending.error in signal.Signals.__members__:
                 self._stack_at_signal = interrupted_at()
             self._captures.stop()
             self._run._stop_accepting()
