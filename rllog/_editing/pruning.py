@@ -12,15 +12,14 @@ from .._bucket.editing import editing_run, has_manifest
 from .._bucket.helper import Conflict
 from .._bucket.placeholders import size_of
 from .._bucket.places import Area, local_path, url_of
-from .._disk.layout import ABANDONED, CHECKPOINTS, MEDIA, checkpoint_path, read_hparams
+from .._disk.layout import ABANDONED, CHECKPOINTS, MEDIA, checkpoint_path
 from .._store.amendments import amendments_of, amendments_owed
 from .._store.checkpoints import best_checkpoint, is_our_checkpoint, saved_checkpoints
 from .._store.claim import is_alive, is_held
 from .._store.format import Status, read_description
-from .._store.positions import Shortfall, position_of, saved_positions
+from .._store.positions import saved_positions, shortfalls
 from .._store.pruned import note_pruned
 from .._store.rewind import is_unfinished
-from .._store.store import Store
 from .._store.tables import MEDIA_TABLE, TABLES
 from .._support.files import remove
 
@@ -170,11 +169,9 @@ def _real(paths: Iterable[Path]) -> list[Path]:
 
 
 def _backends_behind(folder: Path) -> list[str]:
-    (store := Store(folder)).load()
-    run_id, state, config = read_description(folder).id, store.state(), read_hparams(folder)
+    positions = saved_positions(folder)
     return [
         saved.adapter or "a backend of the script's own"
-        for saved in saved_positions(folder)
-        if Shortfall.of(position_of(saved, run_id), state, config).lacks
-        or amendments_owed(folder, saved).lacks
+        for saved, shortfall in zip(positions, shortfalls(folder, positions))
+        if shortfall.lacks or amendments_owed(folder, saved).lacks
     ]

@@ -33,7 +33,7 @@ from .._logger import Logger
 from .._registry import ALIASES, Choice, adapter_names, check_class
 from .._store.format import Status
 from .._store.provenance import Checkout, code_folder, describe_launch, launch_folder
-from .._support.messages import choices, describe, warn
+from .._support.messages import choices, describe, nearest, warn
 from .._support.process import Switch, load
 from .capture import check_capture
 from .hooks import quietly
@@ -243,7 +243,8 @@ def _check_loose(options: Mapping[str, Any], backends: list[Choice]) -> None:
         try:
             Choice(backends[0].label, backends[0].source, {option: None}).check_options()
         except TypeError as error:
-            if (hint := choices(option, own)).startswith("Did you"):
+            if nearest(option, own):
+                hint = choices(option, own)
                 raise TypeError(f"set_adapter has no argument {option!r}. {hint}") from None
             if len(backends) == 1:
                 raise error from None
@@ -288,9 +289,8 @@ def _read_options(path: Path) -> dict[str, dict[str, Any]]:
                 f'as {{"visdom": {{"port": 8097}}}}.'
             )
         if name not in known:
-            hint = choices(name, known)
-            if hint.startswith("Did you"):
-                raise ValueError(f"{path}: there is no adapter {name!r}. {hint}")
+            if nearest(name, known):
+                raise ValueError(f"{path}: there is no adapter {name!r}. {choices(name, known)}")
             warn(f"rllog: {path} has options for {name!r}, which is not an installed adapter.")
         by_adapter[ALIASES.get(name, name)] = options or {}
     return by_adapter

@@ -92,7 +92,9 @@ class Resumer:
         """Those that this attempt has logged since it was last seen to train."""
         self._is_training = self._has_trained = not file.is_visit
         self._has_loaded = self._has_logged = False
+        self._held_drafts: list[Hparams] = []
         self._held_config: Hparams | None = None
+        """What the run's config will be once those have been added."""
         self._pending: RewindPlan | None = None
         """The rewind that is due if training goes on."""
         self._history = file.description.config_history or ConfigHistory()
@@ -142,6 +144,7 @@ class Resumer:
             return None
         held = Ledger(hparams=self._held_config or self._fanout.ledger.hparams).complete(draft)
         assert isinstance(held, Hparams)
+        self._held_drafts.append(draft)
         self._held_config = held
         self._fanout.ledger.secrets.update(held._secrets)  # Texts do not wait.
         return held
@@ -188,9 +191,10 @@ class Resumer:
             self._release_config()
 
     def _release_config(self) -> None:
-        held, self._held_config, self._has_trained = self._held_config, None, True
-        if held:
-            self._fanout.dispatch(held)
+        drafts, self._held_drafts = self._held_drafts, []
+        self._held_config, self._has_trained = None, True
+        for draft in drafts:  # One by one, as merging their sum would bring replaced keys back.
+            self._fanout.dispatch(draft)
 
     def _points(self) -> int:
         return self._points_before_counting + config_history.count_points(self._fanout.stored)

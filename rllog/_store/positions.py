@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from .._disk.layout import BOOKKEEPING
+from .._disk.layout import BOOKKEEPING, read_hparams
 from .._records.kinds import Hparams
 from .._support.files import lock, read_json, replacing, unlock
 from .._support.platform import movable_opener
 from .._support.process import private_files
 from .format import Position, SavedPosition, StoreAtKill, position_key, read_description
-from .store import StoreState
+from .store import Store, StoreState
 
 _KEY_BYTES = 32
 
@@ -152,6 +152,13 @@ class Shortfall(NamedTuple):
             None if position.has_uncounted_refusals else position.count_refused(kept),
             max(len(cuts) - position.rewinds_followed, 0) if position.tally.counts else 0,
         )
+
+
+def shortfalls(folder: Path, positions: list[SavedPosition]) -> list[Shortfall]:
+    """How each of these backends differs from the run's store as it is now."""
+    (store := Store(folder)).load()
+    run_id, state, config = read_description(folder).id, store.state(), read_hparams(folder)
+    return [Shortfall.of(position_of(saved, run_id), state, config) for saved in positions]
 
 
 def note_kill(folder: Path, state: StoreState) -> None:

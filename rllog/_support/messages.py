@@ -79,13 +79,17 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def choices(wrong: object, known: Iterable[str]) -> str:
-    """The nearest of the `known` names, if one is near, and then a list of them."""
+def nearest(wrong: object, known: Iterable[str]) -> str | None:
+    """The one of the `known` names that was probably meant."""
     from difflib import get_close_matches
 
+    return next(iter(get_close_matches(str(wrong).lower().strip(), list(known), n=1)), None)
+
+
+def choices(wrong: object, known: Iterable[str]) -> str:
+    """The nearest of the `known` names, if one is near, and then a list of them."""
     names = sorted(known)
-    nearest = get_close_matches(str(wrong).lower().strip(), names, n=1)
-    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    hint = f"Did you mean {meant!r}? " if (meant := nearest(wrong, names)) else ""
     more = f" and {len(names) - 30} more" if len(names) > 30 else ""
     return f"{hint}Available: {printable(', '.join(names[:30])) or 'none'}{more}."
 

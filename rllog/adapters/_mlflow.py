@@ -14,7 +14,8 @@ from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import requests
 
@@ -354,7 +355,7 @@ def _resolve_uri(uri: str | None, log_dir: Path) -> str:
         raise ValueError(f"mlflow: the tracking URI {uri!r} has no scheme. Use 'http://{uri}'.")
     parts = urlsplit(uri)
     if parts.scheme == "file":
-        return Path(os.path.abspath(unquote(parts.path))).as_uri()
+        return Path(os.path.abspath(url2pathname(parts.path))).as_uri()
     if not parts.scheme and uri != "databricks":
         return Path(os.path.abspath(os.path.expanduser(uri))).as_uri()
     return uri

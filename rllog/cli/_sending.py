@@ -18,7 +18,7 @@ from .._bucket.editing import editing_run, has_manifest
 from .._bucket.helper import helper
 from .._bucket.placeholders import fetched, placeholder_at
 from .._bucket.places import STATE, Area, folder_to_write, local_path, url_of, with_urls
-from .._disk.layout import AMENDMENTS, SCALARS, event_files, info_path, read_hparams
+from .._disk.layout import AMENDMENTS, SCALARS, event_files, info_path
 from .._editing.annotating import store_annotations
 from .._reading.contents import StoredHistogram, StoredMedia
 from .._reading.finding import find_runs
@@ -38,7 +38,12 @@ from .._store.amendments import (
 )
 from .._store.claim import is_held, status_of
 from .._store.format import SavedPosition, Status, read_description
-from .._store.positions import PositionTaken, Shortfall, is_users_own, position_of, saved_positions
+from .._store.positions import (
+    PositionTaken,
+    is_users_own,
+    saved_positions,
+    shortfalls,
+)
 from .._store.reading import media_class
 from .._store.store import Store
 from .._store.tables import SCALAR_TABLE
@@ -151,11 +156,14 @@ class Syncer:
             if life.is_alive:  # No lock keeps its job from sending the same records.
                 self._report_once(copy, f"{name}: its backends are left to its job, which is live.")
             elif self._uploaded_at.get(copy) != last:
+                others_failed, self.failed = self.failed, False
                 try:
                     self._sync_from_bucket(local_path(url_of(copy) or "", Area.EDIT), name, watch)
-                    self._uploaded_at |= {} if self.failed else {copy: last}
                 except FAILURES as error:
                     self._fail(copy, f"{name}: {message_of(error)}")
+                if not self.failed:
+                    self._uploaded_at[copy] = last
+                self.failed |= others_failed
         return bool(found)
 
     def _sync_from_bucket(self, folder: Path, name: str, watch: bool) -> None:
@@ -251,7 +259,7 @@ class Syncer:
             )
         if unnamed and status_of(folder) is not Status.RUNNING:
             gaps = [
-                *_shortfalls(folder, unnamed),
+                *shortfalls(folder, unnamed),
                 *(amendments_owed(folder, one) for one in unnamed),
             ]
             self.failed |= any(gap != (0, 0, 0) for gap in gaps)
@@ -367,12 +375,6 @@ def _may_be_foreign_address(choice: Choice, option: str, value: object) -> bool:
     return not parameter or str(parameter.default) != str(value)
 
 
-def _shortfalls(folder: Path, positions: list[SavedPosition]) -> list[Shortfall]:
-    (store := Store(folder)).load()
-    run_id, state, config = read_description(folder).id, store.state(), read_hparams(folder)
-    return [Shortfall.of(position_of(saved, run_id), state, config) for saved in positions]
-
-
 def _is_complete(folder: Path, target: _Target) -> bool:
     """Whether the run has this backend, and it needs nothing more."""
     positions = target.sources
@@ -380,7 +382,7 @@ def _is_complete(folder: Path, target: _Target) -> bool:
         return {amendments_owed(folder.parent, saved) for saved in positions} == {(0, 0, 0)}
     status = status_of(folder).for_backends
     were_told = all(saved.position.told_status == status for saved in positions)
-    return were_told and set(_shortfalls(folder, positions)) == {(0, 0, 0)}
+    return were_told and set(shortfalls(folder, positions)) == {(0, 0, 0)}
 
 
 def _count_records(run: StoredRun) -> int:

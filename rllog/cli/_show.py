@@ -19,7 +19,7 @@ from .._disk.layout import holds_run
 from .._reading.finding import existing_path, find_runs
 from .._reading.info import run_info
 from .._reading.names import by_interest
-from .._reading.text import byte_size, duration
+from .._reading.text import byte_size, duration, percent_done, progress_of
 from .._store.attempts import CRASH, DIFF_FILE
 from .._store.format import Status
 from .._support.messages import plural
@@ -103,7 +103,7 @@ def _headline(info: Info, width: int | None) -> Text:
     words = [plain(info["name"], "bold"), status_text(info["status"])]
     if (step := info["step"]) is not None:
         total = info["total_steps"]
-        share = f" of {total:,} ({min(100 * step // total, 100)}%)" if total else ""
+        share = f" of {total:,} ({percent_done(progress_of(step, total))})" if total else ""
         words.append(plain(f"step {step:,}{share}"))
     if last := _seconds(info["last_record"]):
         words.append(plain(f"last record {duration(max(time.time() - last, 0))} ago"))

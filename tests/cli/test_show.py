@@ -136,3 +136,9 @@ def test_a_segfault_on_python_3_14_shows_the_python_line(stacks):
     assert "line 4 in update" in text
     assert "Binary file" not in text
     assert ("a thread of C code" in text) == ("\n\nThread" in stacks)
+
+
+def test_the_last_of_steps_that_count_from_0_is_100_percent():
+    with rllog.set_adapter("csv", "run", total_steps=1000) as run:
+        run.log_scalar("a", 1, 999)
+    assert "step 999 of 1,000 (100%)" in show("logs/run")

@@ -100,3 +100,15 @@ def test_a_killed_attempts_reserve_is_freed_however_many_visits_came_before():
     (reserve := RUN / "attempts/4/.reserve").touch()
     resume().close()
     assert not reserve.exists()
+
+
+def test_configs_that_wait_for_training_to_go_on_merge_as_they_would_have_at_once():
+    with resume() as run:
+        run.log_hparams({"schedule": {"period": 5}, "hosts": {f"me-{SECRET}": 1}})
+        run.log_scalar("return", 1.0)
+    with resume() as run:
+        run.log_hparams({"schedule": None})
+        run.log_hparams({"schedule": {"gamma": 0.9}, "api_key": SECRET})
+        run.log_scalar("return", 2.0)
+    stored = read_json(RUN, "hparams.json")
+    assert stored == {"schedule": {"gamma": 0.9}, "hosts": {"me-***": 1}, "api_key": "***"}

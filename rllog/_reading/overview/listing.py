@@ -10,7 +10,7 @@ from typing import Any
 from ..._bucket.places import shown
 from ..._support.nested import as_text, printable, unused
 from ..names import by_interest, is_bookkeeping, is_system
-from ..text import byte_size, duration, short_number, with_unit
+from ..text import byte_size, duration, percent_done, short_number, with_unit
 from .keys import (
     Key,
     KnownKeys,
@@ -164,8 +164,8 @@ def _fact(name: str, value: Any, run: Overview, short: bool) -> str:
             return run.state
         case "step" if short:
             return with_unit(value)
-        case "progress":  # 100% means done.
-            return f"{math.floor(value * 100 + 1e-9)}%"
+        case "progress":
+            return percent_done(value)
         case "rate":
             return f"{with_unit(value, 2)}/s"
         case "left" | "age":

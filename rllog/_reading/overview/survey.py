@@ -31,6 +31,7 @@ from ..contents import RunContents, Series, SeriesBuilder, tally_of
 from ..finding import FolderFiles, existing_path, files_in
 from ..formats.table import has_seed_column
 from ..names import is_system
+from ..text import progress_of
 
 _RATE_SECONDS = 120.0
 """Long enough to take in both the rollouts and the updates of most algorithms."""
@@ -222,8 +223,7 @@ class Overview:
         """The share of its total steps that the run has done, from 0 to 1."""
         if not self.total_steps:
             return None
-        # Steps may count from 0 or from 1.
-        return 0.0 if self.step is None else min(1.0, max(0.0, (self.step + 1) / self.total_steps))
+        return 0.0 if self.step is None else progress_of(self.step, self.total_steps)
 
     @property
     def rate(self) -> float | None:
