@@ -141,4 +141,4 @@ def test_a_segfault_on_python_3_14_shows_the_python_line(stacks):
 def test_the_last_of_steps_that_count_from_0_is_100_percent():
     with rllog.set_adapter("csv", "run", total_steps=1000) as run:
         run.log_scalar("a", 1, 999)
-    assert "step 999 of 1,000 (100%)" in show("logs/run")
+    assert "step 999 of 1,000 (100%)" in python("-m", "rllog", "show", "logs/run").stdout

@@ -18,6 +18,7 @@ import rllog
 RELEASED = ROOT / "tests/released"
 RELEASED_0_2 = ROOT / "tests/released_0_2"
 RELEASED_0_3 = ROOT / "tests/released_0_3"
+needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="these pickles hold its arrays")
 
 
 def points(count):
@@ -68,6 +69,7 @@ def test_a_run_of_0_2_opens_whole_and_resumes():
 
 
 @needs_posix("PosixPath, which these pickles hold")
+@needs_numpy_2
 def test_released_pickles_load():
     source = """
         import pickle, sys, pytest, rllog
@@ -176,6 +178,7 @@ def load_in_new_process(pickled, checks, release=RELEASED_0_2):
 
 
 @needs_posix("PosixPath, which these pickles hold")
+@needs_numpy_2
 def test_an_agent_pickled_by_0_2_loads():
     checks = """
         assert [one.exp_name for one in (run, view, plain, plain_view)] == ["agent"] * 4

@@ -34,6 +34,8 @@ from rllog.training import setup_logging
 
 POINT = codec.encode(calls.scalar("a", 1.0, None, 0.0))
 
+PADDING = "." * 5000  # A text this long gets a file.
+
 
 def link_to(run, confirm=False):
     """A worker's connection, without the cost of a process."""
@@ -230,10 +232,10 @@ def test_names_that_differ_only_in_case_stay_apart():
         with rllog.set_adapter("tensorboard", name) as run:
             for series in ("loss", "Loss"):
                 run.log_scalar(series, len(name + series))
-                run.log_text(series, name + series, 0)
+                run.log_text(series, name + series + PADDING, 0)
         assert both_scalars(run.log_dir) == {"loss": [(0, 7)], "Loss": [(0, 7)]}
         texts = contents(run.log_dir / "media").values()
-        assert sorted(texts) == [f"{name}Loss".encode(), f"{name}loss".encode()]
+        assert sorted(texts) == [f"{name}{one}{PADDING}".encode() for one in ("Loss", "loss")]
     assert len(rllog.read_runs("logs")) == 2
 
 
@@ -241,7 +243,7 @@ def test_any_series_name_gives_a_file_that_every_system_takes():
     names = ["CON", "nul.txt", "a:b", 'c<>"|?*', "..\\..\\up", "dot.", "space ", "é" * 200]
     with rllog.set_adapter("tensorboard", "run") as run:
         for name in names:
-            run.log_text(name, "text")
+            run.log_text(name, PADDING)
     made = [path.name for path in (run.log_dir / "media").iterdir()]
     assert len(made) == len({name.lower() for name in made}) == len(names)
     assert all(name.isascii() and name.replace(".", "").replace("_", "").isalnum() for name in made)
@@ -251,7 +253,8 @@ def test_the_files_have_the_same_bytes_on_every_system():
     with rllog.set_adapter("csv", "run") as run:
         run.log_hparams({"名": "é"})
         run.log_scalar("報酬", 1.0)
-        run.log_text("note", "one\ntwo")
+        run.log_text("note", "one\ntwo" + PADDING)
+        run.log_text("short", "one\ntwo")
         run.log_histogram("h", [1, 2])
     assert not any(b"\r" in data for data in contents(run.log_dir).values())
     assert "報酬".encode() in (run.log_dir / "scalars.csv").read_bytes()
@@ -283,7 +286,8 @@ def test_a_run_resumes_after_git_on_windows_and_tar_on_macos_have_copied_it(warn
     with rllog.set_adapter("tensorboard", "run") as run:
         run.log_hparams({"lr": 1})
         run.log_series("a", range(10))
-        run.log_text("note", "text", 9)
+        run.log_text("note", PADDING, 9)
+        run.log_text("short", "text", 5)
     for path, data in contents(run.log_dir).items():
         if path.suffix in (".csv", ".json"):
             path.write_bytes(data.replace(b"\n", b"\r\n"))
