@@ -362,25 +362,34 @@ def test_a_rewind_that_takes_out_nothing_rewrites_nothing():
         assert [(path.stat().st_ino, path.stat().st_mtime_ns) for path in files] == before
 
 
-def bytes_read():
-    return int(Path("/proc/self/io").read_text().split()[1])
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's count of bytes read")
-@pytest.mark.parametrize("by", ["state", "step"])
-def test_resuming_and_rewinding_read_only_the_end(by):
-    with resume() as run:
-        run.log_scalar("rare", 1, 0)
-        run.log_series("a", [0.5] * 600_000)
-        state = run.state_dict()
-        run.log_series("a", [0.5] * 1000)
-        run.log_scalar("rare", 2, 600_500)
-    size, before = (run.log_dir / "scalars.csv").stat().st_size, bytes_read()
-    with resume() as run:
-        run.load_state_dict(state) if by == "state" else run.rewind(599_999)
-        run.log_metrics({"a": 1, "rare": 3})
-    assert bytes_read() - before < size / 5
-    for path in (run.log_dir, *sorted(run.log_dir.glob("*tfevents*"))[-1:]):
+@pytest.mark.parametrize("rewind", ["run.load_state_dict(state)", "run.rewind(599_999)"])
+def test_resuming_and_rewinding_read_only_the_end(rewind):
+    # The count is a whole process's, with children such as `git status` in this checkout.
+    source = f"""
+        import rllog
+        from rllog._support.installed import installed_packages
+
+        def bytes_read():
+            with open("/proc/self/io") as file:
+                return int(file.read().split()[1])
+
+        installed_packages()
+        with rllog.set_adapter("tensorboard", "run") as run:
+            run.log_scalar("rare", 1, 0)
+            run.log_series("a", [0.5] * 600_000)
+            state = run.state_dict()
+            run.log_series("a", [0.5] * 1000)
+            run.log_scalar("rare", 2, 600_500)
+        before = bytes_read()
+        with rllog.set_adapter("tensorboard", "run", resume=True) as run:
+            {rewind}
+            run.log_metrics(dict(a=1, rare=3))
+        print(bytes_read() - before)
+    """
+    folder = Path("logs/run")
+    assert int(python(script(source)).stdout) < (folder / "scalars.csv").stat().st_size / 5
+    for path in (folder, max(folder.glob("*tfevents*"))):
         stored = rllog.read_run(path)
         assert [stored.scalars(name).steps[-1] for name in ("a", "rare")] == [600_000, 1]
 
