@@ -162,12 +162,19 @@ def _taking_turn(folder: Path) -> Iterator[None]:
     mark = folder / BOOKKEEPING / "turn"
     with locked(mark.with_suffix(".lock")):
         holder, since = None, time.monotonic()
-        while not _make(mark):
-            with suppress(FileNotFoundError):
-                if (now_holding := mark.read_bytes()) != holder:
-                    holder, since = now_holding, time.monotonic()
-                elif time.monotonic() - since > _LONGEST_TURN:
-                    remove(mark)
+        while True:
+            is_overdue = time.monotonic() - since > _LONGEST_TURN
+            try:
+                if _make(mark):
+                    break
+                with suppress(FileNotFoundError):
+                    if (now_holding := mark.read_bytes()) != holder:
+                        holder, since = now_holding, time.monotonic()
+                    elif is_overdue:
+                        remove(mark)
+            except PermissionError:  # Windows opens no file that is just being deleted.
+                if is_overdue:
+                    raise
             time.sleep(_LOOK_EVERY)
         try:
             yield
