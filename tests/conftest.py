@@ -55,8 +55,9 @@ def cache_outside_the_home(tmp_path_factory):
 def fresh_state(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
-    for size in ("COLUMNS", "LINES"):  # readline leaves them for xdist's workers to inherit.
+    for size in ("COLUMNS", "LINES"):  # readline sets them for children, unseen by `os.environ`.
         monkeypatch.delenv(size, raising=False)
+        os.unsetenv(size)
     yield
     rllog.enable()
     _registered.clear()

@@ -45,11 +45,8 @@ def test_after_a_sweep_over_a_group():
     runs = rllog.read_runs("logs")
     assert runs[0].hparams["algo"] == {"lr": 0.1, "clip": 0.2, "net": {"width": 8}}
     columns = python("-m", "rllog", "ls", "logs", "--columns", "algo").stdout
-    assert [line.split()[-1] for line in columns.splitlines()[:5]] == [
-        "algo",
-        *["ppo"] * 2,
-        *["sac"] * 2,
-    ]
+    header, _rule, *rows = (line.split()[-1] for line in columns.splitlines()[:6])
+    assert (header, rows) == ("algo", ["ppo", "ppo", "sac", "sac"])
 
     python(script(APP), "algo=sac", f"logger.resume='{runs[0].path}'")
     assert rllog.read_run(runs[0].path).info["choices"]["algo"] == "ppo→sac"
