@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from .._config.secrets import in_config
+from .._delivery.pump import Pump
 from .._delivery.workers import codec
 from .._delivery.workers.link import Link
 from .._inputs.drafts import Draft
 from .._inputs.shapes import Shape
 from .._registry import Choice
+from .._support.threads import this_thread
 from .ending import Ending
 
 
@@ -92,11 +94,16 @@ class Deferred(Role):
 class Starting(Role):
     """Keeps what backends log from their `open`, for the owner that is being built."""
 
-    def __init__(self, intake: list[Any], address: str) -> None:
-        self._intake, self.address = intake, address
+    def __init__(self, intake: list[Any], address: str, builder: Pump | None) -> None:
+        """`builder` is the pump on whose thread that happens, while the program goes on."""
+        self._intake, self.address, self._builder = intake, address, builder
 
     def submit(self, draft: Draft) -> None:
         self._intake.append(draft)
+
+    def await_owner(self) -> None:
+        if self._builder and not this_thread.is_lane:  # The builder may be waiting for a lane.
+            self._builder.post(lambda: None).result()
 
 
 class Worker(Role):

@@ -95,7 +95,7 @@ class Run(RecordLogger):
             self._become_owner(settings)
 
     def _become_owner(self, settings: Settings, pump: Pump | None = None) -> Owner:
-        before, self._role = self._role, Starting(self._intake, self._role.address)
+        before, self._role = self._role, Starting(self._intake, self._role.address, pump)
         try:
             owner = Owner(settings, self, self._intake, self._fast_names, pump)
         except BaseException:
@@ -103,6 +103,13 @@ class Run(RecordLogger):
             raise
         self._role, self.exp_name, self.log_dir = owner, owner.exp_name, owner.folder.path
         return owner
+
+    def _settled_role(self) -> Role:
+        """The role, after waiting for an owner that a worker's first point is having built."""
+        if isinstance(role := self._role, Starting):
+            role.await_owner()
+            return self._role
+        return role
 
     @property
     def _owner(self) -> Owner | None:
@@ -112,11 +119,11 @@ class Run(RecordLogger):
     def _owner_for(self, method: str) -> Owner | None:
         """The run's owner, opened if need be. None on a rank that does not write."""
         run = self._opened_for(method)
-        return run._role.decide() if isinstance(run._role, Undecided) else run._owner
+        return role.decide() if isinstance(role := run._settled_role(), Undecided) else run._owner
 
     def _tell_owner(self, method: str, action: Callable[[Owner], object]) -> None:
         """Act on the run if this process writes it, or once it turns out to."""
-        if isinstance(role := self._opened_for(method)._role, Undecided):
+        if isinstance(role := self._opened_for(method)._settled_role(), Undecided):
             role.postpone(action)
         elif isinstance(role, Owner):
             action(role)
@@ -134,7 +141,7 @@ class Run(RecordLogger):
     @property
     def _keeps_store(self) -> bool:
         """Whether it has a store, or will have one if this process turns out to write."""
-        if isinstance(role := self._role, Undecided):
+        if isinstance(role := self._settled_role(), Undecided):
             return role.settings.csv_copy
         return isinstance(role, Owner) and role.has_store
 
@@ -308,7 +315,7 @@ class Run(RecordLogger):
             OSError: The local files could not be written.
         """
         check_timeout(timeout)
-        self._latest()._role.flush(timeout)
+        self._latest()._settled_role().flush(timeout)
 
     def close(self, timeout: float | None = None) -> None:
         """End the run: flush, close the backends, and warn of anything that was not delivered.
@@ -339,7 +346,7 @@ class Run(RecordLogger):
             quietly(self._end, None, failure(error) or Status.FINISHED)
 
     def _end(self, timeout: float | None, ending: Ending) -> None:
-        self._role.close(timeout, ending)
+        self._settled_role().close(timeout, ending)
         if not isinstance(self._role, Worker):
             self._stop_accepting()
 
@@ -356,7 +363,7 @@ class Run(RecordLogger):
     @property
     def adapters(self) -> dict[str, Logger]:
         """The backends by name. Empty in a process that does not write."""
-        return self._owner.adapters() if self._owner else {}
+        return role.adapters() if isinstance(role := self._settled_role(), Owner) else {}
 
     def _create_experiment(self) -> Any:
         owner = self._owner or self._owner_for("experiment")
@@ -444,7 +451,7 @@ class Run(RecordLogger):
             does the log.
         """
         check_model(model, "load_model")
-        wanted, role = which_checkpoint(step), self._role
+        wanted, role = which_checkpoint(step), self._settled_role()
         rewind = None if rewind is None and wanted != BEST else bool(rewind)
         if rewind is not False and Switch.on:
             self._opened_for("load_model without rewind=False")

@@ -1,12 +1,14 @@
 """Which processes write."""
 
 import pickle
+import threading
 from pathlib import Path
 
 import pytest
 from helpers import FourMethods, csv_scalars, python
 
 import rllog
+from rllog import CSVLogger
 
 
 def written_folders(**keywords):
@@ -77,6 +79,26 @@ def test_the_first_point_may_be_a_workers(joins, join_group):
         source = "import pickle; pickle.load(open('handle', 'rb')).log_scalar('a', 1)"
         assert python("-c", source).stderr == ""
     assert [csv_scalars(run) for run in Path("logs").iterdir()] == [{"a": [(0, 1)]}] * (not joins)
+
+
+@pytest.mark.parametrize("call", ["close", "flush", "state_dict"])
+def test_the_program_waits_for_the_run_that_a_workers_point_is_opening(call, join_group):
+    is_being_built, may_go_on = threading.Event(), threading.Event()
+
+    class Slow(CSVLogger):
+        def __init__(self, exp_name, log_dir):
+            is_being_built.set()
+            may_go_on.wait(60)
+            super().__init__(exp_name, log_dir)
+
+    with rllog.set_adapter(Slow, "run") as run:
+        Path("handle").write_bytes(pickle.dumps(run))
+        python("-c", "import pickle; pickle.load(open('handle', 'rb')).log_scalar('a', 1)")
+        assert is_being_built.wait(60)
+        threading.Timer(0.2, may_go_on.set).start()
+        getattr(run, call)()
+        assert may_go_on.is_set()
+    assert csv_scalars("logs/run") == {"a": [(0, 1)]}
 
 
 def test_a_numbered_task_rewinds_only_once_it_turns_out_to_write(join_group):
