@@ -18,9 +18,10 @@ QUICK_TESTS := tests/inputs tests/config tests/store tests/reading tests/summary
 check: lint mypy-linux compile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not extra" $(QUICK_TESTS)
 
+# By default the files with the fewest tests would start last, and the longest is one of them.
 test: lint site compile browser seaweedfs .venv-visdom/.ready
 	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-win32 mypy-darwin
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test node_modules/.ready
 	$(BIN)/ruff check .
