@@ -28,7 +28,8 @@ from .formats import one_metric
 from .formats.grid import has_step_column, is_json_lines, json_header
 from .formats.hparams import has_hparams_file
 from .formats.monitor import is_monitor_header
-from .formats.table import has_seed_column, summary_kind
+from .formats.table import summary_kind
+from .formats.table_runs import has_seed_column
 from .formats.tools import recognise
 from .formats.tools.found import Found, Listing
 

@@ -29,7 +29,7 @@ from ..amendments import own_and_amended, with_amendments
 from ..assembling import FolderReader, Track, read_each, read_file
 from ..contents import RunContents, Series, SeriesBuilder, tally_of
 from ..finding import FolderFiles, existing_path, files_in
-from ..formats.table import has_seed_column
+from ..formats.table_runs import has_seed_column
 from ..names import is_system
 from ..text import progress_of
 

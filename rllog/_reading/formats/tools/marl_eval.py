@@ -12,7 +12,7 @@ from typing import Any
 from ...._disk.sheet import open_text
 from ...._support.nested import unused
 from ..hparams import masked
-from ..table import folder_name
+from ..table_runs import folder_name
 from .found import Found, Listing, Request, Runs, from_points, load_json
 
 _LEVELS = ("env", "task", "algorithm", "seed")

@@ -11,7 +11,8 @@ from pathlib import Path
 from ...._disk.sheet import Row, Sheet, fold, open_text
 from ...._support.nested import unused
 from ..grid import CERTAIN, Cells, Grid, columns_called, read_sheet
-from ..table import folder_name, read_cells
+from ..table import read_cells
+from ..table_runs import folder_name
 from .found import Found, Listing, Request, Runs
 
 # Runs may have the same name, and the second one's columns are then read with `_2` at their end.
