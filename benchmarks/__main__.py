@@ -141,8 +141,8 @@ COMPARISONS = {
     "long-run": ("Commands on a run of 300,000 scalars", "growth.long_run", 300_000, SIZES),
     "sweep": ("Commands on 25 runs", "growth.sweep", 25, SIZES),
 }
-# The shortest scatters most, and the longest would take an hour.
-ROUNDS = {"start": 15} | dict.fromkeys(
+# The shortest scatter most, and the longest would take an hour.
+ROUNDS = {"start": 15, "dict": 9, "nested": 9} | dict.fromkeys(
     ("visdom", "report", "view", "10M", "flood", "rewind", "bucket", "long-run", "sweep"), 1
 )
 USUAL_ROUNDS = 3

@@ -85,8 +85,8 @@ def _read_back(side: str, run: Any, server: Any) -> list[Any]:
             found = database.execute("SELECT step, metrics FROM metrics ORDER BY id")
             rows = [(step, json.loads(row)) for step, row in found]
         return [[(step, row[name]) for step, row in rows if name in row] for name in NAMES]
-    from full.test_comet import CometFiles
-    from full.test_wandb import WandbFiles
+    from adapters.test_comet import CometFiles
+    from wandb_files import WandbFiles
 
     return list(map((WandbFiles if side == "wandb" else CometFiles)(FOLDER).points, NAMES))
 
