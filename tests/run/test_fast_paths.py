@@ -1,5 +1,6 @@
 """Each quick way to log or to write gives what the plain one does."""
 
+import csv
 import random
 from collections import OrderedDict, defaultdict, namedtuple
 from enum import Enum
@@ -142,7 +143,10 @@ def outcome(run, seed, monkeypatch):
             except (TypeError, ValueError) as error:
                 errors.append((number, repr(error)))
     logged = [event.SerializeToString() for event in events(run.log_dir) if event.summary.value]
-    return errors, (run.log_dir / "scalars.csv").read_bytes(), logged
+    # A point that happens to be written alone may be spelt otherwise, as in 1e-07 for 1e-7.
+    with open(run.log_dir / "scalars.csv", encoding="utf-8", newline="") as table:
+        rows = [{**row, "value": float(row["value"]).hex()} for row in csv.DictReader(table)]
+    return errors, rows, logged
 
 
 @pytest.mark.filterwarnings("ignore:rllog")
