@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import hydra
 import pytest
 from helpers import contents, csv_scalars, python, read_json, script
 
@@ -44,10 +45,11 @@ def test_a_job_that_times_out_is_requeued_and_each_attempts_status_is_true():
         folder = f"logs/train,ppo,style={style}"
         last = read_json(folder)
         (first,) = last["earlier"]
-        # Hydra tells no callback of a SystemExit, so only a `with` block sees it.
+        # Hydra 1.3 tells no callback of a SystemExit, so only a `with` block sees it.
+        is_seen = style == "with" or not hydra.__version__.startswith("1.3")
         failed, exited = ("failed", "SystemExit", "requeued by submitit"), ("exited", None, None)
         ending = first["status"], first["error"], first.get("cause")
-        assert ending == (failed if style == "with" else exited)
+        assert ending == (failed if is_seen else exited)
         assert (last["status"], last["error"], last.get("cause")) == ("finished", None, None)
         assert csv_scalars(folder) == {"attempt": [(0, 1), (1, 2)]}
         assert last["command"] == ["train.py", *arguments.split()]
