@@ -59,9 +59,8 @@ def take_back(
             _note_stale_steps(position, surplus)
     elif surplus:
         # This only warns. Without a rewind, it is ahead because a kill took the end of the store.
-        sender.rewind(
-            int(lowest_step(cuts)) - 1 if cuts else max(end.last_steps.values(), default=-1)
-        )
+        lowest, last = lowest_step(cuts), max(end.last_steps.values(), default=-1)
+        sender.rewind(int(lowest) - 1 if lowest < math.inf else last)
         if backend.is_batch_logger:
             _note_stale_steps(position, surplus)
     position.go_back_to(counts)

@@ -91,7 +91,7 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
         "metrics": metrics,
         "backends": backends,
         "attempts": attempts,
-        "rewinds": [_describe_rewind(folder, cut) for cut in cuts],
+        "rewinds": [_describe_rewind(folder, cut) for cut in cuts if cut.is_known],
         "checkpoints": _describe_checkpoints(folder),
         "tags": run.tags,
         "notes": run.notes,

@@ -443,6 +443,8 @@ class Position(Stored):
                 is_certain &= not kept - survivors
                 unbroken, kept = unbroken & survivors, kept & survivors
             for cut in missed[place : place + 1]:
+                if not cut.is_known:
+                    return Overlap(Counter(), Counter(), False)
                 for series, before in cut.before.items():
                     unchanged, removed = cut.unchanged[series], cut.removed[series]
                     # If records went from the middle, only one that had all is sure of its count.
@@ -574,6 +576,11 @@ class Cut(Stored):
     time: float | None = key("time", _NUMBER, None)
     supersedes: bool = key("supersedes", _FLAG, False, if_set=True)
     """Whether the run started over, or went back past a later checkpoint."""
+
+    @property
+    def is_known(self) -> bool:
+        """Not if its line in the log is damaged or gone. It may then have taken out anything."""
+        return self.lowest_step is not None
 
 
 @dataclass

@@ -69,7 +69,7 @@ class RewindLog:
             if first not in cuts:
                 cuts = _listed(self._folder) | cuts
         except (OSError, ValueError) as error:
-            warn(f"rllog: a backend that has missed a rewind may not follow it. {error}")
+            warn(f"rllog: a backend that has missed a rewind is sent the whole run again. {error}")
         return tuple(cuts.get(number) or Cut() for number in range(first, self._count))
 
 

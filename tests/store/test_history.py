@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, both_scalars, contents, event_values, read_json
+from helpers import ROOT, both_scalars, contents, event_values, python, read_json
+from released_backends import Silent, received
 
 import rllog
 from rllog._reading.info import run_info
@@ -116,7 +117,8 @@ def test_a_damaged_log_of_rewinds_refuses_a_resume_by_name():
         train([1])
 
 
-def test_a_backend_follows_all_the_rewinds_that_it_has_missed():
+@pytest.mark.parametrize("first_line", ["whole", "damaged", "gone"])
+def test_a_backend_follows_all_the_rewinds_that_it_has_missed(first_line):
     first, *_ = train(range(3), "tensorboard")
     shutil.copytree(RUN, "before")
     with rllog.set_adapter("csv", "run", resume=True) as run:
@@ -128,8 +130,24 @@ def test_a_backend_follows_all_the_rewinds_that_it_has_missed():
     for pattern in ("*tfevents*", ".rllog/position-*.json"):
         for path in Path("before").glob(pattern):
             shutil.copy(path, RUN / path.relative_to("before"))
+    first, *later = (log := RUN / ".rllog/rewinds.jsonl").read_bytes().splitlines(keepends=True)
+    start = {"whole": first, "damaged": b"\0" * 9 + first[9:], "gone": b""}[first_line]
+    log.write_bytes(b"".join([start, *later]))
+    assert "tensorboard" in python("-m", "rllog", "show", RUN).stdout
+    assert run_info(RUN)["backends"][0]["lacks"] >= 4
     rllog.set_adapter("tensorboard", "run", resume=True).close()
     assert both_scalars(RUN)["return"] == [(0, 0.0), *((step, 7.0) for step in range(1, 5))]
+
+
+def test_a_backend_that_cannot_rewind_lacks_nothing_after_rewinds_that_are_not_known():
+    first, *_ = train(range(3), Silent)
+    with rllog.set_adapter("csv", "run", resume=True) as run:
+        for count in (1, 2, 5):
+            run.load_state_dict(first)
+            run.log_series("return", [7.0] * count)
+    (log := RUN / ".rllog/rewinds.jsonl").write_bytes(b"\0" + log.read_bytes()[1:])
+    rllog.set_adapter(Silent, "run", resume=True).close()
+    assert [step for name, step in received(RUN, "Silent") if name == "return"] == [*range(6)]
 
 
 def test_a_rewind_reaches_into_the_event_files_that_were_summed_up():
