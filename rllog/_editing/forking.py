@@ -215,7 +215,7 @@ def _describe(
     history = config_history.history_of(parent, latest, len(cuts))
     history = config_history.after_rewinds(history, cuts, points)
     last_time = max((stats.last_time for stats in kept.stats.values()), default=math.inf)
-    began = zip(parent.attempts, attempt_starts(path))
+    began = zip(parent.attempts, attempt_starts(parent))
     last = [parent.latest, *(attempt for attempt, start in began if start <= last_time)][-1]
     config, history = config_history.as_of(points, history, latest, last.hparams or latest)
     description = RunDescription(
@@ -238,7 +238,7 @@ def _describe(
             url_of(path) or str(path),
             parent.id,
             step,
-            starts_with_parents(path),
+            starts_with_parents(parent),
         ),
     )
     return description, config

@@ -16,7 +16,7 @@ from .._disk.signatures import binary_kind
 from .._store.annotations import read_annotations
 from .._store.claim import status_of
 from .._store.config_history import config_of_points
-from .._store.format import Status
+from .._store.format import Status, read_description
 from .._store.resaved import is_header
 from .._store.tables import SCALAR_TABLE
 from .._support.messages import warn
@@ -236,8 +236,9 @@ class FolderReader:
 
     def _own_run(self, name: str, status: Status) -> RunContents:
         run = _run(name, self._folder, status, self._parts, self._names)
-        run.attempt_starts = starts_with_parents(self._folder)
-        run.total_steps = total_steps(self._folder)
+        description = read_description(self._folder)
+        run.attempt_starts = starts_with_parents(description)
+        run.total_steps = total_steps(description)
         run.hparams = config_of_points(self._folder, run.hparams)
         run.choices = hydra_choices(self._folder)
         annotations = read_annotations(self._folder)

@@ -17,7 +17,7 @@ from ..._config.limits import TooLarge, check_depth
 from ..._disk.layout import HPARAMS, beside
 from ..._disk.sheet import Report, Row, Sheet
 from ..._store import resaved, short_texts, snapshot
-from ..._store.format import read_description
+from ..._store.format import RunDescription
 from ..._store.pruned import pruned_media
 from ..._store.tables import (
     HISTOGRAM_TABLE,
@@ -95,24 +95,22 @@ def _still_there(folder: Path, media: list[StoredMedia], report: Report) -> list
     return there
 
 
-def attempt_starts(folder: Path) -> list[float]:
+def attempt_starts(run: RunDescription) -> list[float]:
     """When each attempt in run.json began, ascending. Empty if that is not known."""
     try:
-        attempts = read_description(folder).attempts
-        return sorted(datetime.fromisoformat(one.start or "").timestamp() for one in attempts)
+        return sorted(datetime.fromisoformat(one.start or "").timestamp() for one in run.attempts)
     except ValueError:
         return []
 
 
-def starts_with_parents(folder: Path) -> list[float]:
+def starts_with_parents(run: RunDescription) -> list[float]:
     """As `attempt_starts`, after those of the runs that a fork came from."""
-    parent = read_description(folder).parent
-    return [*(parent.attempt_starts if parent else ()), *attempt_starts(folder)]
+    return [*(run.parent.attempt_starts if run.parent else ()), *attempt_starts(run)]
 
 
-def total_steps(folder: Path) -> int | None:
+def total_steps(run: RunDescription) -> int | None:
     """The step at which the run is to end, if it was opened with one."""
-    total = read_description(folder).latest.total_steps
+    total = run.latest.total_steps
     return total if total and total > 0 else None
 
 
