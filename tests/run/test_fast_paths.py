@@ -1,6 +1,5 @@
 """Each quick way to log or to write gives what the plain one does."""
 
-import csv
 import random
 from collections import OrderedDict, defaultdict, namedtuple
 from enum import Enum
@@ -9,7 +8,7 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-from helpers import both_scalars, events
+from helpers import both_scalars, csv_rows, events
 from tensorboard.compat.proto.event_pb2 import Event
 
 import rllog
@@ -144,8 +143,7 @@ def outcome(run, seed, monkeypatch):
                 errors.append((number, repr(error)))
     logged = [event.SerializeToString() for event in events(run.log_dir) if event.summary.value]
     # A point that happens to be written alone may be spelt otherwise, as in 1e-07 for 1e-7.
-    with open(run.log_dir / "scalars.csv", encoding="utf-8", newline="") as table:
-        rows = [{**row, "value": float(row["value"]).hex()} for row in csv.DictReader(table)]
+    rows = [{**row, "value": float(row["value"]).hex()} for row in csv_rows(run.log_dir)]
     return errors, rows, logged
 
 
