@@ -47,7 +47,7 @@ class LightningLogger(_Base):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if "experiment" in state:  # As the first release pickled it.
+        if "experiment" in state:  # A pickle of 0.1.0 has it as a plain attribute.
             self.experiment = self.__dict__.pop("experiment")
 
     # Lightning writes in save_dir, and in save_dir/name/version. Both are the run's folder.
