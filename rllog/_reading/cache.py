@@ -30,7 +30,7 @@ from .contents import Contents
 BLOCK_BYTES = 1024**2
 WORTH_CACHING = 64 * 1024
 """Fewer bytes are parsed each time, be they a whole file or what has been added to one."""
-_REVISION = 4
+_REVISION = 5
 """Raise it when the same bytes are to give another `Block`."""
 _START = struct.Struct("<II")
 

@@ -211,6 +211,9 @@ def test_wandbs_history_is_read_by_the_logged_step():
     write({"b.csv": "_step,r\n3,1\n", "c.csv": "_step,step,r\n0,50,1\n1,,2\n2,,3\n"})
     assert points(rllog.read_run("a.csv"))["r"] == [(500, 1), (900, 2)]
     assert points(rllog.read_run("b.csv")) == {"r": [(3, 1)]}
+    write({"d.csv": "_STEP,GLOBAL_STEP,r\n0,500,1\n", "e.csv": "_STEP,r\n3,1\n"})
+    assert points(rllog.read_run("d.csv")) == {"r": [(500, 1)]}
+    assert points(rllog.read_run("e.csv")) == {"r": [(3, 1)]}
     with pytest.raises(ValueError, match="most rows have no 'step'"):
         rllog.read_run("c.csv")
     assert points(rllog.read_run("c.csv", step="_step"))["r"] == [(0, 1), (1, 2), (2, 3)]

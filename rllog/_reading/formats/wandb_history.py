@@ -1,5 +1,6 @@
 """W&B's export of a run's history: a table like any other, but for which column is the step."""
 
+from ..._disk.sheet import fold
 from .grid import CERTAIN, Grid, columns_called
 
 _ROW_COUNTER = "_step"
@@ -11,7 +12,7 @@ _LOGGED_STEPS = (
 
 
 def is_history(grid: Grid) -> bool:
-    return _ROW_COUNTER in grid.columns
+    return _ROW_COUNTER in map(fold, grid.columns)
 
 
 def take_step_column(grid: Grid, chosen: str | None) -> str:
@@ -19,13 +20,14 @@ def take_step_column(grid: Grid, chosen: str | None) -> str:
     own = [name for name in grid.columns if name.startswith("_")]
     logged = columns_called(_LOGGED_STEPS, (name for name in grid.columns if name not in own))
     filled = [name for name in logged if grid.columns[name]]
-    step = max(filled, key=lambda name: len(grid.columns[name]), default=_ROW_COUNTER)
+    counter = next(name for name in grid.columns if fold(name) == _ROW_COUNTER)
+    step = max(filled, key=lambda name: len(grid.columns[name]), default=counter)
     if not chosen and 2 * len(grid.columns[step]) < grid.length:
         raise ValueError(
-            f"{grid.path}: most rows have no {step!r}, and {_ROW_COUNTER!r} may only count rows. "
+            f"{grid.path}: most rows have no {step!r}, and {counter!r} may only count rows. "
             f"Name the one to use with step= or --step."
         )
     for name in own:
-        if name not in (step, chosen, "_timestamp", "_runtime"):
+        if name not in (step, chosen) and fold(name) not in ("_timestamp", "_runtime"):
             del grid.columns[name]
     return step
