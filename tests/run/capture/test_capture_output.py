@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import rllog
 from rllog._config.secrets import Masker
 from rllog._run.capture import check_capture
-from rllog._run.capture.copier import transcript
+from rllog._run.capture.copier import server, transcript
 from rllog._run.capture.copier.transcript import LONGEST_LINE
 
 posix = needs_posix("fork, POSIX signals or pseudo-terminals")
@@ -41,6 +41,17 @@ def start(source, **options):
 
 def kept(name="run"):
     return "".join(map(read_output, Path("logs", name).glob("attempts/*")))
+
+
+def full_pipe():
+    """Filled with empty lines. How much else a pipe takes depends on the size of each write."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writing, b"\n")
+    os.set_blocking(writing, True)
+    return reading, writing
 
 
 def rendered(*chunks, secrets=()):
@@ -208,11 +219,14 @@ def test_a_closed_pipe_ends_the_program_as_it_does_without_capture():
 @posix
 def test_a_reader_that_stalls_holds_up_neither_sigterm_nor_the_file_and_misses_nothing():
     source = "for number in range(10**9): os.write(1, b'%d\\n' % number)"
-    with start(source, stdout=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: len(kept()) > 100_000)
+    reading, writing = full_pipe()
+    with start(source, stdout=writing) as process, open(reading) as reader:
+        os.close(writing)
+        # That much is taken in, and then the program has to wait.
+        wait_until(lambda: len(kept()) >= server._CHUNK_BYTES)
         process.terminate()
         assert process.wait(20) == -signal.SIGTERM
-        shown = process.stdout.read().split()
+        shown = reader.read().split()
     assert shown == [*map(str, range(len(shown)))]
     assert kept().split() == shown
 
