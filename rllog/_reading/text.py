@@ -54,13 +54,3 @@ def cut_middle(text: str, width: int) -> str:
         return text
     end = (width - 1) // 2
     return text[: width - 1 - end] + ELLIPSIS + text[len(text) - end :]
-
-
-def progress_of(step: int, total_steps: int) -> float:
-    """The share of its steps that a run has done. They may count from 0 or from 1."""
-    return min(1.0, max(0.0, (step + 1) / total_steps))
-
-
-def percent_done(progress: float) -> str:
-    """Rounded down, so that 100% means done."""
-    return f"{int(progress * 100 + 1e-9)}%"

@@ -79,6 +79,16 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def progress_of(step: int, total_steps: int) -> float:
+    """The share of its steps that a run has done. They may count from 0 or from 1."""
+    return min(1.0, max(0.0, (step + 1) / total_steps))
+
+
+def percent_done(progress: float) -> str:
+    """Rounded down, so that 100% means done."""
+    return f"{int(progress * 100 + 1e-9)}%"
+
+
 def nearest(wrong: object, known: Iterable[str]) -> str | None:
     """The one of the `known` names that was probably meant."""
     from difflib import get_close_matches

@@ -13,7 +13,7 @@ from typing import Any
 from .._backend import BatchLogger
 from .._inputs.scalars import to_float, to_step
 from .._records.tally import is_sample
-from .._support.messages import encodable
+from .._support.messages import encodable, percent_done, progress_of
 from .._support.nested import printable, tree_lines
 from .._support.process import load
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
@@ -132,11 +132,12 @@ class ConsoleLogger(BatchLogger):
         first_step, start = self._first or self._furthest
         rate = (step - first_step) / (now - start) if now - start > 0.1 else 0.0
         parts = [f"step {step:,}"]
+        done = progress_of(step, self._total) if self._total else 0.0
         if self._total:
-            parts = [f"step {step:,} of {self._total:,} ({min(100 * step // self._total, 100)}%)"]
+            parts = [f"{parts[0]} of {self._total:,} ({percent_done(done)})"]
         if rate > 0:
             parts.append(f"{rate:,.{0 if rate >= 100 else 2}f} steps/s")
-        if rate > 0 and self._total and step < self._total:
+        if rate > 0 and self._total and done < 1:
             seconds = min(math.ceil((self._total - step) / rate), 10**9)
             parts.append(f"{timedelta(seconds=seconds)} left")
         return ", ".join(parts)

@@ -19,10 +19,10 @@ from .._disk.layout import holds_run
 from .._reading.finding import existing_path, find_runs
 from .._reading.info import run_info
 from .._reading.names import by_interest
-from .._reading.text import byte_size, duration, percent_done, progress_of
+from .._reading.text import byte_size, duration
 from .._store.attempts import CRASH, DIFF_FILE
 from .._store.format import Status
-from .._support.messages import plural
+from .._support.messages import percent_done, plural, progress_of
 from .._support.nested import as_text, flatten
 from ._screen import LABEL_WIDTH, Screen, Section, aligned, facts, plain, status_text
 from ._terminal import packed

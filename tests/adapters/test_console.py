@@ -53,6 +53,13 @@ def test_rate_and_time_left(caplog):
     assert caplog.messages == ["run: step 300 of 1,000 (30%), 20.00 steps/s, 0:00:35 left | a=2"]
 
 
+def test_a_loop_that_counts_from_0_gets_to_100_percent(caplog):
+    with ConsoleLogger("run", total_steps=100) as console:
+        console.write([Scalars(["a", "a"], [0, 99], [1.0, 2.0], [50.0, 59.0])])
+        console.flush()
+    assert caplog.messages == ["run: step 99 of 100 (100%), 11.00 steps/s | a=2"]
+
+
 def test_samples_of_the_load_are_shown_and_are_no_progress(caplog):
     with ConsoleLogger("run", total_steps=1000, interval=0) as console:
         console.write([Scalars(["system/processes"], [900], [1.0], [1.0])])

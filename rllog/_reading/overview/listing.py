@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._bucket.places import shown
+from ..._support.messages import percent_done
 from ..._support.nested import as_text, printable, unused
 from ..names import by_interest, is_bookkeeping, is_system
-from ..text import byte_size, duration, percent_done, short_number, with_unit
+from ..text import byte_size, duration, short_number, with_unit
 from .keys import (
     Key,
     KnownKeys,

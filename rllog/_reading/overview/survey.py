@@ -22,7 +22,7 @@ from ..._store.claim import status_of
 from ..._store.format import RunSummary, Status, read_description
 from ..._store.reading import Glance
 from ..._store.tables import HISTOGRAM_TABLE, MEDIA_TABLE, SCALAR_TABLE, media_path
-from ..._support.messages import warn
+from ..._support.messages import progress_of, warn
 from ..._support.nested import flatten
 from ..._tfevents.folder import files_beyond_store
 from ..amendments import own_and_amended, with_amendments
@@ -31,7 +31,6 @@ from ..contents import RunContents, Series, SeriesBuilder, tally_of
 from ..finding import FolderFiles, existing_path, files_in
 from ..formats.table_runs import has_seed_column
 from ..names import is_system
-from ..text import progress_of
 
 _RATE_SECONDS = 120.0
 """Long enough to take in both the rollouts and the updates of most algorithms."""
