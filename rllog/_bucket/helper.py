@@ -43,6 +43,8 @@ class Helper:
     def __init__(self) -> None:
         self.standing_orders: dict[object, list[Any]] = {}
         """The requests to repeat if the helper has to be started again."""
+        self.outrun_jobs: set[str] = set()
+        """The ids of the jobs whose run another machine has resumed."""
         self._environment = os.environ | _OWN_SETTINGS
         self._sending, self._numbers = Background("bucket"), count()
         self._starting = threading.Lock()
@@ -123,7 +125,9 @@ class Helper:
 
     def _take(self, number: int | None, error: str | None, result: Any) -> None:
         if number is None:
-            warn(f"rllog: {result}")
+            message, outrun_jobs = result
+            self.outrun_jobs.update(outrun_jobs)
+            warn(f"rllog: {message}")
         elif error:
             kind = Conflict if error == Conflict.__name__ else getattr(builtins, error)
             _fail(self._unanswered.pop(number), kind(result))

@@ -64,6 +64,11 @@ class Upload:
         self._helper.standing_orders[self._id] = order
         self._helper.post(*order)
 
+    @property
+    def is_outrun(self) -> bool:
+        """Whether an upload has found that another machine has resumed the run."""
+        return self._id in self._helper.outrun_jobs
+
     def hurry(self) -> None:
         """Upload now, without waiting for it."""
         self._helper.post("hurry", self.folder)

@@ -6,6 +6,10 @@ ErrorKind = tuple[type, int]
 """An error's class and HTTP status, by which two failures count as the same."""
 
 
+class TakenOver(Refused):
+    """A later attempt has resumed the run, so what this one has yet to send is no part of it."""
+
+
 def kind_of(error: BaseException) -> ErrorKind:
     return type(error), http_status(error)
 

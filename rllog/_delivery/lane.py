@@ -24,6 +24,7 @@ from .._support.messages import WarnOnce
 from .._support.threads import SHORT_PAUSE, Background, long_task, this_thread
 from .backend import Backend, as_backend
 from .backlog import Backlog, CatchUp, Gap, Job
+from .errors import TakenOver
 from .follower import Follower
 from .sender import GivenUp, Phase, Sender
 from .starting_points import Opening, find_starting_point
@@ -57,6 +58,8 @@ class LaneSetup:
     """For the store's own lane: what it tells the others when it has ended."""
     is_taken_over: Callable[[bool], bool] | None = None
     """As in `RunFolder`."""
+    is_outrun: Callable[[], bool] = lambda: False
+    """Whether another machine has resumed the run in its bucket. The folder here is still ours."""
 
 
 class Lane:
@@ -217,7 +220,8 @@ class Lane:
 
     def can_go_on(self) -> bool:
         """Whether it lacks records that a later process could send it."""
-        return bool(self._follower and self._follower.keeps_position and self.undelivered())
+        has_position = self._follower and self._follower.keeps_position
+        return bool(has_position and self.undelivered() and not isinstance(self.error, TakenOver))
 
     def _live(self, build: Callable[[], Logger], built: Latch) -> None:
         def make() -> None:
@@ -292,9 +296,12 @@ class Lane:
         return follower
 
     def _is_taken_over(self) -> bool:
+        if not (setup := self._setup):
+            return False
+        if setup.is_outrun() and self.backend.traits.catches_up and not self.is_local:
+            return True  # The other machine sends to the same place.
         # Only a lane that uses the disk anyway looks there, so that a hung one holds up no other.
-        check = self._setup and self._setup.is_taken_over
-        return bool(check and check(self.is_local))
+        return bool(setup.is_taken_over and setup.is_taken_over(self.is_local))
 
     def _on_flushed(self) -> None:
         if self._follower:

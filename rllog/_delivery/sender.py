@@ -17,7 +17,15 @@ from .._support.messages import WarnOnce, explain, warn
 from .._support.threads import this_thread
 from . import backlog
 from .backend import POINTS_PER_CALL, Backend
-from .errors import ErrorKind, http_status, is_refusal, kind_of, may_be_about_record, refused_count
+from .errors import (
+    ErrorKind,
+    TakenOver,
+    http_status,
+    is_refusal,
+    kind_of,
+    may_be_about_record,
+    refused_count,
+)
 from .outbox import Later, OnDone, Outbox, Parcel
 
 _FIRST_RETRY, _LAST_RETRY, _CLOSING_RETRY = 0.05, 5.0, 0.5
@@ -431,7 +439,7 @@ class Sender:
 
     def _stop_if_taken_over(self) -> None:
         if self._is_taken_over():
-            self.leave(Refused("A later attempt has taken the run over."))
+            self.leave(TakenOver("A later attempt has taken the run over."))
 
     def _is_refusal(self, error: BaseException) -> bool:
         return is_refusal(error) or (self.backend.is_own_writer and not isinstance(error, OSError))

@@ -19,7 +19,8 @@ _RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 0.5, 10.0
 class Schedule:
     """Uploads a spool on a thread of its own: at intervals while it is open, and when asked to."""
 
-    def __init__(self, spool: Spool, tell: Callable[[str], None]) -> None:
+    def __init__(self, spool: Spool, tell: Callable[..., None]) -> None:
+        """`tell` takes a message for the user, and then any jobs that have lost the run."""
         self.spool, self._tell = spool, tell
         self._jobs: set[str] = set()
         self._changed = threading.Condition()
@@ -95,11 +96,13 @@ class Schedule:
             except Unsteady:
                 pass
             except Outrun:
-                self.is_outrun = is_done = True
                 self._tell(
                     f"another machine has resumed {self.spool.url}, so this one has stopped "
-                    f"uploading. What it logs stays in {self.spool.folder}."
+                    f"uploading and sending to trackers. What it logs stays in "
+                    f"{self.spool.folder}.",
+                    *self._jobs.copy(),
                 )
+                self.is_outrun = is_done = True  # Only now, as this lets a `flush` return.
             except Exception as error:
                 problem = (
                     message_of(error)

@@ -116,8 +116,8 @@ class Server:
                 self._schedules[folder] = Schedule(Spool(folder, self._tell), self._tell)
             return self._schedules[folder]
 
-    def _tell(self, message: str) -> None:
-        self._answer(None, None, message)
+    def _tell(self, message: str, *outrun_jobs: str) -> None:
+        self._answer(None, None, [message, outrun_jobs])
 
     def _answer(self, *answer: Any) -> None:
         line = json.dumps(answer, default=os.fspath).encode() + b"\n"

@@ -172,6 +172,7 @@ class Owner(Role, Gate):
             catch_up,
             opening,
             is_taken_over=self.folder.is_taken_over,
+            is_outrun=lambda: bool(self._upload and self._upload.is_outrun),
         )
 
     def _add_console(self) -> None:

@@ -27,9 +27,10 @@ from bucket_helpers import (
     steps_done,
     steps_in_events,
 )
-from helpers import csv_scalars, python, script, wait_until
+from helpers import csv_scalars, event_scalars, python, script, wait_until
 
 import rllog
+from rllog.testing import MemoryLogger
 
 
 def finish(logs, attempt, disk):
@@ -103,6 +104,25 @@ def test_two_machines_that_race(s3, logs, tmp_path):
     assert (run.status, attempts[0], attempts[-1]) == ("finished", 1, 5 - loser)
     (spool,) = tmp_path.glob("one/rllog-spool/**/ppo")
     assert len(csv_scalars(spool)["loss"]) == steps_done(1) and str(spool) in errors_of(1)
+
+
+def test_a_machine_that_was_outrun_sends_its_backends_nothing_more(logs, machine, warned, caplog):
+    backends = ["tensorboard", MemoryLogger, "console"]
+    with rllog.set_adapter(backends, "ppo", log_dir=logs) as first:
+        (tracker,) = (one for one in first.adapters.values() if isinstance(one, MemoryLogger))
+        log(first, 1, 2)
+        first.flush()
+        machine("second")
+        with rllog.set_adapter("csv", "ppo", log_dir=logs, resume=True) as second:
+            log(second, 3, 3)
+        first.flush()
+        log(first, 3, 5)
+    assert tracker.scalars == {"loss": [(1, 1), (2, 2)]}
+    assert steps(f"{logs}/ppo") == [1, 2, 3]
+    assert [row[0] for row in csv_scalars(first.log_dir)["loss"]] == [1, 2, 3, 4, 5]
+    assert len(event_scalars(first.log_dir)["loss"]) == 5 and "loss=5" in caplog.text
+    (loss,) = (message for message in warned if "not delivered" in message)
+    assert "3 records" in loss and "taken the run over" in loss and "rllog sync" not in loss
 
 
 def test_an_outage_is_told_once_and_made_up_for(logs, gateway, warned):
