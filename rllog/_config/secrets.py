@@ -57,14 +57,29 @@ def _kind_of(name: str) -> _Name | None:
     return next((kind for kind, ending in _ENDINGS if ending.search(words)), None)
 
 
+@lru_cache(4096)
+def _kind_in_section(section: str) -> _Name | None:
+    """What the keys above a value say of it. `api_keys` lists secrets; `auth` has settings too."""
+    names = section.split(".")
+    plurals = {_kind_of(name[-_LONGEST_NAME:]) for name in names if name.lower().endswith("s")}
+    for kind in (_Name.PASSWORD, _Name.CERTAIN, _Name.POSSIBLE):
+        if kind in plurals:
+            return kind
+    return _Name.POSSIBLE if any(map(is_secret_name, names)) else None
+
+
 def is_secret_name(name: str) -> bool:
     """Whether the name alone says that it is a secret's, so that an object there is not read."""
     return _kind_of(name[-_LONGEST_NAME:]) not in (None, _Name.POSSIBLE)
 
 
 def holds_secret(name: str, value: object) -> bool:
-    """Whether this value, under this name, is a secret."""
-    kind = _kind_of(name[-_LONGEST_NAME:])
+    """Whether this value, under this name or dotted key, is a secret."""
+    kinds = _kind_of(name[-_LONGEST_NAME:]), _kind_in_section(name.rpartition(".")[0])
+    return any(kinds) and any(_is_secret(kind, name, value) for kind in kinds)
+
+
+def _is_secret(kind: _Name | None, name: str, value: object) -> bool:
     if not isinstance(value, str):
         return kind is _Name.PASSWORD and type(value) in (int, float)
     if kind is None or _PLACEHOLDER.fullmatch(value):

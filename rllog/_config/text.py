@@ -167,7 +167,7 @@ class _FunctionWriter:
                 items = objects.attributes(value).items() or None
             if items is not None:
                 pairs = _only_used(items, used)
-                parts = [f"{self.write(k)}: {self.write(v, str(k), used)}" for k, v in pairs]
+                parts = [f"{self.write(k)}: {self.write(v, f'{name}.{k}', used)}" for k, v in pairs]
                 return f"{{{', '.join(parts)}}}"
         if isinstance(value, np.dtype | slice | range) or type(value).__name__ in _OF_TORCH:
             return str(value)

@@ -64,6 +64,37 @@ def test_a_setting_stays_in_every_form(name, value):
 
 
 @pytest.mark.parametrize(
+    ("section", "value", "is_secret"),
+    [
+        ("api_keys", "opensesame", True),
+        ("Secrets", "opensesame", True),
+        ("passwords", 271828, True),
+        ("credentials", KEY, True),
+        ("tokens", KEY, True),
+        ("auth", "oauth", False),
+        ("secret", "red-door", False),
+        ("keys", "robot0_eye_in_hand_image", False),
+        ("secrets", 3, False),
+        ("commits", KEY, False),
+        ("hockey", KEY, False),
+    ],
+)
+def test_a_section_says_what_is_below_it(section, value, is_secret):
+    shown = "***" if is_secret else value
+    config = {section: {"db": value, "lab": {"main": [value]}}, "note": f"has {value}"}
+    expected = {section: {"db": shown, "lab": {"main": [shown]}}, "note": f"has {shown}"}
+    assert to_config(config)[0] == expected
+    assert Masker().command([f"+{section}.db={value}"]) == [f"+{section}.db={shown}"]
+
+
+@pytest.mark.parametrize("section", ["api_keys", "tokens"])
+def test_a_section_that_a_function_has_captured(section):
+    captured = {"env": "Ant", section: {"hub": KEY}}
+    text = to_config({"make": lambda: captured})[0]["make"]
+    assert "'Ant'" in text and KEY not in text
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "next_token = logits.argmax()\ntoken = tokens[0]\nif password == other:",
