@@ -193,4 +193,5 @@ def main() -> None:
             print(f"  {side:26}{', '.join(cells)}", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()
