@@ -9,6 +9,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
@@ -178,7 +179,7 @@ class Sheet:
         self._headers: list[_Header] = []
         """The latest first."""
         self._skipped, self._first_problem = 0, ""
-        self.numbers, self._padded = NumberParser(path), False
+        self._padded, self._first_rows = False, list[str]()
         if kind := binary_kind(path):
             raise ValueError(f"{path} is {kind}.")
         sample = list(map(tidy, first_lines(path, _SAMPLE_LINES)))
@@ -197,7 +198,7 @@ class Sheet:
                     self._delimiter, self._start, self.first = delimiter, number, row
                     self.titles, self.columns = sample[:number], [*row]
                     self._note_header(self._split(line, delimiter, trim=False))
-                    self.numbers = NumberParser(path, self._has_decimal_commas(sample[number:]))
+                    self._first_rows = sample[number:]
                     self._padded = f"{delimiter} " in line or f" {delimiter}" in line
                     return
         whole = [line for line in sample if line.strip() and line.endswith(("\n", "\r"))]
@@ -205,6 +206,11 @@ class Sheet:
             raise ValueError(f"{path} starts with {whole[0][:60]!r}. Expected {expected}.")
         if "".join(sample).strip() and not whole:
             report(f"rllog: {path} is cut off in its first line.")
+
+    @cached_property
+    def numbers(self) -> NumberParser:
+        """Made on first use, as a search for runs looks only at each table's header."""
+        return NumberParser(self.path, self._has_decimal_commas(self._first_rows))
 
     def _has_decimal_commas(self, lines: list[str]) -> bool:
         rows = [self._split(line, self._delimiter) for line in lines]
