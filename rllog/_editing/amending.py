@@ -66,7 +66,7 @@ class Amendment(BatchLogger):
     def load_model(self, model: Any, step: Any = None) -> int:
         """Load one of the run's checkpoints into `model`. It never rewinds the log.
 
-        What you then log without a step is at the checkpoint's, and counts on from there.
+        What you then log without a step is at the checkpoint's, so that episodes are averaged.
 
         Args:
             model: The same kind of thing that `save_model` was given. It is filled in place.
@@ -85,7 +85,7 @@ class Amendment(BatchLogger):
             while (chosen := choose_checkpoint(self.log_dir, wanted, rewind=False)) is not None:
                 try:
                     saving.load(self.log_dir, model, chosen)
-                    self._loaded_step, self._last_steps = chosen, {}
+                    self._loaded_step = chosen
                     return chosen
                 except FileNotFoundError:  # Training may have displaced it just now.
                     self._refresh(Depth.NAMES)
@@ -123,7 +123,7 @@ class Amendment(BatchLogger):
 
     def last_step(self, kind: str, name: str) -> int | None:
         if self._loaded_step is not None:
-            return self._last_steps.get((kind, name), self._loaded_step - 1)
+            return self._loaded_step - 1
         self._refresh(Depth.TABLES)
         step = (
             self._amendments.last_step(kind, name)

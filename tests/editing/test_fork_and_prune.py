@@ -174,7 +174,8 @@ def test_training_the_same_steps_again_does_not_replace_the_best():
     with rllog.amend(RUN) as log:
         assert log.load_model(model, "best") == model["weights"].item() == 20
         log.log_scalar("test/return", 1.0)
-    assert csv_scalars(RUN / "amendments") == {"test/return": [(20, 1)]}
+        log.log_metrics({"test/return": 2.0})
+    assert csv_scalars(RUN / "amendments") == {"test/return": [(20, 1), (20, 2)]}
 
 
 def test_a_live_run_is_forked_where_there_are_no_links(monkeypatch):
