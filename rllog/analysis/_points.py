@@ -234,10 +234,12 @@ class CountedRun:
             return max(contents.last_steps.values(), default=0)
         last = int(steps[-1])
         total = contents.total_steps if self.status == Status.FINISHED else None
-        if total and 0 <= total - last <= _LONGEST_LAST_EPISODE * _widest_gap(steps):
+        latest = last + _LONGEST_LAST_EPISODE * _widest_gap(steps)
+        if total and last <= total <= latest:
             return total
-        # A scalar that is much further on counts something else, such as frames.
-        return max([last, *(step for step in contents.last_steps.values() if step < 2 * last)])
+        # A scalar that is further on than an episode lasts counts something else, such as updates.
+        latest = min(latest, 2 * last - 1) if len(steps) > 1 else 2 * last - 1
+        return max([last, *(step for step in contents.last_steps.values() if step <= latest)])
 
     @property
     def goal_for_others(self) -> int:

@@ -272,3 +272,12 @@ def test_a_seed_that_overshoots_its_total_makes_no_other_stop_early():
     assert list(analysis.scores("logs", "return").attrs["problems"]) == ["seed2"]
     (line,) = analysis.plot(["logs/seed0", "logs/seed1"], "return").axes[0].lines
     assert line.get_xdata()[-1] == 1010
+
+
+def test_a_loss_that_counts_updates_does_not_say_how_far_a_run_trained():
+    for algo, end, updates in (("redq", 600, 1100), ("sac", 1000, 950)):
+        with rllog.set_adapter("csv", algo) as run:
+            run.log_hparams({"algo": algo})
+            run.log_metrics({"return": [*range(0, end + 1, 10)]}, step=[*range(0, end + 1, 10)])
+            run.log_scalar("loss", 1, updates)
+    assert scored(last=1) == {"redq": 600, "sac": 600}
