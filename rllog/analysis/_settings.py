@@ -4,10 +4,12 @@ import fnmatch
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from .._reading.names import is_bookkeeping, is_seed, is_task, rllog_settings
 from .._reading.overview.keys import sort_key
+from .._store.config_history import ARROW
 from .._support.messages import UnknownName, choices, describe
 from ._groups import Group, KeyValues, plain_value, split
 
@@ -57,7 +59,10 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
 
 
 def _without_moments(value: Any) -> Any:
-    return _OF_THE_MOMENT.sub("*", value) if isinstance(value, str) else value
+    """A value that a resume has changed only in its date is one value again."""
+    if not isinstance(value, str):
+        return value
+    return ARROW.join(one for one, _ in groupby(_OF_THE_MOMENT.sub("*", value).split(ARROW)))
 
 
 def _without_seeds(values: list[Any], seeds: list[tuple[str, ...]]) -> list[Any]:

@@ -59,6 +59,8 @@ def own_section(**settings):
         ({"log_dir": "a", "device": "cuda:0"}, {"log_dir": "b", "device": "cuda:1"}, []),
         ({"tag": "v1_s0"}, {"tag": "v1_s1"}, []),
         ({"tag": "ppo_2025-01-02_10-30-00"}, {"tag": "ppo_2025-01-03_08-00-59"}, []),
+        ({"tag": "a_20250102-1030"}, {"tag": "a_20250102-1031→a_20250103-0800"}, []),
+        ({"tag": "a_20250102-1030"}, {"tag": "a_20250102-1031→b_20250103-0800"}, ["tag"]),
         (own_section(csv_copy=True), own_section(csv_copy=False, exp_name="b"), []),
     ],
 )
