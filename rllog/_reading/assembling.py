@@ -239,6 +239,7 @@ class FolderReader:
         description = read_description(self._folder)
         run.attempt_starts = starts_with_parents(description)
         run.total_steps = total_steps(description)
+        run.side_scalars = {name for kind, name in description.side_series if kind == "scalar"}
         run.hparams = config_of_points(self._folder, run.hparams)
         run.choices = hydra_choices(self._folder)
         annotations = read_annotations(self._folder)

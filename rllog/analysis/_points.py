@@ -119,7 +119,7 @@ class _Points(NamedTuple):
 
     every: Series
     trained: Series
-    """Without the amendments."""
+    """Without what was added afterwards, by `amend` or by a visit."""
     replaced: int
 
 
@@ -205,6 +205,8 @@ class CountedRun:
         replaced = logged - sum(len(one.steps) for one in by_folder)
         trained = _from_first_value(latest_points(by_folder))
         every = _with_amendments(trained, _amendments(self.folders, name))
+        if name in self.folders[-1]._contents.side_scalars:
+            trained = take(trained, slice(0))
         return _Points(_from_first_value(every), trained, replaced)
 
     @cached_property

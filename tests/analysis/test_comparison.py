@@ -9,6 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from experiments import command as command
 from experiments import make_run
@@ -283,3 +284,21 @@ def test_a_loss_that_counts_updates_does_not_say_how_far_a_run_trained():
             run.log_metrics({"return": [*range(0, end + 1, 10)]}, step=[*range(0, end + 1, 10)])
             run.log_scalar("loss", 1, updates)
     assert scored(last=1) == {"redq": 600, "sac": 600}
+
+
+@pytest.mark.parametrize("in_a_visit", [True, False])
+def test_a_test_of_the_best_checkpoint_does_not_say_how_far_a_run_trained(in_a_visit):
+    model, best_steps = {"weights": np.zeros(1)}, {"a0": 20, "a1": 30, "b0": 20, "b1": 100}
+    for name, best in best_steps.items():
+        run = rllog.set_adapter("csv", name)
+        run.log_hparams({"algo": name[0], "seed": int(name[1])})
+        for step in range(10, 101, 10):
+            run.log_scalar("loss", 1, step)
+            run.save_model(model, step, keep=1, score=float(step == best))
+        if in_a_visit:
+            run.close()
+            run = rllog.set_adapter("csv", name, resume=True)
+        run.log_scalar("return", best, run.load_model(model, "best"))
+        run.close()
+    assert scored() == best_steps
+    assert analysis.scores("logs", "return").attrs["notes"] == []
