@@ -41,6 +41,9 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
             if _differ(values):
                 settings[key] = _without_seeds(values, seeds)
 
+    task_columns = [map(sort_key, values) for key, values in settings.items() if is_task(key)]
+    tasks = list(zip(*task_columns))
+
     def obscurity(key: str) -> tuple[bool, ...]:
         # Two algorithms have dozens of settings of their own, but are named by one that both have.
         is_common = all(key in config for config in configs if config)
@@ -50,12 +53,19 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
             not is_task(key),
             not is_common,
             key not in first,
+            not _recurs_on_another_task(settings[key], tasks),
             is_made_up,
             not is_name,
             "." in key,
         )
 
     return {key: settings[key] for key in sorted(settings, key=obscurity)}
+
+
+def _recurs_on_another_task(values: list[Any], tasks: list[tuple[Any, ...]]) -> bool:
+    """Only such a key can name a method on all tasks. `ppo_pong_lr0.1` does not."""
+    keys = list(map(sort_key, values))
+    return len(set(zip(keys, tasks))) > len(set(keys))
 
 
 def _without_moments(value: Any) -> Any:

@@ -302,3 +302,10 @@ def test_a_test_of_the_best_checkpoint_does_not_say_how_far_a_run_trained(in_a_v
         run.close()
     assert scored() == best_steps
     assert analysis.scores("logs", "return").attrs["notes"] == []
+
+
+def test_a_name_with_the_task_in_it_does_not_name_the_method():
+    for env in ("pong", "qbert"):
+        for lr in (0.1, 0.3):
+            make_run("run", [lr], exp_name=f"ppo_{env}_lr{lr}", env=env, lr=lr)
+    assert analysis.rank("logs", "return", normalize=None).lr.tolist() == [0.3, 0.1]
