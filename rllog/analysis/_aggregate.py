@@ -40,6 +40,12 @@ class Results(NamedTuple):
             return np.full(3, np.nan)
         return aggregate_interval(self.tasks, stat, band)
 
+    def chance_to_beat(self, other: "Results", band: str) -> Floats:
+        sign = -1 if self.lower_is_better else 1
+        return improvement_interval(
+            [sign * task for task in self.tasks], [sign * task for task in other.tasks], band
+        )
+
 
 def aggregate(
     scores: Any,
@@ -165,17 +171,10 @@ def improvement(
     check_choice("band", band, BANDS_OVER_TASKS)
     given = read_scores(scores, by, task, pool, lower_is_better)
     keys = 1 if isinstance(by, str) else len(by or ())
-    ours, theirs = (_method(given.methods, wanted, keys) for wanted in (first, second))
-    center, low, high = chance_to_beat(given, ours, theirs, band).tolist()
+    methods = [_method(given.methods, wanted, keys) for wanted in (first, second)]
+    (ours, theirs), _ = on_one_scale(given, methods, None)
+    center, low, high = ours.chance_to_beat(theirs, band).tolist()
     return center, low, high
-
-
-def chance_to_beat(scores: Scores, first: Group, second: Group, band: str) -> Floats:
-    (ours, theirs), _ = on_one_scale(scores, [first, second], None)
-    sign = -1 if scores.lower_is_better else 1
-    return improvement_interval(
-        [sign * task for task in ours.tasks], [sign * task for task in theirs.tasks], band
-    )
 
 
 def _method(methods: list[Group], wanted: Any, given_keys: int) -> Group:

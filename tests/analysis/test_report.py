@@ -172,3 +172,13 @@ def test_methods_without_a_common_task_still_get_their_table_and_curves(command)
     command(*REPORT)
     assert "No task has results of every method" in page_text()
     assert files().keys() == {".rllog-report.json", "index.html", "table.tex", "curves.pdf"}
+
+
+def test_a_task_that_is_left_out_is_left_out_of_every_pair(command):
+    results = {"a": {"pong": 1, "qbert": 9, "alien": 9}, "c": {"pong": 3}}
+    results["b"] = dict.fromkeys(results["a"], 5)
+    for algo, by_env in results.items():
+        for env, value in by_env.items():
+            make_run("run", [value] * 2, algo=algo, env=env)
+    command(*REPORT)
+    assert "Left out for every method" in page_text() and "b beats a 1.0" in page_text()

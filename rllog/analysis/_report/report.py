@@ -13,7 +13,6 @@ from .._aggregate import (
     NoSharedTask,
     Results,
     baselines_over,
-    chance_to_beat,
     default_thresholds,
     on_one_scale,
     shared_tasks,
@@ -297,12 +296,13 @@ class Report:
 
     def _improvement(self) -> None:
         methods, pairs = self._methods, []
+        results = [self._results[index] for index in self._shown]
         places = list(itertools.combinations(range(len(methods)), 2))
         if len(methods) > _MOST_FOR_ALL_PAIRS:
-            best = _best_first([self._results[index] for index in self._shown])[0]
+            best = _best_first(results)[0]
             places = [(best, other) for other in range(len(methods)) if other != best]
         for i, j in places:
-            center, low, high = chance_to_beat(self._scores, methods[i], methods[j], self._band)
+            center, low, high = results[i].chance_to_beat(results[j], self._band)
             if center < 0.5:
                 i, j, center, low, high = j, i, 1 - center, 1 - high, 1 - low
             label = joined(methods[i].label, " beats ", methods[j].label)
