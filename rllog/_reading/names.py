@@ -51,6 +51,10 @@ def is_seed(key: str) -> bool:
     return bool(_SEED.search(key))
 
 
+def is_of_evaluation(key: str) -> bool:
+    return not {"eval", "evaluation", "test"}.isdisjoint(_words(key))
+
+
 def is_bookkeeping(key: str) -> bool:
     """Whether an hparam only says where or when a run ran, or what it is called."""
     return bool(_BOOKKEEPING.search(key))

@@ -219,21 +219,30 @@ class Comparison:
                 f"Every run with values of {self.name} has the tag {EXCLUDE}, so there is nothing "
                 f"to compare. To count one again: rllog annotate RUN --untag {EXCLUDE}"
             )
-        configs = [runs[index].hparams for index in present]
         settings = settings_with_choices([runs[index] for index in present])
         columns = [*subset(keys, present).values(), *settings.values()]
-        twins: dict[object, list[int]] = {}
-        for place, index in enumerate(present):
+        twins: dict[tuple[object, object], list[CountedRun]] = {}
+        goals: dict[object, int] = {}
+        for place, run in enumerate(runs[index] for index in present):
             setting = tuple(sort_key(column[place]) for column in columns)
-            twins.setdefault((seeds_of(configs[place]) or index, setting), []).append(index)
-        kept = {run for same in twins.values() for run in self._of_twins([runs[i] for i in same])}
+            twins.setdefault((seeds_of(run.hparams) or run, setting), []).append(run)
+            goal = 0 if run.was_interrupted else run.goal_for_others
+            goals[setting] = max(goals.get(setting, 0), goal)
+        kept = {run for (_, of), same in twins.items() for run in self._of_twins(same, goals[of])}
         return [index for index in present if runs[index] in kept]
 
-    def _of_twins(self, twins: list[CountedRun]) -> list[CountedRun]:
-        """Of runs with one setting and seed, those that finished, or else that got furthest."""
-        furthest = max(run.reached for run in twins)
-        longest = [run for run in twins if not run.falls_short_of(furthest)]
-        whole = [run for run in longest if not run.was_interrupted] or longest
+    def _of_twins(self, twins: list[CountedRun], goal: int) -> list[CountedRun]:
+        """Of runs with one setting and seed, those that finished, or else the furthest one.
+
+        `goal` is how far that setting's runs get if they are not interrupted.
+        """
+        furthest = max(twins, key=lambda run: (run.reached, not run.was_interrupted))
+
+        def is_whole(run: CountedRun) -> bool:
+            end = goal if run.status == Status.FINISHED else furthest.reached
+            return not (run.was_interrupted or run.falls_short_of(end))
+
+        whole = list(filter(is_whole, twins)) or [furthest]
         kept: list[CountedRun] = []
         for run in twins:
             if run not in whole:

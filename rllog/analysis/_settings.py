@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from .._reading.names import is_bookkeeping, is_seed, is_task, rllog_settings
+from .._reading.names import is_bookkeeping, is_of_evaluation, is_seed, is_task, rllog_settings
 from .._reading.overview.keys import sort_key
 from .._store.config_history import ARROW
 from .._support.messages import UnknownName, choices, describe
@@ -23,9 +23,12 @@ _OF_THE_MOMENT = re.compile(
 
 
 def seeds_of(config: dict[str, Any]) -> tuple[str, ...]:
-    """A run's seeds. None and -1 ask for a random one, and so say nothing."""
-    values = (str(config[key]) for key in sorted(config) if is_seed(key))
-    return tuple(value for value in values if value.isdecimal())
+    """A run's seeds. None and -1 ask for a random one, and so say nothing.
+
+    Nor does an evaluation's seed alone, which all runs often share.
+    """
+    keys = [key for key in sorted(config) if is_seed(key) and str(config[key]).isdecimal()]
+    return () if all(map(is_of_evaluation, keys)) else tuple(str(config[key]) for key in keys)
 
 
 def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> KeyValues:

@@ -136,6 +136,26 @@ def test_twins_of_every_kind():
     assert problems["noisy_b"] == "with a repeated seed (as noisy_a)"
 
 
+def test_of_launches_that_all_crashed_only_the_furthest_counts():
+    crash("first", [1] * 60, seed=0)
+    crash("second", [2] * 62, seed=0)
+    assert list(scored()) == ["second"]
+
+
+@pytest.mark.parametrize(("usual_length", "counted"), [(50, "finished"), (70, "crashed")])
+def test_a_finished_twin_counts_if_it_is_as_long_as_the_other_seeds(usual_length, counted):
+    crash("crashed", [1] * 70, seed=0)
+    make_run("finished", [2] * 50, seed=0)
+    make_run("other", [3] * usual_length, seed=1)
+    assert list(scored()) == [counted, "other"]
+
+
+def test_runs_that_share_only_the_seed_of_their_evaluation_are_no_twins():
+    crash("a", [1] * 50, seed=None, eval_seed=42)
+    make_run("b", [2] * 100, seed=None, eval_seed=42)
+    assert list(scored()) == ["a", "b"]
+
+
 def test_a_run_that_exited_is_judged_by_its_steps():
     for name, seed, length in (("stub", 0, 10), ("whole", 0, 100), ("short", 1, 50)):
         info = make_run(name, [1] * length, seed=seed) / "run.json"
