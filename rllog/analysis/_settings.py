@@ -7,7 +7,14 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from .._reading.names import is_bookkeeping, is_of_evaluation, is_seed, is_task, rllog_settings
+from .._reading.names import (
+    is_bookkeeping,
+    is_of_evaluation,
+    is_seed,
+    is_task,
+    may_name_first_weights,
+    rllog_settings,
+)
 from .._reading.overview.keys import sort_key
 from .._store.config_history import ARROW
 from .._support.messages import UnknownName, choices, describe
@@ -39,7 +46,7 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
     ours = {key for config in configs for key in rllog_settings(config)}
     seeds, settings = list(map(seeds_of, configs)), {}
     for key in dict.fromkeys(key for config in configs for key in config):
-        if not (key in ours or is_seed(key) or is_bookkeeping(key)):
+        if not (key in ours or is_seed(key) or _is_only_a_place(key, configs)):
             values = [_without_moments(plain_value(config.get(key))) for config in configs]
             if _differ(values):
                 settings[key] = _without_seeds(values, seeds)
@@ -54,7 +61,7 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
         is_made_up = any("*" in str(value) for value in settings[key])
         return (
             not is_task(key),
-            not is_common,
+            not is_common or is_bookkeeping(key),
             key not in first,
             not _recurs_on_another_task(settings[key], tasks),
             is_made_up,
@@ -63,6 +70,15 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
         )
 
     return {key: settings[key] for key in sorted(settings, key=obscurity)}
+
+
+def _is_only_a_place(key: str, configs: list[dict[str, Any]]) -> bool:
+    """A checkpoint's path is a setting if runs share it: each would save to one of its own."""
+    if may_name_first_weights(key):
+        given = (str(config[key]) for config in configs if config.get(key))
+        paths = [path for path in given if ARROW not in path]  # Those were set to resume a run.
+        return len(set(paths)) == len(paths)
+    return is_bookkeeping(key)
 
 
 def _recurs_on_another_task(values: list[Any], tasks: list[tuple[Any, ...]]) -> bool:
