@@ -289,7 +289,7 @@ class RunContents:
     amended: dict[str, int] = field(default_factory=dict)
     """How many of a scalar's points, at its end, `amend` has added. Training did not log them."""
     side_scalars: set[str] = field(default_factory=set)
-    """Those that were logged only while a loaded model was evaluated."""
+    """Those that were logged only beside training, as by a visit."""
     last_own_entry: float = np.nan
     """When the run itself last logged a histogram or a media record."""
     choices: dict[str, str] = field(default_factory=dict)

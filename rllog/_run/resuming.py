@@ -1,8 +1,8 @@
 """The rules of resuming: whether an attempt trains or only visits, and how far the log goes back.
 
 An attempt trains once it saves a checkpoint, or logs a name that training has logged before. One
-that logs nothing but a config, or that loads a model and does not train, is a visit: the run keeps
-its points, status and config. So what would change those waits here until the attempt trains.
+that does not is a visit, but for the two cases in docs/resume.md: the run keeps its points, status
+and config. So what would change those waits here until the attempt trains.
 """
 
 from collections import Counter
@@ -87,7 +87,7 @@ class Resumer:
         self._inherited: Counter[SeriesKey] | None = None
         """What earlier attempts wrote, until this one saves a checkpoint or rewinds."""
         self._side_series = set(file.description.side_series)
-        """Those logged after a model was loaded, by an attempt that did not train on from it."""
+        """Those logged only by a visit, or after a model was loaded that was not trained on."""
         self._untrained: set[SeriesKey] = set()
         """Those that this attempt has logged since it was last seen to train."""
         self._is_training = self._has_trained = not file.is_visit
@@ -97,6 +97,7 @@ class Resumer:
         """What the run's config will be once those have been added."""
         self._pending: RewindPlan | None = None
         """The rewind that is due if training goes on."""
+        self._has_started_over = False
         self._history = file.description.config_history or ConfigHistory()
         self._points_before_counting = 0
         self._awaits_first_point = False
@@ -113,7 +114,10 @@ class Resumer:
 
     @property
     def is_visit(self) -> bool:
-        return not self._has_trained and (self._has_loaded or not self._has_logged)
+        """New names after a run's end are a further phase, unless a loaded model is evaluated."""
+        was_interrupted = self._file.previous.status in (Status.FAILED, Status.KILLED)
+        is_further_phase = self._has_logged and not (self._has_loaded or was_interrupted)
+        return not (self._has_trained or is_further_phase)
 
     # What the attempt logs
 
@@ -182,7 +186,7 @@ class Resumer:
         self._untrained = set()
         try:
             if self._pending:
-                self._rewind_and_say_so(self._pending)
+                self._rewind_and_say_so(self._sparing_side_series(self._pending))
         except (OSError, RuntimeError, ValueError) as error:
             if in_call:
                 raise
@@ -193,6 +197,8 @@ class Resumer:
     def _release_config(self) -> None:
         drafts, self._held_drafts = self._held_drafts, []
         self._held_config, self._has_trained = None, True
+        if drafts and self._has_started_over:  # No point is left of the earlier config.
+            self._fanout.ledger.hparams = None
         for draft in drafts:  # One by one, as merging their sum would bring replaced keys back.
             self._fanout.dispatch(draft)
 
@@ -200,7 +206,7 @@ class Resumer:
         return self._points_before_counting + config_history.count_points(self._fanout.stored)
 
     def _save(self) -> None:
-        side = self._side_series | (self._untrained if self._has_loaded else set())
+        side = self._side_series | (self._untrained if self._has_loaded or self.is_visit else set())
         if (now := (self.is_visit, side, self._history)) != self._saved:
             self._saved = now
             self._disk_thread.submit_latest("course", partial(self._file.note_course, *now))
@@ -210,12 +216,14 @@ class Resumer:
     def note_load(self, loaded: Loaded | None, rewind: bool | None) -> RewindPlan | None:
         """Take note of `load_model`. Returns the rewind to make now, and keeps any other."""
         if loaded:
+            if self._file.completes_run_at(loaded.step):
+                self._release_config()
             self.note_model_loaded()
         if rewind is False or not (plan := self._plan_for(loaded, rewind)):
             return None
         if rewind:
             return plan
-        self._pending, self._is_training = self._sparing_later_records(plan, bool(loaded)), False
+        self._pending, self._is_training = self._sparing_later_records(plan), False
         return None
 
     def plan_for_state(self, state: LogState) -> RewindPlan | None:
@@ -249,11 +257,16 @@ class Resumer:
         later = steps[steps.index(loaded.step) + 1 :] if loaded.step in steps else []
         return plan and replace(plan, checkpoints=later)
 
-    def _sparing_later_records(self, plan: RewindPlan, spares_side: bool) -> RewindPlan:
+    def _sparing_later_records(self, plan: RewindPlan) -> RewindPlan:
         """The plan, but keeping what this attempt logs until it is carried out."""
         boundary = self._settled_counts() if self._inherited is None else self._inherited
-        side = self._side_series if spares_side else set()
-        return replace(plan, keep_from={s: n for s, n in boundary.items() if s not in side})
+        return replace(plan, keep_from=dict(boundary))
+
+    def _sparing_side_series(self, plan: RewindPlan) -> RewindPlan:
+        """Asked only when training goes on, which may have shown one of them to be its own."""
+        side = set() if plan.counts == {} else self._side_series
+        keep_from = plan.keep_from or {}
+        return replace(plan, keep_from={s: n for s, n in keep_from.items() if s not in side})
 
     def _settled_counts(self) -> Counter[SeriesKey]:
         self._fanout.settle_store()
@@ -280,6 +293,7 @@ class Resumer:
             try:
                 fanout.on_store_thread(partial(self._folder.rewind, plan))
                 self._inherited = self._pending = None
+                self._has_started_over = plan.counts == {}
             finally:  # Even a rewind that failed may have cut a lane's reading short.
                 fanout.catch_up(state := self.go_on_from_store(fanout.ledger.hparams))
             if len(state.cuts) > rewinds and self._file.previous.status is Status.FINISHED:

@@ -99,6 +99,49 @@ def test_the_log_is_rewound_when_training_goes_on_and_this_attempts_records_stay
     assert "3 records from step 6 on" in shown and "(a visit)" in shown
 
 
+def test_evaluating_a_crashed_run_without_load_model_is_a_visit_too():
+    crashed_run()
+    for _ in range(2):
+        with resume() as run:
+            run.log_hparams({"lr": 0.0})
+            run.log_scalar("test/return", 1, 5)
+    stored = rllog.read_run("logs/run")
+    assert (stored.status, stored.hparams, steps()) == ("failed", {"lr": 0.1}, [*range(1, 9)])
+
+
+def test_a_phase_with_new_names_is_rewound_once_it_turns_out_to_be_training():
+    crashed_run(last_step=5)
+    for last_step in (8, 10):
+        with resume() as run:
+            for step in range(run.load_model({"n": 0}) + 1, last_step + 1):
+                run.log_scalar("online", 1, step)
+            if last_step == 10:
+                run.save_model({"n": 10}, 10)
+    assert (steps(), steps("online")) == ([*range(1, 6)], [*range(6, 11)])
+
+
+@pytest.mark.parametrize(("is_relaunch", "status"), [(True, "finished"), (False, "failed")])
+def test_a_job_that_died_after_its_last_checkpoint_is_finished_by_its_relaunch(
+    is_relaunch, status, monkeypatch
+):
+    monkeypatch.setattr("sys.argv", ["train.py"])
+    crashed_run(last_step=100)
+    monkeypatch.setattr("sys.argv", ["train.py" if is_relaunch else "evaluate.py"])
+    with resume() as run:
+        run.log_scalar("test/return", 1, run.load_model({"n": 0}))
+    assert (rllog.read_run("logs/run").status, steps()) == (status, [*range(1, 101)])
+
+
+def test_a_run_that_starts_over_has_only_its_new_config():
+    for config in ({"optimizer": "sgd", "momentum": 0.9}, {"optimizer": "adam"}):
+        with suppress(MemoryError), resume() as run:
+            run.log_hparams(config)
+            assert run.load_model({"n": 0}) is None
+            train(run, range(1, 4))
+            raise MemoryError
+    assert (rllog.read_run("logs/run").hparams, steps()) == ({"optimizer": "adam"}, [1, 2, 3])
+
+
 def test_saving_a_checkpoint_is_training_too():
     crashed_run()
     with resume() as run:
