@@ -4,12 +4,14 @@ import pickletools
 import re
 import zipfile
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from .._bucket.placeholders import CHECKPOINT, placeholder_at
 from .._disk.layout import BOOKKEEPING, CHECKPOINTS, checkpoint_path
 from .._support.files import locked, read_json, write_json
+from .._support.threads import Background
 from .format import CheckpointList, SavedCheckpoint
 
 CHECKPOINT_LIST = f"{BOOKKEEPING}/checkpoints.json"
@@ -36,6 +38,11 @@ def best_checkpoint(saved: list[SavedCheckpoint]) -> SavedCheckpoint | None:
 
 def note_checkpoint(folder: Path, new: SavedCheckpoint) -> None:
     """Make a checkpoint the latest, just before its file appears."""
+    # On another thread, as a SIGTERM handler that saves too may interrupt this one under the lock.
+    Background("checkpoints").submit(partial(_add_to_list, folder, new)).result()
+
+
+def _add_to_list(folder: Path, new: SavedCheckpoint) -> None:
     with locked((folder / CHECKPOINT_LIST).with_suffix(".lock")):
         saved = saved_checkpoints(folder)
         # One that was saved for good stays so when it is saved again.

@@ -223,6 +223,29 @@ def test_a_checkpoint_that_has_no_room_is_an_os_error():
     python(script(source))
 
 
+@needs_posix("SIGTERM")
+def test_a_signal_handler_saves_in_the_middle_of_another_save():
+    source = """
+        import os, signal, sys, time, rllog
+        from rllog._store import checkpoints
+
+        def write_json(*arguments, write=checkpoints.write_json):
+            checkpoints.write_json = write
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.1)
+            write(*arguments)
+
+        checkpoints.write_json = write_json
+        with rllog.set_adapter("csv", "run") as run:
+            signal.signal(signal.SIGTERM, lambda *_: (run.save_model({"n": 6}, 6), sys.exit(3)))
+            run.save_model({"n": 5}, 5)
+            time.sleep(60)
+    """
+    python(script(source), status=3)
+    with resume() as run:
+        assert run.load_model(model := {"n": 0}) == model["n"] == 6
+
+
 def test_another_runs_state_or_checkpoint_takes_nothing_out():
     with rllog.set_adapter("csv", "rival") as rival, resume() as run:
         rival.log_scalar("return", 1, 1)
