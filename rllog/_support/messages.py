@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from .nested import printable, printable_lines
+from .process import printing
 
 # Not the `warnings` module: training scripts often silence it wholesale, `-W error` would end a
 # run, and its filters are not thread-safe.
@@ -16,7 +17,8 @@ _logger = logging.getLogger("rllog")
 
 def warn(message: str) -> None:
     """Tell the user, with any control character from a name or a path spelt out."""
-    _logger.warning(printable_lines(message), stacklevel=2)
+    with printing():
+        _logger.warning(printable_lines(message), stacklevel=2)
 
 
 class WarnOnce:

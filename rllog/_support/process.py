@@ -7,8 +7,8 @@ import importlib
 import logging  # noqa: F401
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -102,6 +102,22 @@ def _after_fork_in_child() -> None:
 
 
 at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+_starting_to_print = _fork_guard()  # A fork takes it before it waits, so no print slips in.
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """For our threads: a child forked in mid-print would hang on the lock of that stream.
+
+    It is no lock itself, since a logging handler that holds one of its own may cause a warning.
+    """
+    done = Latch()
+    with _starting_to_print:
+        finish_before_fork(done, _FORK_PATIENCE)
+    try:
+        yield
+    finally:
+        done.open()
 
 
 def load(module: str) -> Any:

@@ -15,7 +15,7 @@ from .._inputs.scalars import to_float, to_step
 from .._records.tally import is_sample
 from .._support.messages import encodable, percent_done, progress_of
 from .._support.nested import printable, tree_lines
-from .._support.process import load
+from .._support.process import load, printing
 from ..records import Histogram, Hparams, Image, Record, Scalars, Text, Video
 from ._common import warn_of_keywords
 
@@ -74,7 +74,8 @@ class ConsoleLogger(BatchLogger):
         elif isinstance(record, Hparams):
             lines = [f"{printable(self.exp_name)} config:", *tree_lines(record.config, "  ")]
             if _on_terminal():
-                print(encodable("\n".join(lines), sys.stdout), flush=True)
+                with printing():
+                    print(encodable("\n".join(lines), sys.stdout), flush=True)
             else:
                 _log_lines(lines)
 
@@ -125,7 +126,8 @@ class ConsoleLogger(BatchLogger):
             footer.insert(0, bar)
         line = tables.Table.grid(padding=(0, 1))
         line.add_row(*footer)
-        console.print(table, line)
+        with printing():
+            console.print(table, line)
 
     def _progress(self) -> str:
         step, now = self._furthest
@@ -147,6 +149,7 @@ def _on_terminal() -> bool:
     return sys.stdout is not None and sys.stdout.isatty()
 
 
+@printing()
 def _log_lines(lines: Iterable[str]) -> None:
     # Whoever asks for this adapter wants to see it, even with logging at its default level.
     if _log.level == logging.NOTSET:

@@ -121,6 +121,36 @@ def test_threads_keep_their_order():
 
 
 @needs_fork
+def test_a_fork_waits_for_a_thread_of_ours_that_is_printing():
+    source = """
+        import io, os, signal, sys, threading, time, rllog
+
+        class Slow(io.FileIO):
+            def write(self, data):
+                is_printing.set()
+                time.sleep(0.5)
+                return super().write(data)
+
+        class Down(rllog.BatchLogger):
+            def write(self, records):
+                raise ConnectionError("down")
+
+        is_printing = threading.Event()
+        sys.stderr = io.TextIOWrapper(io.BufferedWriter(Slow(2, "w", closefd=False)))
+        run = rllog.set_adapter(Down, "run")
+        run.log_scalar("a", 1)
+        is_printing.wait()
+        if not os.fork():
+            signal.alarm(30)
+            print("the child prints", file=sys.stderr, flush=True)
+            os._exit(0)
+        os.wait()
+        run.close(timeout=0)
+    """
+    assert "the child prints" in python(script(source)).stderr
+
+
+@needs_fork
 def test_forking_while_the_owner_is_busy_doubles_nothing():
     source = """
         import os, numpy, rllog
