@@ -24,7 +24,7 @@ from .backlog import CatchUp, Gap, Job
 from .outbox import OnDone
 from .sender import Sender
 from .starting_points import StartingPoint
-from .taking_back import lowest_step, take_back
+from .taking_back import lowest_step, surplus_of_unknown_steps, take_back
 
 _CONFIG: SeriesKey = ("hparams", "")
 _MAX_UNCONFIRMED_POSITIONS = 64
@@ -65,6 +65,8 @@ class Follower:
         """What the backend last said that it holds."""
         self._unreported: dict[SeriesKey, int] = {}
         """The position's counts less the backend's own, when it last gave them."""
+        self._to_skip: Counter[SeriesKey] = Counter()
+        """As the position's `stale_steps`, by count. A later process finds these out anew."""
         self._passed_over = self._refused_in_flushes = 0
         self._undigested: Hparams | None = None
         """The last config that was sent, until its digest is needed for the position."""
@@ -201,16 +203,20 @@ class Follower:
 
     def _without_repeats(self, record: Record, job: Job) -> Record | None:
         """Leave out the steps that a backend which could not follow a rewind still has."""
-        stale = self._position.stale_steps
-        if not stale or stale.keys().isdisjoint(record._tally.counts):
+        stale, to_skip = self._position.stale_steps, self._to_skip
+        if not (stale or to_skip) or {*stale, *to_skip}.isdisjoint(record._tally.counts):
             return record
 
         def is_new(name: str, step: int) -> bool:
             series = record.kind, name
-            if step > stale.get(series, step - 1):
+            if left := to_skip.pop(series, 0):
+                to_skip.update({series: left - 1} if left > 1 else {})
+                self._position.tally.counts[series] += 1  # Its last step there stays unknown.
+            elif step > stale.get(series, step - 1):
                 stale.pop(series, None)
                 return True
-            self._position.tally.note(series, step)
+            else:
+                self._position.tally.note(series, step)
             job.left -= 1
             return False
 
@@ -260,7 +266,7 @@ class Follower:
         if order.skips_history or not backend.traits.catches_up:
             if cuts:
                 sender.rewind(int(lowest_step(cuts)) - 1)
-            position.tally = state.tally.copy()
+            position.tally, self._to_skip = state.tally.copy(), Counter()
             position.config_digest = config_digest(order.hparams)
             self._note_count_offsets()
         else:
@@ -273,6 +279,10 @@ class Follower:
                 unsure=reported is None and is_first and not position.is_exact,
                 # The release that kept no positions could leave holes in event files.
                 may_have_holes=is_first and not self._had_position,
+            )
+            cannot_drop = backend.is_batch_logger and not has_dropped
+            self._to_skip = (
+                surplus_of_unknown_steps(position, reported) if cannot_drop else Counter()
             )
         self._unreported = self._counts_less_reported()
         if has_dropped and reported is not None:
@@ -337,7 +347,7 @@ class Follower:
             return
         self._digest_config()
         self._note_senders_findings()
-        changed = self._saved != (position.config_digest, sender.skipped)
+        changed = self._saved != self._causes_of_offsets(position)
         if changed:
             self.refresh_reported_counts()
         if self._reported_counts is not None and self._backend.traits.local:
@@ -368,7 +378,7 @@ class Follower:
         self._unreported = {**self._position.count_offsets}
 
     def _counts_less_reported(self) -> dict[SeriesKey, int]:
-        ours, theirs = self._position.tally.counts, self._reported_counts
+        ours, theirs = self._position.tally.counts + self._to_skip, self._reported_counts
         if theirs is None:
             return {}
         return {s: n for s in {*ours, *theirs} if (n := ours[s] - theirs.get(s, 0))}
@@ -383,8 +393,12 @@ class Follower:
             position.shuffled = sorted({*position.shuffled, *sender.shuffled})
             sender.shuffled.clear()
 
+    def _causes_of_offsets(self, position: Position) -> object:
+        """When this changes, the backend may have come to count otherwise than the store."""
+        return position.config_digest, self._sender.skipped, {*position.stale_steps}
+
     def _save(self, position: Position) -> None:
-        self._saved = position.config_digest, self._sender.skipped
+        self._saved = self._causes_of_offsets(position)
         self._confirmed = position.copy()
         if self._file:
             self._file.save(position)

@@ -33,6 +33,8 @@ def take_back(
     cuts, held = state.cuts.since(position.rewinds_followed), _held(position, reported)
     valid, kept, is_certain = position.overlap(held, end.counts, state.cuts)
     unsure, surplus = unsure or not is_certain, held - valid
+    for series in held - had:  # It was sent more than its position had noted by the kill.
+        position.tally.last_steps.pop(series, None)
     if may_have_holes:
         valid = Counter({s: n for s, n in valid.items() if n == held[s] == end.counts[s]})
     for series in had - held:  # Some of its files were deleted, and those need not be the last.
@@ -92,6 +94,14 @@ def _step_to_go_back_to(
             return step, +left
     lowest = min(state.tally.lowest_step, position.tally.lowest_step, lowest_step(cuts), 0)
     return int(lowest) - 1, Counter()
+
+
+def surplus_of_unknown_steps(
+    position: Position, reported: Mapping[SeriesKey, int] | None
+) -> Counter[SeriesKey]:
+    """After `take_back`: the records that it could not drop, where only their number is known."""
+    surplus = _held(position, reported) - position.tally.counts
+    return Counter({s: n for s, n in surplus.items() if s not in position.tally.last_steps})
 
 
 def _held(position: Position, reported: Mapping[SeriesKey, int] | None) -> Counter[SeriesKey]:

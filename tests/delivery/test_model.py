@@ -80,6 +80,10 @@ class CountsByStep(Counts, ByStep, Batch):
     pass
 
 
+class AppendOnly(Counts, Batch):
+    pass
+
+
 class Buffering(ByStep, rllog.BatchLogger):
     buffer = ()
 
@@ -197,3 +201,35 @@ def test_the_reported_lack_is_exact_and_a_last_sync_makes_the_backend_equal_the_
     model.close()
     model.check_report()
     model.sync()
+
+
+@pytest.mark.parametrize("first_position", ["is current", "was saved before the last points"])
+def test_a_backend_that_counts_and_cannot_rewind_gets_each_step_once(first_position):
+    server = AppendOnly.server = Server()
+
+    def attempt(steps, state, position_at, is_down_after=False):
+        """As after a kill, the position stays as it was at one step."""
+        server.error, run = None, rllog.set_adapter(AppendOnly, "run", resume=True)
+        if state:
+            run.load_state_dict(state)
+        for step in steps:
+            run.log_scalar("a", 1, step)
+            run.flush(0 if server.error else None)
+            state = run.state_dict() if step == 10 else state
+            if step == position_at:
+                (path,) = Path("logs/run").glob(".rllog/position-*.json")
+                position, server.error = path.read_bytes(), OSError if is_down_after else None
+        lanes = run._owner.fanout.lanes
+        run.state_dict()
+        run.close(0.3 if server.error else None)
+        assert all(lane.finished.wait(30) for lane in lanes)
+        path.write_bytes(position)
+        return state
+
+    is_current = first_position == "is current"
+    state = attempt(range(1, 19), None, 18 if is_current else 5)
+    # With longer episodes, there are fewer points up to step 18 than the backend has.
+    attempt(range(14, 31, 4) if is_current else range(11, 31), state, 26, is_down_after=True)
+    attempt(range(31, 36), None, 35)
+    later = [22, 26, 30] if is_current else range(19, 31)
+    assert [step for _, step, _ in server.rows] == [*range(1, 19), *later, *range(31, 36)]
