@@ -119,7 +119,7 @@ class _Points(NamedTuple):
 
     every: Series
     trained: Series
-    """Without what was added afterwards, by `amend` or by a visit."""
+    """Without what was added afterwards, by `amend` or as the test of a checkpoint."""
     replaced: int
 
 
@@ -131,6 +131,12 @@ def falls_short(steps: NDArray[Any], goal: float, reached: float | None = None) 
     start = steps[0] if steps[0] < steps[-1] else min(0, steps[0])
     missing = goal - (steps[-1] if reached is None else reached)
     return bool(missing > _TOLERANCE * (goal - start) and goal - steps[-1] >= _widest_gap(steps))
+
+
+def _has_schedule(steps: NDArray[Any]) -> bool:
+    """The first gap is left out, as it often begins after a warm-up."""
+    gaps = np.diff(steps[1:])
+    return len(gaps) > 1 and bool(gaps.max() < 2 * gaps.min())
 
 
 def _widest_gap(steps: NDArray[Any]) -> int:
@@ -205,8 +211,9 @@ class CountedRun:
         replaced = logged - sum(len(one.steps) for one in by_folder)
         trained = _from_first_value(latest_points(by_folder))
         every = _with_amendments(trained, _amendments(self.folders, name))
-        if name in self.folders[-1]._contents.side_scalars:
-            trained = take(trained, slice(0))
+        is_of_one_step = len(trained.steps) and trained.steps[0] == trained.steps[-1]
+        if is_of_one_step and name in self.folders[-1]._contents.side_scalars:
+            trained = take(trained, slice(0))  # It is a checkpoint's test, and no curve.
         return _Points(_from_first_value(every), trained, replaced)
 
     @cached_property
@@ -239,8 +246,9 @@ class CountedRun:
         latest = last + _LONGEST_LAST_EPISODE * _widest_gap(steps)
         if total and last <= total <= latest:
             return total
-        # A scalar that is further on than an episode lasts counts something else, such as updates.
-        latest = min(latest, 2 * last - 1) if len(steps) > 1 else 2 * last - 1
+        # A scalar that is much further on counts something else, such as frames or updates. An
+        # episode can last long, but a metric with a schedule would have been logged again.
+        latest = min(latest, 2 * last - 1) if _has_schedule(steps) else 2 * last - 1
         return max([last, *(step for step in contents.last_steps.values() if step <= latest)])
 
     @property

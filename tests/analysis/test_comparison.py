@@ -344,3 +344,24 @@ def test_a_name_with_the_task_in_it_does_not_name_the_method():
         for lr in (0.1, 0.3):
             make_run("run", [lr], exp_name=f"ppo_{env}_lr{lr}", env=env, lr=lr)
     assert analysis.rank("logs", "return", normalize=None).lr.tolist() == [0.3, 0.1]
+
+
+def test_an_agent_that_stops_failing_cuts_no_other_short():
+    for algo, end in (("solver", 8000), ("other", 10_000)):
+        with rllog.set_adapter("csv", algo) as run:
+            ends = [step for step in range(0, end + 1, 10) if step % 100 in (0, 10, 40)]
+            run.log_hparams({"algo": algo})
+            run.log_metrics({"return": ends}, step=ends)
+            run.log_scalar("loss", 1, 10_000)
+    assert scored(last=1) == {"solver": 8000, "other": 10_000}
+
+
+def test_a_curve_that_begins_after_loading_the_best_checkpoint_is_trainings():
+    for algo, end in (("short", 60), ("long", 100)):
+        with rllog.set_adapter("csv", algo) as run:
+            run.log_hparams({"algo": algo})
+            run.log_scalar("offline/loss", 1, 0)
+            run.save_model(model := {"n": 0}, 0, score=1)
+            run.load_model(model, "best")
+            run.log_metrics({"return": [*range(end + 1)]}, step=[*range(end + 1)])
+    assert scored(last=1) == {"short": 60, "long": 60}
