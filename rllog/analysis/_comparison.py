@@ -222,21 +222,27 @@ class Comparison:
         settings = settings_with_choices([runs[index] for index in present])
         columns = [*subset(keys, present).values(), *settings.values()]
         twins: dict[tuple[object, object], list[CountedRun]] = {}
-        goals: dict[object, int] = {}
+        by_setting: dict[object, list[CountedRun]] = {}
         for place, run in enumerate(runs[index] for index in present):
             setting = tuple(sort_key(column[place]) for column in columns)
             twins.setdefault((seeds_of(run.hparams) or run, setting), []).append(run)
-            goal = 0 if run.was_interrupted else run.goal_for_others
-            goals[setting] = max(goals.get(setting, 0), goal)
-        kept = {run for (_, of), same in twins.items() for run in self._of_twins(same, goals[of])}
+            by_setting.setdefault(setting, []).append(run)
+        kept = {
+            run
+            for (_, setting), same in twins.items()
+            for run in (self._of_twins(same, by_setting[setting]) if same[1:] else same)
+        }
         return [index for index in present if runs[index] in kept]
 
-    def _of_twins(self, twins: list[CountedRun], goal: int) -> list[CountedRun]:
+    def _of_twins(self, twins: list[CountedRun], seeds: list[CountedRun]) -> list[CountedRun]:
         """Of runs with one setting and seed, those that finished, or else the furthest one.
 
-        `goal` is how far that setting's runs get if they are not interrupted.
+        A short trial finishes too, so the setting's other `seeds` say how far a whole run gets.
         """
         furthest = max(twins, key=lambda run: (run.reached, not run.was_interrupted))
+
+        others = (run.goal_for_others for run in seeds if run not in twins)
+        goal = min(furthest.reached, max(others, default=furthest.reached))
 
         def is_whole(run: CountedRun) -> bool:
             end = goal if run.status == Status.FINISHED else furthest.reached

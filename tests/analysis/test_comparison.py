@@ -165,6 +165,14 @@ def test_a_finished_twin_counts_if_it_is_as_long_as_the_other_seeds(usual_length
     assert list(scored()) == [counted, "other"]
 
 
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_short_trial_does_not_displace_the_real_run_of_its_seed(seeds):
+    make_run("trial", [1] * 3, seed=0)
+    for seed in range(seeds):
+        crash(f"real{seed}", [2] * 90, seed=seed)
+    assert list(scored()) == [f"real{seed}" for seed in range(seeds)]
+
+
 def test_runs_that_share_only_the_seed_of_their_evaluation_are_no_twins():
     crash("a", [1] * 50, seed=None, eval_seed=42)
     make_run("b", [2] * 100, seed=None, eval_seed=42)
