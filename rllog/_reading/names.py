@@ -32,8 +32,8 @@ _SEED = re.compile(
 # These say where or when a run ran, what it is called, and who is told of it.
 _BOOKKEEPING = re.compile(
     r"(^|[._/-])("
-    r"(log|out|output|save|checkpoint|ckpt|work|run|exp|result|video|tb|tmp|cache)s?"
-    r"_?(dir|path|folder)|models?_?(dir|folder)|tensorboard_log|cwd"
+    r"(log|out|output|save|checkpoint|ckpt|work|run|exp|model|result|video|tb|tmp|cache)s?"
+    r"_?(dir|path|folder)|tensorboard_log|cwd"
     r"|(run|job|trial)[._]?(name|id|num|number|index|idx)|experiment_(id|tag)|uuid"
     r"|timestamp|(start|launch)_(time|date)|created_at"
     r"|host(_?name)?|node_?(name|list|ip)|pid|port|master_addr|(local|global|node)_rank"
@@ -41,7 +41,7 @@ _BOOKKEEPING = re.compile(
     r")$|(^|[._])(wandb|slurm)([._]|$)|^(date|gpu|cuda|node)$",
     re.IGNORECASE,
 )
-_CHECKPOINT_PATH = re.compile(r"(^|[._/-])(checkpoint|ckpt)_?path$", re.IGNORECASE)
+_WEIGHTS_PATH = re.compile(r"(^|[._/-])(model|checkpoint|ckpt)_?path$", re.IGNORECASE)
 _TASK = re.compile(
     r"(^|\.)(env|environment|task|game|domain|dataset|scenario)([._ -]?(id|name))?$|^map_name$",
     re.IGNORECASE,
@@ -63,7 +63,7 @@ def is_bookkeeping(key: str) -> bool:
 
 def may_name_first_weights(key: str) -> bool:
     """Whether a key that `is_bookkeeping` may as well say which weights a run began with."""
-    return bool(_CHECKPOINT_PATH.search(key))
+    return bool(_WEIGHTS_PATH.search(key))
 
 
 def is_task(key: str) -> bool:

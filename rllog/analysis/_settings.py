@@ -46,7 +46,7 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
     ours = {key for config in configs for key in rllog_settings(config)}
     seeds, settings = list(map(seeds_of, configs)), {}
     for key in dict.fromkeys(key for config in configs for key in config):
-        if not (key in ours or is_seed(key) or _is_only_a_place(key, configs)):
+        if not (key in ours or is_seed(key) or _is_only_a_place(key, configs, seeds)):
             values = [_without_moments(plain_value(config.get(key))) for config in configs]
             if _differ(values):
                 settings[key] = _without_seeds(values, seeds)
@@ -72,13 +72,21 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
     return {key: settings[key] for key in sorted(settings, key=obscurity)}
 
 
-def _is_only_a_place(key: str, configs: list[dict[str, Any]]) -> bool:
-    """A checkpoint's path is a setting if runs share it: each would save to one of its own."""
-    if may_name_first_weights(key):
-        given = (str(config[key]) for config in configs if config.get(key))
-        paths = [path for path in given if ARROW not in path]  # Those were set to resume a run.
-        return len(set(paths)) == len(paths)
-    return is_bookkeeping(key)
+def _is_only_a_place(key: str, configs: list[dict[str, Any]], seeds: list[tuple[str, ...]]) -> bool:
+    """A path of weights is a setting if it is swept like one: each value with the same seeds."""
+    if not may_name_first_weights(key):
+        return is_bookkeeping(key)
+    paths = [str(config.get(key) or "") for config in configs]
+    pairs = {
+        (path, seed or place)
+        for place, (path, seed) in enumerate(zip(paths, seeds))
+        if ARROW not in path  # It was set to resume the run.
+    }
+    seeds_of_path = Counter(path for path, _ in pairs if path)
+    paths_of_seed = Counter(seed for _, seed in pairs)
+    is_shared = max(seeds_of_path.values(), default=0) > 1 or len(paths_of_seed) == 1
+    has_rival = max(paths_of_seed.values(), default=0) > 1 or not any(seeds)
+    return not (is_shared and has_rival)
 
 
 def _recurs_on_another_task(values: list[Any], tasks: list[tuple[Any, ...]]) -> bool:

@@ -49,8 +49,6 @@ def own_section(**settings):
     [
         ({"env": "pong"}, {"env": "qbert"}, ["env"]),
         ({"env": "pong-v1"}, {"env": "pong-v0"}, ["env"]),
-        ({"model_path": "small"}, {"model_path": "large"}, ["model_path"]),
-        ({"ckpt_path": "jobs/17"}, {"ckpt_path": "jobs/18"}, []),
         ({}, {"clip": 0.2}, ["clip"]),
         ({"sizes": [64]}, {"sizes": [64, 64]}, ["sizes"]),
         ({"seed_steps": 100}, {"seed_steps": 5000}, ["seed_steps"]),
@@ -85,17 +83,23 @@ def test_a_name_with_the_seed_in_it_tells_settings_apart_but_not_seeds():
     assert dict(zip(table.tag, table.n)) == {"dqn_s*": 2, "ppo_s*": 2}
 
 
-def test_a_checkpoint_that_several_runs_begin_with_is_a_setting():
-    for value, path in enumerate((None, "pretrained.pt")):
-        for seed in range(2):
-            make_run("run", [value], ckpt_path=path, seed=seed)
-    assert sorted(rllog.compare("logs", "return").center) == [0, 1]
-
-
-def test_a_checkpoint_that_several_runs_were_resumed_from_is_no_setting():
-    for seed, path in enumerate((None, "null→last", "null→last")):
-        make_run("run", [1], ckpt_path=path, seed=seed)
-    assert rllog.compare("logs", "return").n.tolist() == [3]
+@pytest.mark.parametrize("key", ["model_path", "ckpt_path"])
+@pytest.mark.parametrize(
+    ("paths", "seeds", "sizes"),
+    [
+        ([None, None, "pretrained", "pretrained"], [0, 1, 0, 1], [2, 2]),
+        (["small", "small", "large", "large"], [None] * 4, [2, 2]),
+        (["small", "large"], [0, 0], [1, 1]),
+        (["job17", "job18", "job19"], [0, 1, 2], [3]),
+        (["job17", "job18", "job19"], [None] * 3, [3]),
+        (["home", "home", "scratch", "scratch"], [0, 1, 2, 3], [4]),
+        ([None, "null→last", "null→last"], [0, 1, 2], [3]),
+    ],
+)
+def test_weights_to_begin_with_are_a_setting_and_a_place_to_save_is_none(key, paths, seeds, sizes):
+    for value, (path, seed) in enumerate(zip(paths, seeds)):
+        make_run("run", [value], seed=seed, **{key: path})
+    assert rllog.compare("logs", "return").n.tolist() == sizes
 
 
 def test_pool_merges_on_purpose():
