@@ -2,11 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
+from .._disk.layout import ABANDONED
 from .._records.tally import SeriesKey
 from .._store.format import Cut, Position
 from .._store.store import Store, StoreState
+from .._store.tables import SCALAR_TABLE
 from .sender import Sender
 
 
@@ -58,13 +62,13 @@ def take_back(
             counts = left
             position.config_digest = "" if unsure else position.config_digest
         elif backend.is_batch_logger:
-            _note_stale_steps(position, surplus)
+            _note_stale_steps(position, {s: held[s] for s in surplus}, store, cuts)
     elif surplus:
         # This only warns. Without a rewind, it is ahead because a kill took the end of the store.
         lowest, last = lowest_step(cuts), max(end.last_steps.values(), default=-1)
         sender.rewind(int(lowest) - 1 if lowest < math.inf else last)
         if backend.is_batch_logger:
-            _note_stale_steps(position, surplus)
+            _note_stale_steps(position, {s: held[s] for s in surplus}, store, cuts)
     position.go_back_to(counts)
     return has_dropped
 
@@ -115,7 +119,28 @@ def _held(position: Position, reported: Mapping[SeriesKey, int] | None) -> Count
     return +held
 
 
-def _note_stale_steps(position: Position, changed: Iterable[SeriesKey]) -> None:
+def _note_stale_steps(
+    position: Position, held: Mapping[SeriesKey, int], store: Store, cuts: list[Cut]
+) -> None:
+    """`held` is how many records the backend keeps of each series that has lost some."""
     stale, last_steps = position.stale_steps, position.tally.last_steps
-    for series in last_steps.keys() & changed:
+    if unknown := {series: count for series, count in held.items() if series not in last_steps}:
+        last_steps |= _abandoned_steps(store.folder, cuts, unknown)
+    for series in last_steps.keys() & held:
         stale[series] = max(last_steps[series], stale.get(series, last_steps[series]))
+
+
+def _abandoned_steps(
+    folder: Path, cuts: list[Cut], numbers: Mapping[SeriesKey, int]
+) -> dict[SeriesKey, int]:
+    """The step of each scalar's record with this number, from 1, if the first cut took it out."""
+    steps: dict[SeriesKey, int] = {}
+    for cut in cuts[:1]:
+        passed = Counter(cut.unchanged)
+        with suppress(OSError, ValueError):  # It may have been pruned, or edited.
+            for _, _, fields in SCALAR_TABLE.rows(folder / ABANDONED / cut.destination):
+                if fields:
+                    passed[series := SCALAR_TABLE.series(fields)] += 1
+                    if passed[series] == numbers.get(series):
+                        steps[series] = int(fields[0])
+    return steps

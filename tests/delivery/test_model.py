@@ -203,8 +203,13 @@ def test_the_reported_lack_is_exact_and_a_last_sync_makes_the_backend_equal_the_
     model.sync()
 
 
-@pytest.mark.parametrize("first_position", ["is current", "was saved before the last points"])
-def test_a_backend_that_counts_and_cannot_rewind_gets_each_step_once(first_position):
+@pytest.mark.parametrize(
+    ("saved_at", "stored", "episode_length"),
+    [(18, 18, 1), (18, 18, 4), (5, 18, 1), (5, 18, 4), (5, 16, 1)],
+)
+def test_a_backend_that_counts_and_cannot_rewind_gets_each_step_once(
+    saved_at, stored, episode_length
+):
     server = AppendOnly.server = Server()
 
     def attempt(steps, state, position_at, is_down_after=False):
@@ -226,10 +231,10 @@ def test_a_backend_that_counts_and_cannot_rewind_gets_each_step_once(first_posit
         path.write_bytes(position)
         return state
 
-    is_current = first_position == "is current"
-    state = attempt(range(1, 19), None, 18 if is_current else 5)
-    # With longer episodes, there are fewer points up to step 18 than the backend has.
-    attempt(range(14, 31, 4) if is_current else range(11, 31), state, 26, is_down_after=True)
+    state = attempt(range(1, stored + 1), None, saved_at)
+    server.rows += [("a", step, 1) for step in range(stored + 1, 19)]  # The kill took these.
+    again = range(10 + episode_length, 31, episode_length)
+    attempt(again, state, 26, is_down_after=True)
     attempt(range(31, 36), None, 35)
-    later = [22, 26, 30] if is_current else range(19, 31)
+    later = [step for step in again if step > 18]
     assert [step for _, step, _ in server.rows] == [*range(1, 19), *later, *range(31, 36)]
