@@ -6,7 +6,7 @@ and config. So what would change those waits here until the attempt trains.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from .._disk.layout import ABANDONED
 from .._inputs.drafts import Ledger
 from .._inputs.scalars import to_step
 from .._records.kinds import Hparams
-from .._records.tally import SeriesKey, is_sample
+from .._records.tally import PREFIX, SeriesKey, is_sample
 from .._registry import Choice
 from .._store import config_history
 from .._store.attempts import RunFile
@@ -76,6 +76,11 @@ def choose_checkpoint(
     return step
 
 
+def _sparing(plan: RewindPlan, spared: Collection[SeriesKey]) -> RewindPlan:
+    keep_from = plan.keep_from or {}
+    return replace(plan, keep_from={s: n for s, n in keep_from.items() if s not in spared})
+
+
 class Resumer:
     """Applies the rules to one attempt. Once the run is open, only the pump's thread uses it."""
 
@@ -97,7 +102,10 @@ class Resumer:
         """What the run's config will be once those have been added."""
         self._pending: RewindPlan | None = None
         """The rewind that is due if training goes on."""
-        self._has_started_over = False
+        self._starts_over = False
+        """Whether `load_model` found no checkpoint. It holds until the first point after that."""
+        self._has_own_config = False
+        self._highest_step_before = 0
         self._history = file.description.config_history or ConfigHistory()
         self._points_before_counting = 0
         self._awaits_first_point = False
@@ -110,20 +118,32 @@ class Resumer:
             self._points_before_counting = max(self._history.points, has_points)
         else:
             self._inherited = state.tally.counts.copy() if resumes else None
+        self._highest_step_before = self._highest_step()
         self._follow_rewinds(state)
 
     @property
     def is_visit(self) -> bool:
-        """New names after a run's end are a further phase, unless a loaded model is evaluated."""
-        was_interrupted = self._file.previous.status in (Status.FAILED, Status.KILLED)
-        is_further_phase = self._has_logged and not (self._has_loaded or was_interrupted)
-        return not (self._has_trained or is_further_phase)
+        return not (self._has_trained or self._is_further_phase())
+
+    def _is_further_phase(self) -> bool:
+        """Whether new names go on with the run, where no loaded model says that they test it."""
+        if self._has_loaded or not self._has_logged:
+            return False
+        return not self._follows_crash or self._highest_step() > self._highest_step_before
+
+    @property
+    def _follows_crash(self) -> bool:
+        return self._file.previous.status in (Status.FAILED, Status.KILLED)
+
+    def _highest_step(self) -> int:
+        return self._fanout.ledger.highest_step(PREFIX) or 0
 
     # What the attempt logs
 
     def before_records(self, kind: str, names: Iterable[str]) -> None:
         """Act on records that are about to be given their steps."""
-        if self._is_training and not (self._side_series or self._awaits_first_point):
+        is_waiting = self._side_series or self._awaits_first_point or self._starts_over
+        if self._is_training and not is_waiting:
             return
         if not (series := {one for name in names if not is_sample(one := (kind, name))}):
             return
@@ -135,6 +155,7 @@ class Resumer:
         self._has_logged = True
         if self._is_training:
             self._side_series -= series
+            self._starts_over = False
         else:
             self._untrained |= series
         if self._awaits_first_point and kind == "scalar":
@@ -145,6 +166,9 @@ class Resumer:
     def hold(self, draft: Hparams) -> Hparams | None:
         """Keep a config back until the attempt trains. Returns all that is held, merged."""
         if self._has_trained:
+            if self._starts_over and not (self._pending or self._has_own_config):
+                self._fanout.ledger.hparams = None  # No point is left that had the earlier one.
+            self._has_own_config = True
             return None
         held = Ledger(hparams=self._held_config or self._fanout.ledger.hparams).complete(draft)
         assert isinstance(held, Hparams)
@@ -174,6 +198,7 @@ class Resumer:
             self._go_on_training(in_call=False)
         if not self.is_visit:
             self._release_config()
+            self._save()
 
     def _trained_series(self) -> set[SeriesKey]:
         series = self._fanout.ledger.series() - self._side_series - self._untrained
@@ -182,11 +207,15 @@ class Resumer:
     def _go_on_training(self, in_call: bool) -> None:
         """Do what was waiting for this. A failure raises only `in_call`; else it is tried again."""
         self._is_training = True
+        # If a checkpoint follows nothing but side series, those were training's all along.
+        spared = self._side_series - self._untrained if in_call else {*self._side_series}
         self._side_series -= self._untrained
         self._untrained = set()
         try:
             if self._pending:
-                self._rewind_and_say_so(self._sparing_side_series(self._pending))
+                self._rewind_and_say_so(
+                    _sparing(self._pending, () if self._starts_over else spared)
+                )
         except (OSError, RuntimeError, ValueError) as error:
             if in_call:
                 raise
@@ -197,8 +226,6 @@ class Resumer:
     def _release_config(self) -> None:
         drafts, self._held_drafts = self._held_drafts, []
         self._held_config, self._has_trained = None, True
-        if drafts and self._has_started_over:  # No point is left of the earlier config.
-            self._fanout.ledger.hparams = None
         for draft in drafts:  # One by one, as merging their sum would bring replaced keys back.
             self._fanout.dispatch(draft)
 
@@ -219,7 +246,12 @@ class Resumer:
             if self._file.completes_run_at(loaded.step):
                 self._release_config()
             self.note_model_loaded()
-        if rewind is False or not (plan := self._plan_for(loaded, rewind)):
+        if rewind is False:
+            return None
+        plan = self._plan_for(loaded, rewind)
+        crashed_at_start = self._follows_crash and not self._points()
+        self._starts_over = not loaded and bool(plan or crashed_at_start)
+        if not plan:
             return None
         if rewind:
             return plan
@@ -262,12 +294,6 @@ class Resumer:
         boundary = self._settled_counts() if self._inherited is None else self._inherited
         return replace(plan, keep_from=dict(boundary))
 
-    def _sparing_side_series(self, plan: RewindPlan) -> RewindPlan:
-        """Asked only when training goes on, which may have shown one of them to be its own."""
-        side = set() if plan.counts == {} else self._side_series
-        keep_from = plan.keep_from or {}
-        return replace(plan, keep_from={s: n for s, n in keep_from.items() if s not in side})
-
     def _settled_counts(self) -> Counter[SeriesKey]:
         self._fanout.settle_store()
         return self._fanout.on_store_thread(self._folder.state).tally.counts
@@ -293,7 +319,6 @@ class Resumer:
             try:
                 fanout.on_store_thread(partial(self._folder.rewind, plan))
                 self._inherited = self._pending = None
-                self._has_started_over = plan.counts == {}
             finally:  # Even a rewind that failed may have cut a lane's reading short.
                 fanout.catch_up(state := self.go_on_from_store(fanout.ledger.hparams))
             if len(state.cuts) > rewinds and self._file.previous.status is Status.FINISHED:

@@ -132,14 +132,46 @@ def test_a_job_that_died_after_its_last_checkpoint_is_finished_by_its_relaunch(
     assert (rllog.read_run("logs/run").status, steps()) == (status, [*range(1, 101)])
 
 
-def test_a_run_that_starts_over_has_only_its_new_config():
-    for config in ({"optimizer": "sgd", "momentum": 0.9}, {"optimizer": "adam"}):
-        with suppress(MemoryError), resume() as run:
-            run.log_hparams(config)
-            assert run.load_model({"n": 0}) is None
-            train(run, range(1, 4))
-            raise MemoryError
-    assert (rllog.read_run("logs/run").hparams, steps()) == ({"optimizer": "adam"}, [1, 2, 3])
+@pytest.mark.parametrize("config_comes_first", [True, False])
+@pytest.mark.parametrize(("points", "rewind"), [(3, None), (3, True), (0, None)])
+def test_a_run_that_starts_over_has_only_its_new_config(points, rewind, config_comes_first):
+    with suppress(MemoryError), resume() as run:
+        run.log_hparams({"optimizer": "sgd", "momentum": 0.9})
+        train(run, range(1, points + 1))
+        raise MemoryError
+    with resume() as run:
+        if config_comes_first:
+            run.log_hparams({"optimizer": "adam"})
+        assert run.load_model({"n": 0}, rewind=rewind) is None
+        if not config_comes_first:
+            run.log_hparams({"optimizer": "adam"})
+        run.log_hparams({"lr": 1})
+        train(run, range(1, 3))
+    assert (rllog.read_run("logs/run").hparams, steps()) == ({"optimizer": "adam", "lr": 1}, [1, 2])
+
+
+def test_new_names_that_go_past_a_crash_are_a_further_phase():
+    crashed_run()
+    with resume() as run:
+        run.log_hparams({"online_lr": 0.3})
+        run.log_metrics({"online": [1, 2]}, step=[9, 10])
+    stored = rllog.read_run("logs/run")
+    assert (stored.status, stored.hparams) == ("finished", {"lr": 0.1, "online_lr": 0.3})
+
+
+@pytest.mark.parametrize("saved_at", [0, 5])
+def test_a_visits_result_stays_if_training_tests_its_checkpoint_too(saved_at):
+    with suppress(MemoryError), resume() as run:
+        train(run, range(1, saved_at + 1))
+        run.save_model({"n": saved_at}, saved_at)
+        train(run, [saved_at + 1])
+        raise MemoryError
+    for trains in (False, True):
+        with resume() as run:
+            run.log_scalar("test/return", 1, run.load_model({"n": 0}))
+            run.flush()
+            train(run, [saved_at + 1] * trains)
+    assert (steps(), steps("test/return")) == ([*range(1, saved_at + 2)], [saved_at] * 2)
 
 
 def test_saving_a_checkpoint_is_training_too():
