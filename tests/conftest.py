@@ -1,6 +1,7 @@
 import logging
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,6 +26,8 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+# A shell's `&` ignores Ctrl-C, and the children that are to get one would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -55,6 +58,9 @@ def cache_outside_the_home(tmp_path_factory):
 def fresh_state(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+    # Or on a busy machine, a run's files could still change after `flush` and `close`.
+    monkeypatch.setattr("rllog._store.attempts._FACTS_PATIENCE", 10)
+    monkeypatch.setattr("rllog._run.owner._RUN_FILE_GRACE", 10)
     for size in ("COLUMNS", "LINES"):  # readline sets them for children, unseen by `os.environ`.
         monkeypatch.delenv(size, raising=False)
         os.unsetenv(size)

@@ -316,6 +316,7 @@ def test_a_start_that_times_out_is_tried_again(server):
 def test_a_deleted_run_is_called_so(server):
     message = "run was previously created and deleted; try a new run name"
     server.upsert_error = lambda: (409, {"errors": [{"message": message}]})
-    server.env["WANDB_INIT_TIMEOUT"] = "2"
-    said = train(server, SHORT_RUN).stderr
+    server.env["WANDB_INIT_TIMEOUT"] = "6"
+    patient = "    from rllog._delivery import lane; lane.PATIENCE = 45"
+    said = train(server, patient + SHORT_RUN).stderr
     assert "was deleted" in said and "rllog replay" in said and "Check the network" not in said

@@ -134,7 +134,7 @@ def test_without_the_store_a_full_backlog_drops_and_counts_but_never_hparams(mon
         wait_until(lambda: warned)
         run.log_series("a", range(900))
         run.log_hparams({"lr": 1})
-        run.flush(timeout=0.3)
+        run._owner.pump.post(lambda: None).result()
         backend.down = False
     assert [call[0] for call in backend.calls] == ["scalar"] * 100 + ["hparams"]
     assert read_json(run.log_dir)["lost"] == {"Gated": 900}

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -211,20 +212,17 @@ def test_a_sync_that_hangs_does_not_end_the_job(monkeypatch):
 
 
 def test_closing_leaves_a_long_backlog_to_sync():
-    gate = threading.Event()
-
     class Paced(Batches):
         max_batch, _closing_seconds = 10, 0.0
 
         def write(self, records):
-            gate.wait()
+            wait_until(lambda: lane._closing_deadline < time.monotonic())
             super().write(records)
 
     with rllog.set_adapter(Paced, "run") as run:
-        backend = run.adapters["Paced"]
+        backend, lane = run.adapters["Paced"], run._owner.fanout.lanes[0]
         run.log_series("a", range(100))
         run.state_dict()
-        threading.Timer(1, gate.set).start()
     sent = len(backend.points.get("a", ()))
     assert sent <= 10 and read_json(run.log_dir)["lost"] == {"Paced": 100 - sent}
 

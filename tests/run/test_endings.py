@@ -240,7 +240,6 @@ def test_the_command_to_run_it_again_does(start):
 
 @needs_git
 def test_the_commit_and_changes_are_those_of_each_run_and_git_takes_no_lock(monkeypatch):
-    monkeypatch.setattr("rllog._store.attempts._FACTS_PATIENCE", 30)
     monkeypatch.setattr("rllog._store.provenance.COMMIT_PATIENCE", 30)
     monkeypatch.setattr("__main__.__file__", None, raising=False)
     git("init", "-q")
@@ -291,6 +290,7 @@ def test_a_git_that_hangs_holds_up_neither_opening_nor_closing(monkeypatch):
         return gate.result() if "status" in command else b"/repo/.git\nabc123\n"
 
     monkeypatch.setattr("subprocess.check_output", slow_git)
+    monkeypatch.setattr("rllog._store.attempts._FACTS_PATIENCE", 0.25)
     monkeypatch.setattr("__main__.__file__", None, raising=False)
     try:
         for _ in range(3):
@@ -302,7 +302,6 @@ def test_a_git_that_hangs_holds_up_neither_opening_nor_closing(monkeypatch):
 
 
 def test_two_runs_differ_in_config_and_in_a_package_that_was_upgraded_between_them(monkeypatch):
-    monkeypatch.setattr("rllog._store.attempts._FACTS_PATIENCE", 30)
     for version, config in (("1.0", {"lr": 1, "old": 0}), ("2.0", {"lr": "1"})):
         (folder := Path(f"site{version}/Some_Env-{version}.dist-info")).mkdir(parents=True)
         (folder / "METADATA").write_text(f"Name: Some_Env\nVersion: {version}\n")

@@ -32,6 +32,7 @@ def test_another_tools_file_is_left_alone(name, written, text):
     for attempt in range(2):
         with rllog.SummaryWriter("run") as writer:
             if (attempt, written) == (0, "meanwhile"):
+                writer.flush()
                 theirs.write_text(text)
             writer.add_hparams({f"lr{attempt}": 0.5}, {"a": 1})
     assert theirs.read_text() == text

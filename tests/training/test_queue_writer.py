@@ -27,17 +27,23 @@ def test_workers_that_exit_at_once_lose_nothing(method):
 
 def test_a_worker_killed_while_it_puts_does_not_hang_the_writer():
     source = """
-        import multiprocessing, time, rllog, rllog.training._queue_writer as module
+        import multiprocessing, os, sys, time, rllog, rllog.training._queue_writer as module
         module._WEDGED_AFTER = 1
         def work(queue):
             queue.put({"a": ([1.0], None)})
             queue.put({"b": ([1.5] * 1_000_000, None)})
+        def bytes_in(queue):
+            import fcntl, termios
+            count = fcntl.ioctl(queue._reader.fileno(), termios.FIONREAD, bytes(4))
+            return int.from_bytes(count, sys.byteorder)
         if __name__ == "__main__":
             queue = multiprocessing.Queue()
             (worker := multiprocessing.Process(target=work, args=(queue,))).start()
             while queue.empty():
                 time.sleep(0.01)
-            worker.join(2)
+            while os.name == "posix" and bytes_in(queue) < 1000:  # The first message is shorter.
+                time.sleep(0.01)
+            worker.join(0 if os.name == "posix" else 2)
             worker.kill()
             rllog.QueueWriter(queue, rllog.set_adapter("tensorboard", "run"), [worker]).run()
     """

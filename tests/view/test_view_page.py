@@ -260,7 +260,7 @@ def test_it_follows_points_names_runs_and_a_rewind_and_keeps_the_zoom(page):
         with rllog.set_adapter("csv", "first", resume=True) as run:
             run.load_state_dict(state)
             run.log_scalar("return", -6, 6)
-        drawn = drawn_when(found, lambda drawn: drawn["lines"] == [[2, 3, 4, 5, -6]])
+        drawn = drawn_when(found, lambda now: now["lines"] == [[2, 3, 4, 5, -6]] and now["markers"])
         assert drawn["x"] == [2, 50] and drawn["markers"] == ["diamond"]
         write_run("second", {"lr": 1})
         expect(page.locator(".groups .label")).to_have_text(["lr = 1", "lr = 2"])
