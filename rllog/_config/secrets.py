@@ -45,6 +45,7 @@ _PLACEHOLDER = re.compile(
 )
 _MARKUP_OR_PATH = re.compile(r"<.*>|\[.*\]|\W+|(?:~|\.*|[A-Z]:)[/\\][^+=]*", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?[\d.]{1,20}(?:e[-+]?\d+)?")
+_SPACE = re.compile(r"\s")
 _LONG_WORD = re.compile("[A-Za-z0-9]{16,}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -90,6 +91,13 @@ def _is_secret(kind: _Name | None, name: str, value: object) -> bool:
     return True
 
 
+def is_secret_text(name: str, text: str) -> bool:
+    """Whether a logged text is one word that its name gives away, as when a config's keys are."""
+    if _SPACE.search(text) or not _holds_secret_as_typed(name, text):
+        return False
+    return _kind_of(name[-_LONGEST_NAME:]) is not _Name.LIKELY or _looks_random(text)
+
+
 def _holds_secret_as_typed(name: str, text: str) -> bool:
     """As `holds_secret`, for where a number is a text too."""
     return holds_secret(name, 0 if _NUMBER.fullmatch(text) else text)
@@ -111,7 +119,7 @@ def _is_random_word(word: str) -> bool:
 
 _LABEL = re.compile(
     f"(?P<ending>{'|'.join(kind.value for kind in _Name)}|webhook-url)"
-    r"""(?:\\?["']?[ \t]{0,40}(?P<sign>=(?!=)|:(?!:)|\|)[ \t]{0,40}|["'], | )"""
+    r"""(?:\\?["']?[*`]{0,2}[ \t]{0,40}(?P<sign>=(?!=)|:(?!:)|\|)(?:\*\* )?[ \t]{0,40}|["'], | )"""
     r"(?P<scheme>(?:Bearer|Basic|Token) )?",
     re.IGNORECASE,
 )

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._config.plain import to_config, to_utf8
-from .._config.secrets import Masker
+from .._config.secrets import MASK, Masker, is_secret_text
 from .._records.histogram import DEFAULT_BINS, MAX_BINS, RULES, Bins
 from .._records.kinds import Graph, Histogram, Hparams, Image, Scalars, Text, Video
 from .._records.media import DEFAULT_FPS
@@ -191,8 +191,9 @@ def text(name: object, content: object, step: object, now: float, markdown: bool
     content = plain_str(content)
     if len(content) > MAX_TEXT_LENGTH:
         raise ValueError(f"the text has {len(content):,} characters, over {MAX_TEXT_LENGTH:,}.")
-    masked = Masker()(to_utf8(content))
-    return Text(to_name(name), _step(step), now, masked, markdown)
+    series = to_name(name)
+    masked = MASK if is_secret_text(series, content) else Masker()(to_utf8(content))
+    return Text(series, _step(step), now, masked, markdown)
 
 
 @_converts("log_hparams", named=False)

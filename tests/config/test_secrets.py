@@ -41,6 +41,7 @@ SETTINGS = [
 
 def as_texts(name, value):
     forms = "{}={}", "{}: {}", "|{}|{}|", "run --{} {} --next", "Args({}='{}', a=1)", "/x?{}={}&a=1"
+    forms += "**{}**: {}", "**{}:** {}", "|`{}`|{}|"
     return [*(form.format(name, value) for form in forms), json.dumps({name: str(value)})]
 
 
@@ -123,6 +124,23 @@ def test_code_and_prose_stay(text):
 )
 def test_a_text_that_announces_its_secret(form):
     assert Masker()(form.format(KEY)) == form.format("***")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "stored"),
+    [
+        ("config/wandb_api_key", KEY, "***"),
+        ("hub_token", KEY, "***"),
+        ("db.password", "opensesame", "***"),
+        ("sampled/token", "the", "the"),
+        ("level/secret", "behind the red door", "behind the red door"),
+        ("commit", KEY, KEY),
+    ],
+)
+def test_a_text_that_its_name_gives_away(name, text, stored):
+    with rllog.set_adapter("csv", "run") as run:
+        run.log_text(name, text)
+    assert rllog.read_run("logs/run").media(name)[0].read_bytes().decode() == stored
 
 
 def test_a_key_is_known_by_its_makers_prefix():
