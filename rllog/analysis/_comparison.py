@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._reading.finding import PHASES
 from .._reading.names import is_bookkeeping, is_task, lower_is_better, rllog_settings
 from .._reading.overview.keys import sort_key
 from .._reading.stored_run import StoredRun
@@ -69,6 +70,7 @@ class Comparison:
         self.lower_is_better = lower_is_better(name) if lower is None else lower
         self._remarks: list[Problem] = []
         every = self._join_folders(runs)
+        _tell_phases_apart(every)
         pooled = pooled_keys(pool, {key for run in every for key in run.config})
         infer_choices(every, pooled)
         roles = key_values(list(map(_whole, every)), [run.config for run in every], by, task, panel)
@@ -281,6 +283,14 @@ class Comparison:
                 for index in task.members:
                     ends[index] = shortest.reached
         return ends
+
+
+def _tell_phases_apart(runs: list[CountedRun]) -> None:
+    """A script's writers for `train/` and `eval/` make a run each, and those are no seeds."""
+    phases = [run.folders[-1].path.name.lower() for run in runs]
+    if PHASES.issuperset(phases) and len(set(phases)) > 1:
+        for run, phase in zip(runs, phases):
+            run.hparams.setdefault("phase", phase)
 
 
 def _whole(run: CountedRun) -> StoredRun:

@@ -377,3 +377,13 @@ def test_a_curve_that_begins_after_loading_the_best_checkpoint_is_trainings():
             run.load_model(model, "best")
             run.log_metrics({"return": [*range(end + 1)]}, step=[*range(end + 1)])
     assert scored(last=1) == {"short": 60, "long": 60}
+
+
+def test_the_writers_of_two_phases_are_no_seeds():
+    for seed in range(2):
+        for value, phase in enumerate(("train", "eval")):
+            with rllog.SummaryWriter(f"logs/seed{seed}/{phase}") as writer:
+                writer.add_scalar("return", 10 * value + seed, 0)
+    for by in (None, "phase"):
+        table = rllog.compare("logs", "return", by)
+        assert dict(zip(table.phase, table.center)) == {"train": 0.5, "eval": 10.5}
