@@ -39,6 +39,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _LOGS_IF_STEPPED = ("scores.txt", "scores.jsonl", "result.json")
 _LOGS = ("metrics.jsonl", "progress.json", "progress.txt", "metrics.csv", "progress.csv")
 _TRACKERS_FOLDERS = ("wandb", "mlruns", "comet", "trackio")
+_RESULTS_FOLDER = re.compile(r"results?|logs?|eval.*|best.*", re.IGNORECASE)
 _EVENTS_FOLDER = re.compile(r"(tb|tensorboard|summary|summaries|events)(_?logs?)?", re.IGNORECASE)
 
 
@@ -97,7 +98,7 @@ class FolderFiles:
 
 def find(root: Path, step: str | None) -> list[FolderFiles]:
     """The folders in or below `root` that hold runs, or tables whose steps can't be told."""
-    found = list(_walk(root, step))
+    found = _with_evaluations_joined(list(_walk(root, step)))
     runs = {files.folder for files in found if files.is_run}
     above_runs = {parent for folder in runs for parent in folder.parents}
     for files in found:
@@ -107,6 +108,32 @@ def find(root: Path, step: str | None) -> list[FolderFiles]:
         elif not files.is_run and files.folder in above_runs:
             files.tables = {path: row for path, row in files.tables.items() if has_seed_column(row)}
     return [files for files in found if files.has_runs or files.stepless]
+
+
+def _with_evaluations_joined(found: list[FolderFiles]) -> list[FolderFiles]:
+    """SB3's `results/evaluations.npz` repeats the log of the one training beside it."""
+    results = [files for files in found if _has_only_evaluations(files)]
+    logs_below: dict[Path, list[FolderFiles]] = {files.folder.parent: [] for files in results}
+    for files in found if results else ():
+        for folder in (files.folder, *files.folder.parents):
+            if folder in logs_below and (files.events or files.logs or files.has_store):
+                logs_below[folder].append(files)
+    joined = set()
+    for files in results:
+        match logs_below[files.folder.parent]:
+            case [training] if not training.has_store:
+                training.found += files.found
+                joined.add(files.folder)
+    return [files for files in found if files.folder not in joined]
+
+
+def _has_only_evaluations(files: FolderFiles) -> bool:
+    paths = [path for one in files.found for path in one.files]
+    return (
+        [path.name for path in paths] == ["evaluations.npz"]
+        and bool(_RESULTS_FOLDER.fullmatch(files.folder.name))
+        and not (files.events or files.logs or files.monitors or files.tables or files.parts)
+    )
 
 
 def find_runs(root: Path, step: str | None = None) -> list[Path]:

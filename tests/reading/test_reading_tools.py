@@ -110,6 +110,17 @@ def test_sb3s_evaluations_join_the_monitor():
     assert points(only_run()) == expected | {"episode/return": [(2, 1)], "episode/length": [(2, 2)]}
 
 
+def test_sb3s_evaluations_join_the_one_training_beside_them():
+    for seed in ("alone", "among_two"):
+        events(f"{seed}/PPO_1", **{"eval/mean_reward": 2})
+        Path(seed, "results").mkdir()
+        np.savez(f"{seed}/results/evaluations.npz", timesteps=[1], results=[[2]], ep_lengths=[[9]])
+    events("among_two/PPO_2", r=1)
+    expected = {"eval/mean_reward": [(1, 2)], "eval/mean_ep_length": [(1, 9)]}
+    assert [points(run) for run in rllog.read_runs("alone")] == [expected]
+    assert len(rllog.read_runs("among_two")) == 3
+
+
 def test_evaluations_are_never_unpickled_and_a_torn_file_is_named():
     np.savez("evaluations.npz", timesteps=[1], results=np.array([{}], object))
     with pytest.raises(ValueError, match="can't be read as evaluations: Object arrays"):
@@ -120,13 +131,15 @@ def test_evaluations_are_never_unpickled_and_a_torn_file_is_named():
 
 
 def test_monitors_for_different_purposes_stay_apart():
-    for name in ("train_0", "train_1", "eval", "seed1", "seed2"):
+    for name in ("train_0", "train_1", "eval", "seed1", "seed2", "lr0.1", "lr0.01"):
         write({f"{name}.monitor.csv": f"r,l,t\n{len(name)},10,1\n"})
     assert {name: found for name, found in points(only_run()).items() if "return" in name} == {
         "train/episode/return": [(10, 7), (20, 7)],
         "eval/episode/return": [(10, 4)],
         "seed1/episode/return": [(10, 5)],
         "seed2/episode/return": [(10, 5)],
+        "lr0.1/episode/return": [(10, 5)],
+        "lr0.01/episode/return": [(10, 6)],
     }
 
 

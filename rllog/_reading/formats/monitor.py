@@ -15,6 +15,7 @@ from ..contents import Contents
 _EPISODE_NAMES = {"r": "episode/return", "l": "episode/length"}
 _OWN_KEYS = {"r", "l", "t"}
 _PLAUSIBLE_RESTARTS = 10
+_SETTING_OR_NUMBER = re.compile(r"(seed[-_=]?\d+|[a-z][-_=]?\d+\.\d+)|\d+", re.IGNORECASE)
 
 
 class _Episode(NamedTuple):
@@ -33,14 +34,12 @@ def is_monitor_header(row: Row) -> bool:
 def by_purpose(paths: Iterable[Path]) -> dict[str, list[Path]]:
     """The files of each set of environments, by what goes before the names of its metrics.
 
-    Files whose names differ only in a number are of environments that ran side by side.
+    Files whose names differ only in a whole number are of environments that ran side by side.
     """
     sets: dict[str, list[Path]] = {}
     for path in paths:
         name = path.name[: -len("monitor.csv")]
-        purpose = re.sub(r"(?i)(seed[-_=]?\d+)|\d+", lambda found: found[1] or "", name).strip(
-            "._-"
-        )
+        purpose = _SETTING_OR_NUMBER.sub(lambda found: found[1] or "", name).strip("._-")
         sets.setdefault(purpose and f"{purpose}/", []).append(path)
     return sets if len(sets) > 1 else dict(zip([""], sets.values()))
 
