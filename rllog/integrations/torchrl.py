@@ -14,6 +14,8 @@ from .._logger import Logger as _Logger
 from .._registry import Choice
 from .._run.run import Run
 from .._store.provenance import launch_folder
+from .._summary.channel import Channel
+from .._summary.methods import SummaryMethods
 from .._support.messages import message_of, warn
 from .._support.process import require
 from ._torchrl_jobs import Request, job_of, join_or_open
@@ -118,6 +120,8 @@ class _ScriptLogger(TorchRLLogger):
     def experiment(self) -> Any:
         """The client or writer of the backend that this logger was asked for."""
         run = self._logger
+        if self._logger_type == "csv":  # TorchRL's has `add_scalar`, `add_text` and `add_video`.
+            return SummaryMethods(Channel(lambda: run, str(run.log_dir)))
         if run._owner and self._logger_type in list(run.adapters)[1:]:
             return run._owner.experiment(self._logger_type)
         return run.experiment

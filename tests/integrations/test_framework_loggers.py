@@ -72,6 +72,15 @@ def test_another_rank_leaves_the_exported_scalars_alone(monkeypatch):
     assert "loss/a" in Path("all.json").read_text()
 
 
+def test_the_experiment_of_get_loggers_csv_takes_torchrls_calls():
+    logger = get_logger("csv", "logs", "run")
+    logger.experiment.add_scalar("a", 1.0, global_step=3)
+    logger.experiment.add_text("note", "hello", 3)
+    logger.close()
+    run = rllog.read_run("logs/run")
+    assert (run.scalars("a").steps.tolist(), run.media()[0].read_bytes()) == ([3], b"hello")
+
+
 def test_get_logger_as_torchrls_scripts_call_it(warned):
     cfg = OmegaConf.create({"optim": {"lr": 0.1}, "rate": "${optim.lr}"})
     name = generate_exp_name("DQN", "ALE/Pong")
