@@ -192,7 +192,8 @@ def text(name: object, content: object, step: object, now: float, markdown: bool
     if len(content) > MAX_TEXT_LENGTH:
         raise ValueError(f"the text has {len(content):,} characters, over {MAX_TEXT_LENGTH:,}.")
     series = to_name(name)
-    masked = MASK if is_secret_text(series, content) else Masker()(to_utf8(content))
+    is_secret = is_secret_text(series.removesuffix("/text_summary"), content)  # As of `add_text`.
+    masked = MASK if is_secret else Masker()(to_utf8(content))
     return Text(series, _step(step), now, masked, markdown)
 
 

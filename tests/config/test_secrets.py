@@ -138,9 +138,11 @@ def test_a_text_that_announces_its_secret(form):
     ],
 )
 def test_a_text_that_its_name_gives_away(name, text, stored):
-    with rllog.set_adapter("csv", "run") as run:
+    with rllog.set_adapter("csv", "run") as run, rllog.SummaryWriter("logs/writer") as writer:
         run.log_text(name, text)
-    assert rllog.read_run("logs/run").media(name)[0].read_bytes().decode() == stored
+        writer.add_text(name, text)
+    texts = [run.media()[0].read_bytes().decode() for run in rllog.read_runs("logs")]
+    assert texts == [stored, stored]
 
 
 def test_a_key_is_known_by_its_makers_prefix():
