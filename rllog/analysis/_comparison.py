@@ -243,12 +243,12 @@ class Comparison:
         """
         furthest = max(twins, key=lambda run: (run.reached, not run.was_interrupted))
 
-        others = (run.goal_for_others for run in seeds if run not in twins)
+        others = (run.goal_for_others for run in seeds if not (run in twins or run.was_interrupted))
         goal = min(furthest.reached, max(others, default=furthest.reached))
 
         def is_whole(run: CountedRun) -> bool:
             end = goal if run.status == Status.FINISHED else furthest.reached
-            return not (run.was_interrupted or run.falls_short_of(end))
+            return not (run.was_interrupted or run.trained_less_than(end))
 
         whole = list(filter(is_whole, twins)) or [furthest]
         kept: list[CountedRun] = []

@@ -266,3 +266,9 @@ class CountedRun:
 
     def falls_short_of(self, goal: float) -> bool:
         return not self.is_only_amended and falls_short(self.trained_steps, goal, self.reached)
+
+    def trained_less_than(self, goal: float) -> bool:
+        """As `falls_short_of`, but also where only its other scalars tell."""
+        if self.is_only_amended:
+            return self.reached < (1 - _TOLERANCE) * goal
+        return self.falls_short_of(goal)

@@ -169,12 +169,19 @@ def test_a_finished_twin_counts_if_it_is_as_long_as_the_other_seeds(usual_length
     assert list(scored()) == [counted, "other"]
 
 
-@pytest.mark.parametrize("seeds", [1, 2])
-def test_a_short_trial_does_not_displace_the_real_run_of_its_seed(seeds):
+@pytest.mark.parametrize("lengths", [[90], [90, 90], [90, 2]])
+def test_a_short_trial_does_not_displace_the_real_run_of_its_seed(lengths):
     make_run("trial", [1] * 3, seed=0)
-    for seed in range(seeds):
-        crash(f"real{seed}", [2] * 90, seed=seed)
-    assert list(scored()) == [f"real{seed}" for seed in range(seeds)]
+    for seed, length in enumerate(lengths):
+        crash(f"real{seed}", [2] * length, seed=seed)
+    assert list(scored()) == [f"real{seed}" for seed in range(len(lengths))]
+
+
+def test_a_short_trial_is_left_out_of_the_test_scores_too():
+    for name, length in (("trial", 3), ("real", 90)):
+        with rllog.amend(make_run(name, [1] * length, seed=0)) as log:
+            log.log_scalar("test/return", length, 1)
+    assert analysis.scores("logs", "test/return").run.tolist() == ["real"]
 
 
 def test_runs_that_share_only_the_seed_of_their_evaluation_are_no_twins():
