@@ -44,12 +44,17 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
     The keys in `first` are known to be good names.
     """
     ours = {key for config in configs for key in rllog_settings(config)}
-    seeds, settings = list(map(seeds_of, configs)), {}
+    seeds = list(map(seeds_of, configs))
+    settings: KeyValues = {}
+    weights: KeyValues = {}
     for key in dict.fromkeys(key for config in configs for key in config):
-        if not (key in ours or is_seed(key) or _is_only_a_place(key, configs, seeds)):
+        if key in ours or is_seed(key):
+            continue
+        if (is_path := may_name_first_weights(key)) or not is_bookkeeping(key):
             values = [_without_moments(plain_value(config.get(key))) for config in configs]
             if _differ(values):
-                settings[key] = _without_seeds(values, seeds)
+                (weights if is_path else settings)[key] = _without_seeds(values, seeds)
+    settings |= {key: paths for key, paths in weights.items() if _is_swept(paths, seeds, settings)}
 
     task_columns = [map(sort_key, values) for key, values in settings.items() if is_task(key)]
     tasks = list(zip(*task_columns))
@@ -72,21 +77,17 @@ def settings_of(configs: list[dict[str, Any]], first: Collection[str] = ()) -> K
     return {key: settings[key] for key in sorted(settings, key=obscurity)}
 
 
-def _is_only_a_place(key: str, configs: list[dict[str, Any]], seeds: list[tuple[str, ...]]) -> bool:
-    """A path of weights is a setting if it is swept like one: each value with the same seeds."""
-    if not may_name_first_weights(key):
-        return is_bookkeeping(key)
-    paths = [str(config.get(key) or "") for config in configs]
-    pairs = {
-        (path, seed or place)
-        for place, (path, seed) in enumerate(zip(paths, seeds))
-        if ARROW not in path  # It was set to resume the run.
-    }
-    seeds_of_path = Counter(path for path, _ in pairs if path)
-    paths_of_seed = Counter(seed for _, seed in pairs)
-    is_shared = max(seeds_of_path.values(), default=0) > 1 or len(paths_of_seed) == 1
-    has_rival = max(paths_of_seed.values(), default=0) > 1 or not any(seeds)
-    return not (is_shared and has_rival)
+def _is_swept(paths: list[Any], seeds: list[tuple[str, ...]], others: KeyValues) -> bool:
+    """Whether runs that agree on the `others` have two of these paths, each with the same seeds."""
+    for cell in split(others, len(paths)):
+        seeds_by_path: dict[object, set[object]] = {}
+        for index in cell.members:
+            own = seeds_by_path.setdefault(sort_key(paths[index]), set())
+            own.add(seeds[index] or len(own))
+        uses = Counter(seed for own in seeds_by_path.values() if len(own) > 1 for seed in own)
+        if sum(count > 1 for count in uses.values()) > 1:
+            return True
+    return False
 
 
 def _recurs_on_another_task(values: list[Any], tasks: list[tuple[Any, ...]]) -> bool:

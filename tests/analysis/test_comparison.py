@@ -89,7 +89,7 @@ def test_a_name_with_the_seed_in_it_tells_settings_apart_but_not_seeds():
     [
         ([None, None, "pretrained", "pretrained"], [0, 1, 0, 1], [2, 2]),
         (["small", "small", "large", "large"], [None] * 4, [2, 2]),
-        (["small", "large"], [0, 0], [1, 1]),
+        (["monday", "monday", "friday", "friday"], [0, 1, 1, 2], [4]),
         (["job17", "job18", "job19"], [0, 1, 2], [3]),
         (["job17", "job18", "job19"], [None] * 3, [3]),
         (["home", "home", "scratch", "scratch"], [0, 1, 2, 3], [4]),
@@ -100,6 +100,13 @@ def test_weights_to_begin_with_are_a_setting_and_a_place_to_save_is_none(key, pa
     for value, (path, seed) in enumerate(zip(paths, seeds)):
         make_run("run", [value], seed=seed, **{key: path})
     assert rllog.compare("logs", "return").n.tolist() == sizes
+
+
+def test_a_place_to_save_is_no_setting_where_another_method_has_the_same_seeds():
+    for algo in ("dqn", "ppo"):
+        for seed in range(4):
+            make_run("run", [seed], algo=algo, seed=seed, ckpt_path=f"{algo}/day{seed // 2}")
+    assert rllog.compare("logs", "return").n.tolist() == [4, 4]
 
 
 def test_pool_merges_on_purpose():
