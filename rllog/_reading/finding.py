@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -118,12 +119,17 @@ def _with_evaluations_joined(found: list[FolderFiles]) -> list[FolderFiles]:
         for folder in (files.folder, *files.folder.parents):
             if folder in logs_below and (files.events or files.logs or files.has_store):
                 logs_below[folder].append(files)
-    joined = set()
-    for files in results:
-        match logs_below[files.folder.parent]:
-            case [training] if not training.has_store:
-                training.found += files.found
-                joined.add(files.folder)
+    pairs = [
+        (logs[0], files)
+        for files in results
+        if len(logs := logs_below[files.folder.parent]) == 1 and not logs[0].has_store
+    ]
+    claims, joined = Counter(training.folder for training, _ in pairs), set()
+    for training, files in pairs:
+        # Two callbacks' files have the same names for different results.
+        if claims[training.folder] == 1 and not training.found:
+            training.found = files.found
+            joined.add(files.folder)
     return [files for files in found if files.folder not in joined]
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -119,6 +120,8 @@ def test_sb3s_evaluations_join_the_one_training_beside_them():
     expected = {"eval/mean_reward": [(1, 2)], "eval/mean_ep_length": [(1, 9)]}
     assert [points(run) for run in rllog.read_runs("alone")] == [expected]
     assert len(rllog.read_runs("among_two")) == 3
+    shutil.copytree("alone/results", "alone/eval_hard")
+    assert len(rllog.read_runs("alone")) == 3
 
 
 def test_evaluations_are_never_unpickled_and_a_torn_file_is_named():
@@ -131,13 +134,24 @@ def test_evaluations_are_never_unpickled_and_a_torn_file_is_named():
 
 
 def test_monitors_for_different_purposes_stay_apart():
-    for name in ("train_0", "train_1", "eval", "seed1", "seed2", "lr0.1", "lr0.01"):
+    for name in (
+        "train_0",
+        "train_1",
+        "eval",
+        "seed1",
+        "seed2",
+        "lr0.1",
+        "lr0.01",
+        "a-v1.0",
+        "a-v1.1",
+    ):
         write({f"{name}.monitor.csv": f"r,l,t\n{len(name)},10,1\n"})
     assert {name: found for name, found in points(only_run()).items() if "return" in name} == {
         "train/episode/return": [(10, 7), (20, 7)],
         "eval/episode/return": [(10, 4)],
         "seed1/episode/return": [(10, 5)],
         "seed2/episode/return": [(10, 5)],
+        "a-v/episode/return": [(10, 6), (20, 6)],
         "lr0.1/episode/return": [(10, 5)],
         "lr0.01/episode/return": [(10, 6)],
     }

@@ -15,7 +15,8 @@ from ..contents import Contents
 _EPISODE_NAMES = {"r": "episode/return", "l": "episode/length"}
 _OWN_KEYS = {"r", "l", "t"}
 _PLAUSIBLE_RESTARTS = 10
-_SETTING_OR_NUMBER = re.compile(r"(seed[-_=]?\d+|[a-z][-_=]?\d+\.\d+)|\d+", re.IGNORECASE)
+# `lr0.01` is a setting, but `Pong-v5.0` is a version and a rank.
+_SETTING_OR_NUMBER = re.compile(r"(seed[-_=]?\d+|[a-uw-z][-_=]?\d+\.\d+)|\d+", re.IGNORECASE)
 
 
 class _Episode(NamedTuple):
