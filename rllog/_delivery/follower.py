@@ -280,7 +280,9 @@ class Follower:
                 # The release that kept no positions could leave holes in event files.
                 may_have_holes=is_first and not self._had_position,
             )
-            cannot_drop = backend.is_batch_logger and not has_dropped
+            # Otherwise its surplus is not this store's, as from an attempt that had none.
+            may_be_ahead = not is_first or (self._had_position and not position.is_exact)
+            cannot_drop = backend.is_batch_logger and not has_dropped and may_be_ahead
             self._to_skip = (
                 surplus_of_unknown_steps(position, reported) if cannot_drop else Counter()
             )
@@ -417,7 +419,7 @@ class Follower:
             if level_with and is_level and position.tally.counts != level_with.tally.counts:
                 position.tally.counts = level_with.tally.counts.copy()
                 self._note_count_offsets()
-            self._save(replace(position, is_exact=True, told_status=status))
+            self._save(replace(position, is_exact=not self._to_skip, told_status=status))
 
 
 def _lacks(position: Position, order: CatchUp) -> int:

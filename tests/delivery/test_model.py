@@ -238,3 +238,12 @@ def test_a_backend_that_counts_and_cannot_rewind_gets_each_step_once(
     attempt(range(31, 36), None, 35)
     later = [step for step in again if step > 18]
     assert [step for _, step, _ in server.rows] == [*range(1, 19), *later, *range(31, 36)]
+
+
+@pytest.mark.parametrize("has_store", [(False, True, True), (True, False, True)])
+def test_what_a_backend_got_from_an_attempt_without_a_store_is_no_repeat(has_store):
+    server = AppendOnly.server = Server()
+    for step, csv_copy in enumerate(has_store):
+        with rllog.set_adapter(AppendOnly, "run", resume=True, csv_copy=csv_copy) as run:
+            run.log_scalar("a", 1, step)
+    assert [step for _, step, _ in server.rows] == [0, 1, 2]
