@@ -39,6 +39,7 @@ _OF_A_VOCABULARY = re.compile(
     "|video|audio|action|think|next|last|first|per)_token$"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
+_PLURAL = re.compile("[^s]s$", re.IGNORECASE)
 _LONGEST_NAME = 48
 _PLACEHOLDER = re.compile(
     r"[*?]*|\[\]|none|null|true|false|auto|default|disabled|\$\{[\w.:]+\}", re.IGNORECASE
@@ -62,11 +63,10 @@ def _kind_of(name: str) -> _Name | None:
 def _kind_in_section(section: str) -> _Name | None:
     """What the keys above a value say of it. `api_keys` lists secrets; `auth` has settings too."""
     names = section.split(".")
-    plurals = {_kind_of(name[-_LONGEST_NAME:]) for name in names if name.lower().endswith("s")}
-    for kind in (_Name.PASSWORD, _Name.CERTAIN, _Name.POSSIBLE):
-        if kind in plurals:
-            return kind
-    return _Name.POSSIBLE if any(map(is_secret_name, names)) else None
+    kinds = [_kind_of(name[-_LONGEST_NAME:]) for name in names if _PLURAL.search(name)]
+    if _PLURAL.search(names[-1]) and kinds[-1] in (_Name.PASSWORD, _Name.CERTAIN):
+        return kinds[-1]
+    return _Name.POSSIBLE if any(kinds) or any(map(is_secret_name, names)) else None
 
 
 def is_secret_name(name: str) -> bool:

@@ -78,12 +78,15 @@ def test_a_setting_stays_in_every_form(name, value):
         ("secrets", 3, False),
         ("commits", KEY, False),
         ("hockey", KEY, False),
+        ("second_pass", KEY, False),
+        ("secrets.wandb", KEY, True),
+        ("secrets.wandb", "cartpole", False),
     ],
 )
 def test_a_section_says_what_is_below_it(section, value, is_secret):
     shown = "***" if is_secret else value
-    config = {section: {"db": value, "lab": {"main": [value]}}, "note": f"has {value}"}
-    expected = {section: {"db": shown, "lab": {"main": [shown]}}, "note": f"has {shown}"}
+    config = {"lab": {section: {"db": [value]}}, "note": f"has {value}"}
+    expected = {"lab": {section: {"db": [shown]}}, "note": f"has {shown}"}
     assert to_config(config)[0] == expected
     assert Masker().command([f"+{section}.db={value}"]) == [f"+{section}.db={shown}"]
 
