@@ -167,7 +167,7 @@ class Resumer:
         """Keep a config back until the attempt trains. Returns all that is held, merged."""
         if self._has_trained:
             if self._starts_over and not (self._pending or self._has_own_config):
-                self._fanout.ledger.hparams = None  # No point is left that had the earlier one.
+                self._forget_sections_of(draft)
             self._has_own_config = True
             return None
         held = Ledger(hparams=self._held_config or self._fanout.ledger.hparams).complete(draft)
@@ -176,6 +176,13 @@ class Resumer:
         self._held_config = held
         self._fanout.ledger.secrets.update(held._secrets)  # Texts do not wait.
         return held
+
+    def _forget_sections_of(self, draft: Hparams) -> None:
+        """Have them replaced, not merged. The others may be logged only at a run's first launch."""
+        ledger = self._fanout.ledger
+        if earlier := ledger.hparams:
+            rest = {key: one for key, one in earlier._config.items() if key not in draft._config}
+            ledger.hparams = replace(earlier, _config=rest)
 
     def note_config(self, before: Hparams | None, after: Hparams) -> None:
         """Remember the values that the points so far were logged under."""

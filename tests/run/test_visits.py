@@ -134,20 +134,21 @@ def test_a_job_that_died_after_its_last_checkpoint_is_finished_by_its_relaunch(
 
 @pytest.mark.parametrize("config_comes_first", [True, False])
 @pytest.mark.parametrize(("points", "rewind"), [(3, None), (3, True), (0, None)])
-def test_a_run_that_starts_over_has_only_its_new_config(points, rewind, config_comes_first):
+def test_a_run_that_starts_over_has_no_key_of_an_old_section(points, rewind, config_comes_first):
     with suppress(MemoryError), resume() as run:
-        run.log_hparams({"optimizer": "sgd", "momentum": 0.9})
+        run.log_hparams({"optimizer": {"name": "sgd", "momentum": 0.9}, "seed": 1})
         train(run, range(1, points + 1))
         raise MemoryError
     with resume() as run:
         if config_comes_first:
-            run.log_hparams({"optimizer": "adam"})
+            run.log_hparams({"optimizer": {"name": "adam"}})
         assert run.load_model({"n": 0}, rewind=rewind) is None
         if not config_comes_first:
-            run.log_hparams({"optimizer": "adam"})
+            run.log_hparams({"optimizer": {"name": "adam"}})
         run.log_hparams({"lr": 1})
         train(run, range(1, 3))
-    assert (rllog.read_run("logs/run").hparams, steps()) == ({"optimizer": "adam", "lr": 1}, [1, 2])
+    expected = {"optimizer": {"name": "adam"}, "seed": 1, "lr": 1}
+    assert (rllog.read_run("logs/run").hparams, steps()) == (expected, [1, 2])
 
 
 def test_new_names_that_go_past_a_crash_are_a_further_phase():
