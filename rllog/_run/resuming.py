@@ -96,7 +96,7 @@ class Resumer:
         self._untrained: set[SeriesKey] = set()
         """Those that this attempt has logged since it was last seen to train."""
         self._is_training = self._has_trained = not file.is_visit
-        self._has_loaded = self._has_logged = False
+        self._has_loaded = self._has_logged = self._has_rewound = False
         self._held_drafts: list[Hparams] = []
         self._held_config: Hparams | None = None
         """What the run's config will be once those have been added."""
@@ -129,7 +129,8 @@ class Resumer:
         """Whether new names go on with the run, where no loaded model says that they test it."""
         if self._has_loaded or not self._has_logged:
             return False
-        return not self._follows_crash or self._highest_step() > self._highest_step_before
+        goes_further = self._highest_step() > self._highest_step_before
+        return goes_further or self._has_rewound or not self._follows_crash
 
     @property
     def _follows_crash(self) -> bool:
@@ -326,6 +327,7 @@ class Resumer:
             try:
                 fanout.on_store_thread(partial(self._folder.rewind, plan))
                 self._inherited = self._pending = None
+                self._has_rewound = True
             finally:  # Even a rewind that failed may have cut a lane's reading short.
                 fanout.catch_up(state := self.go_on_from_store(fanout.ledger.hparams))
             if len(state.cuts) > rewinds and self._file.previous.status is Status.FINISHED:
