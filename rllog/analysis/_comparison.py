@@ -242,7 +242,6 @@ class Comparison:
         A short trial finishes too, so the setting's other `seeds` say how far a whole run gets.
         """
         furthest = max(twins, key=lambda run: (run.reached, not run.was_interrupted))
-
         others = (run.goal_for_others for run in seeds if not (run in twins or run.was_interrupted))
         goal = min(furthest.reached, max(others, default=furthest.reached))
 
