@@ -286,7 +286,7 @@ class Comparison:
 
 def _tell_phases_apart(runs: list[CountedRun]) -> None:
     """A script's writers for `train/` and `eval/` make a run each, and those are no seeds."""
-    phases = [run.folders[-1].path.name.lower() for run in runs]
+    phases = [run.folders[-1]._contents.path.name.lower() for run in runs]
     if PHASES.issuperset(phases) and len(set(phases)) > 1:
         for run, phase in zip(runs, phases):
             run.hparams.setdefault("phase", phase)
