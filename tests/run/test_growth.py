@@ -35,6 +35,7 @@ COUNTING = """
             opened.clear()
             next(turns)
             paths = {os.path.abspath(path) for path in opened if not isinstance(path, int)}
+            paths = {path for path in paths if not path.endswith(".partial")}  # They come and go.
             own = [p for p in paths if p.startswith(os.path.abspath("logs")) and os.path.isfile(p)]
             # These are only appended to, and read from their ends.
             whole = [path for path in own if not path.endswith((".csv", ".jsonl"))]
