@@ -447,9 +447,8 @@ class Owner(Role, Gate):
             return ending
         if self._verdict:
             return self._verdict
-        step, total = self.fanout.ledger.highest_step(PREFIX), self._file.total_steps
-        # Steps may be counted from 0.
-        return Status.FINISHED if total and step is not None and step >= total - 1 else ending
+        step = self.fanout.ledger.highest_step(PREFIX)
+        return Status.FINISHED if step is not None and self._file.is_last_step(step) else ending
 
     def close(self, timeout: float | None, ending: Ending) -> None:
         """End the run. It can be entered again from a signal handler, or after a Ctrl-C."""

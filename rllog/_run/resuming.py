@@ -129,8 +129,9 @@ class Resumer:
         """Whether new names go on with the run, where no loaded model says that they test it."""
         if self._has_loaded or not self._has_logged:
             return False
-        goes_further = self._highest_step() > self._highest_step_before
-        return goes_further or self._has_rewound or not self._follows_crash
+        if self._has_rewound or not self._follows_crash:
+            return True
+        return self._highest_step() > self._highest_step_before
 
     @property
     def _follows_crash(self) -> bool:
@@ -241,8 +242,9 @@ class Resumer:
         return self._points_before_counting + config_history.count_points(self._fanout.stored)
 
     def _save(self) -> None:
-        side = self._side_series | (self._untrained if self._has_loaded or self.is_visit else set())
-        if (now := (self.is_visit, side, self._history)) != self._saved:
+        is_visit = self.is_visit
+        side = self._side_series | (self._untrained if self._has_loaded or is_visit else set())
+        if (now := (is_visit, side, self._history)) != self._saved:
             self._saved = now
             self._disk_thread.submit_latest("course", partial(self._file.note_course, *now))
 

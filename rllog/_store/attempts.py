@@ -144,13 +144,15 @@ class RunFile:
     def total_steps(self) -> int | None:
         return self._attempt.total_steps
 
+    def is_last_step(self, step: int) -> bool:
+        """Whether a step has reached `total_steps`. They may be counted from 0."""
+        return bool(self.total_steps and step >= self.total_steps - 1)
+
     def completes_run_at(self, step: int) -> bool:
         """Whether this is an unfinished job's own relaunch, with no steps left after `step`."""
-        total, previous = self.total_steps, self.previous
+        previous = self.previous
         is_relaunch = previous.launch.command == self._attempt.launch.command
-        # Steps may be counted from 0.
-        is_done = total is not None and step >= total - 1
-        return is_relaunch and is_done and previous.status is not Status.FINISHED
+        return is_relaunch and self.is_last_step(step) and previous.status is not Status.FINISHED
 
     @property
     def attempt_folder(self) -> Path:
