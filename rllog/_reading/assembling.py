@@ -240,8 +240,8 @@ class FolderReader:
         run.attempt_starts = starts_with_parents(description)
         run.total_steps = total_steps(description)
         run.side_scalars = {name for kind, name in description.side_series if kind == "scalar"}
-        run.hparams = config_of_points(self._folder, run.hparams)
-        run.choices = hydra_choices(self._folder)
+        run.hparams = config_of_points(description, run.hparams)
+        run.choices = hydra_choices(self._folder, description)
         annotations = read_annotations(self._folder)
         run.tags, run.notes = annotations.tags, annotations.notes
         return run

@@ -113,11 +113,12 @@ def find(root: Path, step: str | None) -> list[FolderFiles]:
 
 def _with_evaluations_joined(found: list[FolderFiles]) -> list[FolderFiles]:
     """SB3's `results/evaluations.npz` repeats the log of the one training beside it."""
-    results = [files for files in found if _has_only_evaluations(files)]
+    if not (results := list(filter(_has_only_evaluations, found))):
+        return found
     logs_below: dict[Path, list[FolderFiles]] = {files.folder.parent: [] for files in results}
-    for files in found if results else ():
-        for folder in (files.folder, *files.folder.parents):
-            if folder in logs_below and (files.events or files.logs or files.has_store):
+    for files in found:
+        if files.events or files.logs or files.has_store:
+            for folder in logs_below.keys() & {files.folder, *files.folder.parents}:
                 logs_below[folder].append(files)
     pairs = [
         (logs[0], files)

@@ -87,7 +87,7 @@ def run_info(folder: Path, run: RunContents | None = None) -> dict[str, Any]:
         "status": status.value,
         "step": max((one["step"] for one in training), default=None),
         "last_record": max(filter(None, (one["time"] for one in training)), default=None),
-        "hparams": config_of_points(folder, description.latest.hparams or {}) or run.hparams,
+        "hparams": config_of_points(description, description.latest.hparams or {}) or run.hparams,
         "metrics": metrics,
         "backends": backends,
         "attempts": attempts,

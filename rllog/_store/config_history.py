@@ -6,13 +6,12 @@ A moment of the run is the number of points that it had by then, without system 
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby, pairwise
-from pathlib import Path
 from typing import Any
 
 from .._config.secrets import MASK, Masker
 from .._records.tally import SeriesKey, is_sample
 from .._support.nested import as_text, differences, flatten
-from .format import ConfigHistory, Cuts, FormerValue, RunDescription, read_description
+from .format import ConfigHistory, Cuts, FormerValue, RunDescription
 
 ARROW = "→"
 _MOST_FORMER_VALUES, _FIRST_VALUES = 8, 2
@@ -114,9 +113,9 @@ def masked_history(history: ConfigHistory, mask: Masker) -> ConfigHistory:
     return replace(history, former=former)
 
 
-def config_of_points(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+def config_of_points(run: RunDescription, config: dict[str, Any]) -> dict[str, Any]:
     """What a run's points were logged under, given its latest config. It may have `0.1→0.3`."""
-    return _as_logged(config, history_of(read_description(folder), config), "") if config else {}
+    return _as_logged(config, history_of(run, config), "") if config else {}
 
 
 def _as_logged(config: dict[str, Any], history: ConfigHistory, prefix: str) -> dict[str, Any]:

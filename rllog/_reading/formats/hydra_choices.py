@@ -3,18 +3,18 @@
 from pathlib import Path
 
 from ..._store.config_history import ARROW
-from ..._store.format import read_description
+from ..._store.format import RunDescription
 from .hparams import HYDRA_LEVELS, read_hparams_file
 
 _HYDRAS_OWN = ".hydra/hydra.yaml"
 
 
-def hydra_choices(folder: Path) -> dict[str, str]:
+def hydra_choices(folder: Path, run: RunDescription) -> dict[str, str]:
     """From run.json, or else from the files of the job whose output folder holds the run.
 
     A group whose option changed with a resume has both, as a changed hparam does: `ppo→sac`.
     """
-    jobs = (attempt.launch.hydra for attempt in read_description(folder).attempts)
+    jobs = (attempt.launch.hydra for attempt in run.attempts)
     options: dict[str, list[str]] = {}
     for group, option in (pair for job in jobs if job for pair in job.choices.items()):
         if options.setdefault(group, [])[-1:] != [option]:
