@@ -61,14 +61,12 @@ def take_back(
         if has_dropped := sender.rewind(step):
             counts = left
             position.config_digest = "" if unsure else position.config_digest
-        elif backend.is_batch_logger:
-            _note_stale_steps(position, {s: held[s] for s in surplus}, store, cuts)
     elif surplus:
         # This only warns. Without a rewind, it is ahead because a kill took the end of the store.
         lowest, last = lowest_step(cuts), max(end.last_steps.values(), default=-1)
         sender.rewind(int(lowest) - 1 if lowest < math.inf else last)
-        if backend.is_batch_logger:
-            _note_stale_steps(position, {s: held[s] for s in surplus}, store, cuts)
+    if backend.is_batch_logger and not has_dropped:
+        _note_stale_steps(position, {s: held[s] for s in surplus}, store, cuts)
     position.go_back_to(counts)
     return has_dropped
 
