@@ -1,10 +1,12 @@
 """Finding out whether the program ended well, and if not, why."""
 
+import signal
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from traceback import StackSummary, format_exception, walk_stack, walk_tb
 from types import FrameType, TracebackType
 from typing import TypeAlias
@@ -13,7 +15,20 @@ from .._store.attempts import Failure
 from .._store.format import Status
 
 Ending: TypeAlias = Status | Failure
-"""How a run is being closed: FINISHED by the program, EXITED at its end, or for a failure."""
+"""How a run is being closed: FINISHED by the program, EXITED as that ends, or for a failure."""
+
+
+def ending_by(error: BaseException) -> Ending:
+    """How a run ends that is closed while this exception passes."""
+    return failure(error) or (Status.EXITED if _is_from_signal_handler(error) else Status.FINISHED)
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    """A job that answers its preemption with `sys.exit(0)` has not finished."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    functions = (one.func if isinstance(one, partial) else one for one in handlers)
+    codes = {getattr(function, "__code__", None) for function in functions}
+    return any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__))
 
 
 def failure(error: BaseException | None) -> Failure | None:

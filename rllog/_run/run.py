@@ -29,7 +29,7 @@ from .._support.messages import describe
 from .._support.process import Switch
 from .checkpoints import saving
 from .checkpoints.state import check_model
-from .ending import Ending, failure
+from .ending import Ending, ending_by
 from .hooks import hooks, quietly
 from .owner import Owner
 from .ranks import Undecided, rank_zeros_folder
@@ -329,7 +329,7 @@ class Run(RecordLogger):
         check_timeout(timeout)
         ending, in_flight = None, sys.exc_info()[1]
         if isinstance(in_flight, SystemExit):  # Python tells no exit handler of it.
-            ending = failure(in_flight)
+            ending = ending_by(in_flight)
         elif in_flight and self._owner and not self._is_closed:
             hooks.if_fatal(in_flight, self._owner.note_late_failure)
         self._end(timeout, ending or Status.FINISHED)
@@ -343,7 +343,7 @@ class Run(RecordLogger):
         if error is None:
             self.close()
         else:
-            quietly(self._end, None, failure(error) or Status.FINISHED)
+            quietly(self._end, None, ending_by(error))
 
     def _end(self, timeout: float | None, ending: Ending) -> None:
         self._settled_role().close(timeout, ending)

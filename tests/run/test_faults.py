@@ -87,6 +87,38 @@ def test_a_run_is_finished_only_if_it_was_closed_or_reached_its_total(
     assert (info["status"], info["cause"]) == (status, cause)
 
 
+@pytest.mark.parametrize(
+    ("handler", "block"),
+    [
+        ("lambda *_: sys.exit(0)", "with run: train()"),
+        ("functools.partial(Job.stop, None)", "with run: train()"),
+        ("Job().stop", "try: train()\nfinally: run.close()"),
+    ],
+)
+def test_a_job_whose_signal_handler_exits_with_0_has_not_finished_and_starts_over(handler, block):
+    source = """
+        import functools, signal, sys, rllog
+
+        class Job:
+            def stop(self, number, frame):
+                sys.exit(0)
+
+        def train():
+            run.log_scalar("a", 1.0, 0)
+            signal.raise_signal(signal.SIGTERM)
+
+        signal.signal(signal.SIGTERM, %s)
+        run = rllog.set_adapter("csv", "run")
+        exec(%r)
+    """
+    python(script(source % (handler, block)))
+    assert rllog.read_run("logs/run").status == "exited"
+    with rllog.set_adapter("csv", "run", resume=True) as run:
+        assert run.load_model({}) is None
+        run.log_scalar("a", 2.0, 0)
+    assert rllog.read_run("logs/run").scalars("a").values.tolist() == [2.0]
+
+
 def test_sys_exit_leaves_the_programs_open_files_whole():
     source = """
         import sys, rllog
