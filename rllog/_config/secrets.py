@@ -76,8 +76,13 @@ def is_secret_name(name: str) -> bool:
 
 def holds_secret(name: str, value: object) -> bool:
     """Whether this value, under this name or dotted key, is a secret."""
-    kinds = _kind_of(name[-_LONGEST_NAME:]), _kind_in_section(name.rpartition(".")[0])
+    kinds = _kinds_of_key(name)
     return any(kinds) and any(_is_secret(kind, name, value) for kind in kinds)
+
+
+def _kinds_of_key(name: str) -> tuple[_Name | None, _Name | None]:
+    """What a dotted key says of its value: by its end, and by the sections above."""
+    return _kind_of(name[-_LONGEST_NAME:]), _kind_in_section(name.rpartition(".")[0])
 
 
 def _is_secret(kind: _Name | None, name: str, value: object) -> bool:
@@ -210,7 +215,9 @@ def in_text(text: str) -> set[str]:
 
 def in_environment() -> dict[str, str]:
     """The environment variables that hold secrets, by name."""
-    variables = os.environ.copy().items()
+    # Each text asks for this, and a cluster sets hundreds of variables, so few values are read.
+    names = (name for name in os.environ if any(_kinds_of_key(name)))
+    variables = ((name, os.environ.get(name, "")) for name in names)
     return {name: value for name, value in variables if _holds_secret_as_typed(name, value)}
 
 
