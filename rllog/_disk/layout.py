@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
@@ -84,12 +83,12 @@ def check_spelling(log_dir: Path, exp_name: str) -> None:
 
 def info_path(folder: Path) -> Path:
     """Our run.json. It has another name where a tool such as Sacred has a file of that name."""
-    return _ours(folder / RUN_INFO, lambda content, _: isinstance(content.get("format"), int))
+    return _ours(folder / RUN_INFO, lambda path: isinstance(read_json(path).get("format"), int))
 
 
 def hparams_path(folder: Path) -> Path:
     """Our hparams.json. It has another name where somebody else's has that one."""
-    return _ours(folder / HPARAMS, partial(_is_our_config, folder))
+    return _ours(folder / HPARAMS, _is_our_config)
 
 
 def config_mark(folder: Path, config: dict[str, Any]) -> Path:
@@ -98,20 +97,21 @@ def config_mark(folder: Path, config: dict[str, Any]) -> Path:
     return folder / BOOKKEEPING / f"config-{digest}"
 
 
-def _is_our_config(folder: Path, content: dict[str, Any], data: bytes) -> bool:
+def _is_our_config(path: Path) -> bool:
+    content, data = read_json(path), patiently(path.read_bytes, path)
     # Git on Windows changes line ends.
     is_as_we_write_it = json_bytes(content) == data.replace(b"\r\n", b"\n")
-    return is_as_we_write_it or config_mark(folder, content).exists()
+    return is_as_we_write_it or config_mark(path.parent, content).exists()
 
 
 def beside(path: Path) -> Path:
     return path.with_name(_BESIDE_THEIRS + path.name)
 
 
-def _ours(path: Path, looks_like_ours: Callable[[dict[str, Any], bytes], bool]) -> Path:
+def _ours(path: Path, looks_like_ours: Callable[[Path], bool]) -> Path:
     try:
         if not (beside(path).exists() or path.is_dir()) and (
-            not path.exists() or looks_like_ours(read_json(path), patiently(path.read_bytes, path))
+            not path.exists() or looks_like_ours(path)
         ):
             return path
     except PastLimit:  # Whose it is can't be told, and whoever reads it is refused.
