@@ -35,7 +35,7 @@ from .finding import (
 )
 from .formats import hparams, one_metric
 from .formats.events import read_events
-from .formats.grid import STEP_HINT, is_counter, is_json_lines
+from .formats.grid import STEP_HINT, has_step_column, is_counter, is_json_lines
 from .formats.hydra_choices import hydra_choices
 from .formats.monitor import by_purpose, is_monitor_header, read_monitors
 from .formats.store import (
@@ -132,6 +132,8 @@ def _why_unread(folder: Path, candidates: list[FolderFiles]) -> str | None:
         with suppress(OSError):
             if kind := binary_kind(path) or summary_kind(first_row(path, None)):
                 return f"{path} is {kind}."
+            if path.suffix in (".log", ".txt") and has_step_column(first_row(path, None), None):
+                return f"{path} is read only if you pass its own path, or name it .csv."
     return None
 
 

@@ -216,7 +216,7 @@ class Contents:
     unread: set[str] = field(default_factory=set)
     """The names of those that are there, but were not wanted."""
     last_steps: dict[str, int] = field(default_factory=dict)
-    """Where those end, if the reader saw it."""
+    """Where those end, if the reader saw it, and where a table's step column does."""
     file_starts: dict[str, list[float]] = field(default_factory=dict)
     """For each scalar of event files, when a file took it up after all others had ended."""
 
@@ -313,8 +313,16 @@ class RunContents:
         self.histograms = _without_twins(self.histograms, part.histograms)
         self.media = _without_twins(self.media, part.media)
 
+    def _counts_other_steps_than(self, table: Contents) -> bool:
+        """Whether the table's step column is a metric here, which ends at another step.
+
+        OmniSafe's event files are such: they count epochs, and its table environment steps.
+        """
+        columns = (table.last_steps.keys() - table.names()) & self.names()
+        return any(self.last_steps.get(name) != table.last_steps[name] for name in columns)
+
     def _add_scalars(self, part: Contents) -> None:
-        earlier = {} if part.other_steps else self.scalars
+        earlier = {} if part.other_steps or self._counts_other_steps_than(part) else self.scalars
         unplaced: dict[str, int] = {}
         for key, values in part.stepless.items():
             own = part.builder(key)

@@ -9,7 +9,9 @@ import pytest
 from test_reading import points, write_events, write_run
 
 import rllog
+from rllog._reading.assembling import read_all
 from rllog._reading.stored_run import read_found
+from rllog.adapters.tensorboard import TensorboardLogger
 
 
 def write(files):
@@ -147,6 +149,32 @@ def test_a_chosen_step_is_not_mixed_with_the_steps_of_events():
     write_events("events.out.tfevents.1", [(100, {"simple_value": 1})])
     write({"progress.csv": "step,epoch,a\n100,1,1\n"})
     assert points(rllog.read_run(".", step="epoch")) == {"a": [(1, 1)], "step": [(1, 100)]}
+
+
+@pytest.mark.parametrize("folder", ["run", "run/tb"])
+@pytest.mark.parametrize(
+    ("event_steps", "expected"),
+    [
+        ([1, 2, 3], [(20, 2), (30, 3)]),
+        ([10, 20, 30], [(10, 1), (20, 2), (30, 3)]),
+    ],
+)
+def test_events_fill_in_a_table_only_if_they_count_its_steps(folder, event_steps, expected):
+    with TensorboardLogger(folder, ".") as events:
+        for number, step in enumerate(event_steps, 1):
+            events.log_metrics({"a": number, "TotalEnvSteps": 10 * number}, step)
+    write({"run/progress.csv": "TotalEnvSteps,a\n20,2\n30,3\n"})
+    for _ in ("parsed", "from the cache"):
+        assert points(rllog.read_run("run"))["a"] == expected
+        (only_a,) = read_all("run", iter, None, {"a"})
+        assert only_a.series()["a"].steps.tolist() == [step for step, _ in expected]
+
+
+def test_a_table_that_is_passed_over_for_its_suffix_is_named():
+    write({"keras/training.log": "epoch,loss\n0,0.5\n"})
+    with pytest.raises(FileNotFoundError, match=r"training\.log is read only if you pass its own"):
+        rllog.read_run("keras")
+    assert points(rllog.read_run("keras/training.log")) == {"loss": [(0, 0.5)]}
 
 
 def test_rows_without_a_step_get_it_from_events_or_are_reported(warned):
