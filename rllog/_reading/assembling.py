@@ -34,7 +34,7 @@ from .finding import (
     is_first_row,
 )
 from .formats import hparams, one_metric
-from .formats.events import read_events
+from .formats.events import are_own_steps, read_events
 from .formats.grid import STEP_HINT, has_step_column, is_counter, is_json_lines
 from .formats.hydra_choices import hydra_choices
 from .formats.monitor import by_purpose, is_monitor_header, read_monitors
@@ -272,15 +272,31 @@ class FolderReader:
             for label, contents in runs.items():
                 self._parts_of(label, found.files[0]).append(contents)
         for path in files.logs:
-            for label, contents in (
-                self._try_to_read(read_table, path, self._step, names) or {}
-            ).items():
+            for label, contents in self._read_table(path, names).items():
                 self._parts_of(label, path).append(contents)
         for prefix, paths in by_purpose(files.monitors).items():
             if episodes := self._try_to_read(read_monitors, paths, None):
                 self._parts.append(prefixed(episodes, prefix))
         self._read_metric_files()
         self._read_other_tables()
+
+    def _read_table(
+        self, path: Path, names: Collection[str] | None, by_seed: bool = True
+    ) -> dict[str, Contents]:
+        runs = self._try_to_read(read_table, path, self._step, names, by_seed) or {}
+        if (own := runs.get("")) and not own.other_steps:
+            own.other_steps = self._events_count_otherwise(path, own)
+        return runs
+
+    def _events_count_otherwise(self, path: Path, table: Contents) -> bool:
+        """OmniSafe's count epochs and DrQ-v2's frames. Both log their table's step as a metric."""
+        columns = table.last_steps.keys() - table.names()
+        tags = {*columns, *(f"{path.stem}/{column}" for column in columns)}
+        if all(tags.isdisjoint(part.names()) for part in self._parts):
+            return False
+        below = self._files.parts.get("")
+        events = self._files.events + (below.events if below else [])
+        return not self._try_to_read(are_own_steps, events, tags)
 
     def _read_part(self, prefix: str, files: FolderFiles) -> None:
         reader = FolderReader(files, *Request(self._step, self._names).below(prefix))
@@ -318,8 +334,7 @@ class FolderReader:
         own: dict[Path, Contents] = {}
         for path in files.tables:
             wanted = names and {*names, *(name.removeprefix(f"{path.stem}/") for name in names)}
-            runs = self._try_to_read(read_table, path, self._step, wanted, not files.has_log) or {}
-            for label, contents in runs.items():
+            for label, contents in self._read_table(path, wanted, not files.has_log).items():
                 if label or are_runs:
                     self._parts_of(f"{path.stem}/{label}".rstrip("/"), path).append(contents)
                 else:

@@ -206,7 +206,7 @@ class Contents:
     only_new_names: bool = False
     """Whether its scalars yield to those of the same names in the run's earlier files."""
     other_steps: bool = False
-    """Whether the user chose a step column that the run's other files may not count by."""
+    """Whether the run's other files may count other steps, as when the user chose a column."""
     stepless: dict[str, list[float]] = field(default_factory=dict)
     """The values in rows whose step is empty."""
     aliases: dict[str, str] = field(default_factory=dict)
@@ -313,16 +313,8 @@ class RunContents:
         self.histograms = _without_twins(self.histograms, part.histograms)
         self.media = _without_twins(self.media, part.media)
 
-    def _counts_other_steps_than(self, table: Contents) -> bool:
-        """Whether the table's step column is a metric here, which ends at another step.
-
-        OmniSafe's event files are such: they count epochs, and its table environment steps.
-        """
-        columns = (table.last_steps.keys() - table.names()) & self.names()
-        return any(self.last_steps.get(name) != table.last_steps[name] for name in columns)
-
     def _add_scalars(self, part: Contents) -> None:
-        earlier = {} if part.other_steps or self._counts_other_steps_than(part) else self.scalars
+        earlier = {} if part.other_steps else self.scalars
         unplaced: dict[str, int] = {}
         for key, values in part.stepless.items():
             own = part.builder(key)

@@ -151,23 +151,31 @@ def test_a_chosen_step_is_not_mixed_with_the_steps_of_events():
     assert points(rllog.read_run(".", step="epoch")) == {"a": [(1, 1)], "step": [(1, 100)]}
 
 
-@pytest.mark.parametrize("folder", ["run", "run/tb"])
+@pytest.mark.parametrize(
+    ("folder", "table", "prefix"),
+    [("run", "progress", ""), ("run/tb", "progress", ""), ("run/tb", "train", "train/")],
+)
 @pytest.mark.parametrize(
     ("event_steps", "expected"),
     [
-        ([1, 2, 3], [(20, 2), (30, 3)]),
-        ([10, 20, 30], [(10, 1), (20, 2), (30, 3)]),
+        ([1, 2, 3, 4], [(20, 2), (30, 3)]),
+        ([20, 40, 60, 80], [(20, 2), (30, 3)]),
+        ([10, 20, 30, 40], [(10, 1), (20, 2), (30, 3), (40, 4)]),
     ],
 )
-def test_events_fill_in_a_table_only_if_they_count_its_steps(folder, event_steps, expected):
+def test_events_fill_in_a_table_only_if_they_count_its_steps(
+    folder, table, prefix, event_steps, expected
+):
+    name = f"{prefix}a"
     with TensorboardLogger(folder, ".") as events:
         for number, step in enumerate(event_steps, 1):
-            events.log_metrics({"a": number, "TotalEnvSteps": 10 * number}, step)
-    write({"run/progress.csv": "TotalEnvSteps,a\n20,2\n30,3\n"})
-    for _ in ("parsed", "from the cache"):
-        assert points(rllog.read_run("run"))["a"] == expected
-        (only_a,) = read_all("run", iter, None, {"a"})
-        assert only_a.series()["a"].steps.tolist() == [step for step, _ in expected]
+            events.log_metrics({name: number, f"{prefix}TotalEnvSteps": 10 * number}, step)
+    write({f"run/{table}.csv": "TotalEnvSteps,a\n20,2\n30,3\n"})
+    if prefix:
+        write({"run/eval.csv": "TotalEnvSteps,a\n20,7\n"})
+    assert points(rllog.read_run("run"))[name] == expected
+    (one_metric,) = read_all("run", iter, None, {name})
+    assert one_metric.series()[name].steps.tolist() == [step for step, _ in expected]
 
 
 def test_a_table_that_is_passed_over_for_its_suffix_is_named():

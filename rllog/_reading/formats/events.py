@@ -30,6 +30,7 @@ _Item = TypeVar("_Item", StoredHistogram, StoredMedia)
 _Counts = dict[tuple[str, str], int]
 """A place in the reading: how many points each scalar had by then, and histograms and media."""
 _HISTOGRAMS, _MEDIA = ("histograms", ""), ("media", "")
+_FLOAT32_ERROR = 2.0**-23
 
 
 class _Purge(NamedTuple):
@@ -47,6 +48,12 @@ def read_events(paths: Iterable[Path], names: Collection[str] | None) -> Content
     for path in paths:
         reader.read(path)
     return reader.finish()
+
+
+def are_own_steps(paths: Iterable[Path], names: Collection[str]) -> bool:
+    """Whether each point of these scalars has its step as its value, as far as a float32 tells."""
+    found = (builder.series() for builder in read_events(paths, names).scalars.values())
+    return all(np.allclose(one.values, one.steps, rtol=_FLOAT32_ERROR, atol=0) for one in found)
 
 
 class _Reader:
