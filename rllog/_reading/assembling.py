@@ -130,9 +130,9 @@ def _why_unread(folder: Path, candidates: list[FolderFiles]) -> str | None:
         return f"No column of {path} is known as the step. Name it with step= or --step."
     for path in map(folder.joinpath, Listing.of(folder).files):
         with suppress(OSError):
-            if kind := binary_kind(path) or summary_kind(first_row(path, None)):
+            if kind := binary_kind(path) or summary_kind(row := first_row(path, None)):
                 return f"{path} is {kind}."
-            if path.suffix in (".log", ".txt") and has_step_column(first_row(path, None), None):
+            if path.suffix in (".log", ".txt") and has_step_column(row, None):
                 return f"{path} is read only if you pass its own path, or name it .csv."
     return None
 
